@@ -1,0 +1,62 @@
+//! The one error type: a kind for programs and a sentence for people.
+
+use std::{fmt, sync::Arc};
+
+/// What went wrong, for a program to act on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[non_exhaustive]
+#[repr(u8)]
+pub enum ErrorKind {
+    /// The call is valid but cannot be served. Every member refuses it alike.
+    Unsupported,
+    /// An argument, a setting or the order of calls is wrong.
+    Invalid,
+    /// A setting or component has no such name.
+    NotFound,
+    /// Memory, descriptors or a transport are missing, or a stated limit is reached.
+    NoResource,
+    /// Members made calls that do not fit together.
+    Mismatch,
+    /// A member that the call needs is gone.
+    PeerLost,
+    /// The caller's timeout or the stall limit ran out.
+    TimedOut,
+    /// A transport or one of the caller's callbacks failed.
+    Transport,
+}
+
+/// An error that says what happened. Cheap to clone, and one word wide.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Arc<(ErrorKind, String)>);
+
+/// The result of anything that can fail in Plenum.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// An error of `kind`, explained by `message`.
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new((kind, message.into())))
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.1)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Makes an [`Error`] from a kind and a format string: `error!(Invalid, "root {root}")`.
+#[macro_export]
+macro_rules! error {
+    ($kind:ident, $($message:tt)*) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)*))
+    };
+}

@@ -1,0 +1,10 @@
+//! What Plenum's transports are built from.
+//!
+//! A transport implements `Link`, which moves keyed messages between processes. Everything above
+//! that is written once, here: matching, flow control, the algorithms and the choice among them.
+
+mod error;
+mod names;
+
+pub use error::{Error, ErrorKind, Result};
+pub use names::{Datatype, Kind, Memory, Op};

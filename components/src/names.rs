@@ -1,0 +1,55 @@
+//! The closed sets that calls, settings and messages name. Each is numbered as in UCC.
+
+#![allow(missing_docs, reason = "the variants are their own names")]
+
+use strum::{Display, EnumString, FromRepr, IntoStaticStr, VariantArray};
+
+macro_rules! named {
+    ($($set:item)*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Display, EnumString, FromRepr, IntoStaticStr, VariantArray)]
+        #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+        #[repr(u8)]
+        $set
+    )*};
+}
+
+named! {
+    /// The sixteen collectives. The number is that of the bit in `ucc_coll_type_t`.
+    pub enum Kind {
+        Allgather, Allgatherv, Allreduce, Alltoall, Alltoallv, Barrier, Bcast, Fanin, Fanout,
+        Gather, Gatherv, Reduce, ReduceScatter, ReduceScatterv, Scatter, Scatterv,
+    }
+
+    /// The predefined element types. `Float128` is C's `long double`.
+    pub enum Datatype {
+        Int8, Int16, Int32, Int64, Int128, Uint8, Uint16, Uint32, Uint64, Uint128,
+        Float16, Float32, Float64, Bfloat16, Float128,
+        Float32Complex, Float64Complex, Float128Complex,
+    }
+
+    /// The predefined reduction operations.
+    pub enum Op {
+        Sum, Prod, Max, Min, Land, Lor, Lxor, Band, Bor, Bxor, Maxloc, Minloc, Avg,
+    }
+
+    /// Where a buffer lives.
+    pub enum Memory {
+        Host, Cuda, CudaManaged, Rocm, RocmManaged,
+    }
+}
+
+impl Datatype {
+    /// Bytes in one element.
+    pub const fn size(self) -> usize {
+        use Datatype::*;
+        match self {
+            Int8 | Uint8 => 1,
+            Int16 | Uint16 | Float16 | Bfloat16 => 2,
+            Int32 | Uint32 | Float32 => 4,
+            Int64 | Uint64 | Float64 | Float32Complex => 8,
+            Int128 | Uint128 | Float128 | Float64Complex => 16,
+            Float128Complex => 32,
+        }
+    }
+}
