@@ -1,0 +1,92 @@
+# make                 build the library, the tools and the plug-ins
+# make install         lay them out under DESTDIR and PREFIX; the tree may be moved afterwards
+#                      (one part alone: install-base, install-tools, install-tl-NAME)
+# make test            run every test, against a tree staged under target/
+# make lint            check formatting, Clippy, rustdoc, Python and shell
+# make bench           run the Criterion benchmarks, then time the library beside its peers
+
+PREFIX ?= /usr/local
+# Absolute, or relative to PREFIX.
+LIBDIR ?= lib
+PROFILE ?= release
+CARGO ?= cargo
+CARGO_FLAGS ?=
+CARGO_TARGET_DIR ?= target
+
+# Every transport folder but the embedded one is a plug-in: package plenum-tl-NAME, file libplenum_tl_NAME.so.
+PLUGINS ?= $(filter-out shm,$(patsubst tl-%/Cargo.toml,%,$(wildcard tl-*/Cargo.toml)))
+TOOLS ?= $(if $(wildcard cli/Cargo.toml),plenum-cli)
+
+built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+build := $(CARGO) build $(CARGO_FLAGS) --profile $(PROFILE)
+libdir := $(if $(filter /%,$(LIBDIR)),$(LIBDIR),$(PREFIX)/$(LIBDIR))
+api_version := $(shell sed -n 's/.*UCC_VERSION_STRING "\(.*\)"/\1/p' capi/include/ucc/api/ucc_version.h)
+fill_in = sed -e 's|@API_VERSION@|$(api_version)|' \
+              -e "s|@LIB_TO_PREFIX@|$$(realpath -ms --relative-to='$(libdir)' '$(PREFIX)')|"
+scratch := $(abspath $(CARGO_TARGET_DIR))
+scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
+python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
+
+.PHONY: all install install-base install-tools stage test lint bench
+.NOTPARALLEL:
+
+all:
+	$(build) $(addprefix -p ,plenum-capi $(TOOLS) $(PLUGINS:%=plenum-tl-%))
+
+install: install-base $(if $(TOOLS),install-tools) $(PLUGINS:%=install-tl-%)
+
+# `install` builds all the parts in one go; a part asked for alone builds only itself.
+ifneq ($(filter install,$(MAKECMDGOALS)),)
+install-base install-tools $(PLUGINS:%=install-tl-%): all
+build_part := @:
+else
+build_part := $(build) -p
+endif
+
+install-base:
+	$(build_part) plenum-capi
+	install -D -m 755 '$(built)/libucc.so' '$(DESTDIR)$(libdir)/libucc.so.1'
+	ln -sf libucc.so.1 '$(DESTDIR)$(libdir)/libucc.so'
+	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include/ucc/api' capi/include/ucc/api/*.h
+	$(fill_in) capi/pkg/ucc.pc.in | install -D -m 644 /dev/stdin '$(DESTDIR)$(libdir)/pkgconfig/ucc.pc'
+	for file in ucc-config.cmake ucc-config-version.cmake; do \
+	    $(fill_in) capi/pkg/$$file.in | install -D -m 644 /dev/stdin '$(DESTDIR)$(libdir)'/cmake/ucc/$$file || exit; \
+	done
+
+install-tools:
+	$(build_part) $(TOOLS)
+	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' '$(built)/plenum'
+	ln -sf plenum '$(DESTDIR)$(PREFIX)/bin/ucc_perftest'
+	ln -sf plenum '$(DESTDIR)$(PREFIX)/bin/ucc_info'
+
+$(PLUGINS:%=install-tl-%): install-tl-%:
+	$(build_part) plenum-tl-$*
+	install -D -m 755 -t '$(DESTDIR)$(libdir)/plenum' '$(built)/libplenum_tl_$*.so'
+
+# The tree that the tests run against. It is moved after installing, so that they prove that it can be.
+stage:
+	rm -rf '$(scratch)/stage' '$(scratch)/stage.new'
+	$(MAKE) install PROFILE=checked PREFIX='$(scratch)/stage.new' LIBDIR=lib DESTDIR=
+	mv '$(scratch)/stage.new' '$(scratch)/stage'
+
+# A suite that lacks something appends a line to PLENUM_LEFT_OUT.
+test: stage
+	benches/yardstick/peers ompi || echo 'Going on without Open MPI and the reference UCC.'
+	@: > '$(scratch)/left-out'
+	PLENUM_PREFIX='$(scratch)/stage' PLENUM_LEFT_OUT='$(scratch)/left-out' \
+	    $(CARGO) test $(CARGO_FLAGS) --profile checked --workspace --no-fail-fast
+	@if [ -s '$(scratch)/left-out' ]; then echo 'The tests that ran passed. LEFT OUT:'; sort -u '$(scratch)/left-out'; \
+	else echo 'All tests passed, and none was left out.'; fi
+
+lint:
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy $(CARGO_FLAGS) --workspace --all-targets -- -D warnings
+	RUSTDOCFLAGS='-D warnings' $(CARGO) doc $(CARGO_FLAGS) --workspace --lib --no-deps
+	ruff check --line-length 120 $(python_files)
+	mypy --strict --scripts-are-modules --ignore-missing-imports $(python_files)
+	shellcheck --severity=warning $(call scripts_in,(ba)?sh)
+
+bench:
+	$(CARGO) bench $(CARGO_FLAGS) --workspace
+	$(MAKE) install PROFILE=release PREFIX='$(scratch)/bench' LIBDIR=lib DESTDIR=
+	benches/yardstick/compare --lib '$(scratch)/bench/lib/libucc.so.1'
