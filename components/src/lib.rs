@@ -4,7 +4,9 @@
 //! that is written once, here: matching, flow control, the algorithms and the choice among them.
 
 mod error;
+pub mod kernels;
 mod names;
 
 pub use error::{Error, ErrorKind, Result};
+pub use kernels::{Combine, Reduction};
 pub use names::{Datatype, Kind, Memory, Op};

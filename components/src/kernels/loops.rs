@@ -1,0 +1,95 @@
+//! The two loops that arithmetic runs in: combining two inputs, and dividing in place.
+//!
+//! Each takes pointers of any alignment to `bytes` bytes of whole elements, and may only be called
+//! on a CPU that runs the level it was built for.
+
+use super::level::{Level, built_for};
+use super::rules::{Divisible, Rule};
+use super::{LINE, Line};
+use std::sync::atomic::{Ordering, compiler_fence};
+
+/// `dst[i] = a[i] op b[i]`. `dst` may equal either input, and otherwise overlaps neither.
+pub(super) type Pair = unsafe fn(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize);
+
+/// `data[i] /= divisor`, for a divisor above zero.
+pub(super) type Divide = unsafe fn(data: *mut u8, bytes: usize, divisor: usize);
+
+pub(super) fn pair<R: Rule>(level: Level) -> Pair {
+    built_for!(level, by_lines::<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize))
+}
+
+pub(super) fn divide<T: Divisible>(level: Level) -> Divide {
+    built_for!(level, divide_each::<T: Divisible>(data: *mut u8, bytes: usize, divisor: usize))
+}
+
+#[inline(always)]
+unsafe fn by_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+    // SAFETY: the two calls divide the caller's range between elements.
+    unsafe {
+        let done = in_steps::<R, LINE>(dst, a, b, bytes);
+        if done < bytes {
+            by_words::<R>(dst.add(done), a.add(done), b.add(done), bytes - done);
+        }
+    }
+}
+
+/// The [`Pair`] for what vectors do not help: less than a line, or very wide elements. All levels
+/// share it.
+#[inline(never)]
+pub(super) unsafe fn by_words<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+    // SAFETY: the two calls divide the caller's range between elements.
+    unsafe {
+        let done = in_steps::<R, 8>(dst, a, b, bytes);
+        if const { size_of::<R::Element>() < 8 } {
+            in_steps::<R, 1>(dst.add(done), a.add(done), b.add(done), bytes - done);
+        }
+    }
+}
+
+/// Combines `STEP` bytes (or one element, if larger) at a time, and returns how far it got.
+///
+/// A step reads all its inputs before it writes. So the compiler can make vectors of it without
+/// asking whether `dst` is an input, which would send in-place calls down a scalar path.
+#[inline(always)]
+unsafe fn in_steps<R: Rule, const STEP: usize>(
+    dst: *mut u8,
+    a: *const u8,
+    b: *const u8,
+    bytes: usize,
+) -> usize {
+    let size = size_of::<R::Element>();
+    let step = if STEP > size { STEP } else { size };
+    let end = bytes - bytes % step;
+    let mut at = 0;
+    while at < end {
+        let mut line = Line::UNINIT;
+        let results = line.0.as_mut_ptr().cast::<u8>();
+        // SAFETY: `at + step` is within the caller's range, and a step fits in `line`.
+        unsafe {
+            let mut lane = 0;
+            while lane < step {
+                let a = a.add(at + lane).cast::<R::Element>().read_unaligned();
+                let b = b.add(at + lane).cast::<R::Element>().read_unaligned();
+                results.add(lane).cast::<R::Element>().write(R::apply(a, b));
+                lane += size;
+            }
+            dst.add(at).copy_from_nonoverlapping(results, step);
+        }
+        // Emits nothing, but stops the compiler from vectorising and unrolling across steps too.
+        compiler_fence(Ordering::Release);
+        at += step;
+    }
+    end
+}
+
+/// The [`Divide`] for the baseline.
+#[inline(always)]
+pub(super) unsafe fn divide_each<T: Divisible>(data: *mut u8, bytes: usize, divisor: usize) {
+    for index in 0..bytes / size_of::<T>() {
+        // SAFETY: the element is within the caller's range.
+        unsafe {
+            let element = data.cast::<T>().add(index);
+            element.write_unaligned(element.read_unaligned().divided_by(divisor));
+        }
+    }
+}
