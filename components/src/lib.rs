@@ -5,7 +5,9 @@
 
 mod error;
 pub mod kernels;
+pub mod logging;
 mod names;
+pub mod settings;
 
 pub use error::{Error, ErrorKind, Result};
 pub use kernels::{Combine, Reduction};

@@ -1,0 +1,122 @@
+//! What reading settings needs to know of this process and this machine.
+
+use std::{
+    collections::BTreeSet,
+    ffi::{CStr, OsStr},
+    fs,
+    mem::MaybeUninit,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+/// The folder of the library or program that holds this code, with links resolved.
+pub fn library_dir() -> Option<PathBuf> {
+    let file = object_at(library_dir as *const ())?;
+    // For the main program the loader gives `argv[0]`, which need not be its path.
+    let file = match object_at(auxiliary(libc::AT_PHDR) as *const ()) {
+        Some(program) if program == file => std::env::current_exe(),
+        _ => fs::canonicalize(file),
+    };
+    Some(file.ok()?.parent()?.into())
+}
+
+fn object_at(address: *const ()) -> Option<PathBuf> {
+    let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
+    // SAFETY: `dladdr` only compares the address, and all zeros are a valid `Dl_info`.
+    let info = unsafe {
+        libc::dladdr(address.cast(), info.as_mut_ptr());
+        info.assume_init()
+    };
+    // SAFETY: a name that is not null is a C string, which lives while its object is loaded.
+    let name = (!info.dli_fname.is_null()).then(|| unsafe { CStr::from_ptr(info.dli_fname) })?;
+    Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+fn auxiliary(kind: libc::c_ulong) -> libc::c_ulong {
+    // SAFETY: `getauxval` takes any number, and gives 0 for one that it does not know.
+    unsafe { libc::getauxval(kind) }
+}
+
+/// Whether the process has rights that whoever started it lacks (setuid and the like).
+pub(super) fn is_privileged() -> bool {
+    auxiliary(libc::AT_SECURE) != 0
+}
+
+/// The processor, under the names that section headers use.
+pub(super) struct Machine {
+    pub(super) vendor: &'static str,
+    pub(super) model: &'static str,
+    pub(super) sockets: usize,
+}
+
+impl Machine {
+    pub(super) fn this() -> &'static Self {
+        static THIS: OnceLock<Machine> = OnceLock::new();
+        THIS.get_or_init(|| {
+            let (vendor, model) =
+                identify(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+            let cpus = Path::new("/sys/devices/system/cpu").read_dir().into_iter().flatten();
+            let packages: BTreeSet<_> = cpus
+                .filter_map(|cpu| {
+                    fs::read(cpu.ok()?.path().join("topology/physical_package_id")).ok()
+                })
+                .collect();
+            Self { vendor, model, sockets: packages.len().max(1) }
+        })
+    }
+}
+
+fn identify(cpuinfo: &str) -> (&'static str, &'static str) {
+    let field = |name: &str| {
+        let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(key, _)| key.trim() == name).map_or("", |(_, value)| value.trim())
+    };
+    let vendor = match (field("vendor_id"), field("CPU implementer")) {
+        ("GenuineIntel", _) => "intel",
+        ("AuthenticAMD", _) => "amd",
+        ("CentaurHauls" | "Shanghai", _) => "zhaoxin",
+        (_, "0x46") => "fujitsu",
+        (_, "0x4e") => "nvidia",
+        _ if field("cpu").starts_with("POWER") => "ppc",
+        (_, "") => "unknown",
+        _ => "arm",
+    };
+    let number = |name| field(name).parse::<u32>().unwrap_or(0);
+    let model = match (vendor, number("cpu family"), number("model")) {
+        ("intel", 6, 0x1a | 0x1e | 0x1f | 0x2e) => "nehalem",
+        ("intel", 6, 0x25 | 0x2c | 0x2f) => "westmere",
+        ("intel", 6, 0x2a | 0x2d) => "sandybridge",
+        ("intel", 6, 0x3a | 0x3e) => "ivybridge",
+        ("intel", 6, 0x3c | 0x3f | 0x45 | 0x46) => "haswell",
+        ("intel", 6, 0x3d | 0x47 | 0x4f | 0x56) => "broadwell",
+        ("intel", 6, 0x4e | 0x55 | 0x5e) => "skylake",
+        ("amd", 0x17, ..0x30) => "naples",
+        ("amd", 0x17, _) => "rome",
+        ("amd", 0x19, ..0x10) => "milan",
+        ("amd", 0x19, 0x10..0x20 | 0xa0..0xb0) => "genoa",
+        ("arm" | "fujitsu" | "nvidia", ..) => "aarch64",
+        _ => "unknown",
+    };
+    (vendor, model)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::identify;
+
+    #[test]
+    fn processors_get_the_names_that_headers_use() {
+        let x86 = |vendor, family, model| {
+            identify(&format!(
+                "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel name\t: x\nmodel\t\t: {model}"
+            ))
+        };
+        assert_eq!(x86("GenuineIntel", 6, 85), ("intel", "skylake"));
+        assert_eq!(x86("GenuineIntel", 6, 143), ("intel", "unknown"));
+        assert_eq!(x86("AuthenticAMD", 23, 49), ("amd", "rome"));
+        assert_eq!(x86("AuthenticAMD", 25, 17), ("amd", "genoa"));
+        assert_eq!(identify("CPU implementer\t: 0x41\n"), ("arm", "aarch64"));
+        assert_eq!(identify(""), ("unknown", "unknown"));
+    }
+}

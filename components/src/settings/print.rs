@@ -1,0 +1,143 @@
+//! Settings for people to read.
+
+use super::{
+    Scope, Settings,
+    declared::Reach,
+    key::Key,
+    reference::{self, FAMILIES},
+    syntax::join,
+};
+use std::{fmt, path::PathBuf};
+
+/// For [`Settings::print`]: the `NAME=value` lines. The four flags have the C API's values.
+pub const PRINT_CONFIG: u32 = 1;
+/// For [`Settings::print`]: the title.
+pub const PRINT_HEADER: u32 = 2;
+/// For [`Settings::print`]: each setting's help, syntax and default.
+pub const PRINT_DOC: u32 = 4;
+/// For [`Settings::print`]: the reference's names that are accepted and have no effect.
+pub const PRINT_HIDDEN: u32 = 8;
+
+/// Where a value came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Nobody set it.
+    Default,
+    /// The environment variable with this name.
+    Variable(String),
+    /// A line of the settings file.
+    File {
+        /// The file.
+        path: PathBuf,
+        /// The line, from 1.
+        line: usize,
+    },
+    /// The program set it.
+    Program,
+    /// Rank 0 had another value, and this rank took it over.
+    RankZero,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("default"),
+            Self::Variable(name) => write!(f, "variable {name}"),
+            Self::File { path, line } => write!(f, "{}:{line}", path.display()),
+            Self::Program => f.write_str("program"),
+            Self::RankZero => f.write_str("rank 0"),
+        }
+    }
+}
+
+/// A setting, its value and what is declared about it.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// The variable's name, with `UCC_`.
+    pub name: String,
+    /// In its canonical spelling, so that it equals `default` exactly when it is the default.
+    pub value: String,
+    /// The value when nobody sets one.
+    pub default: &'static str,
+    /// What it does.
+    pub help: &'static str,
+    /// The values that it takes.
+    pub syntax: String,
+    /// Where the value came from.
+    pub origin: Origin,
+    /// The object that it configures.
+    pub scope: Scope,
+    /// Whether all ranks take rank 0's value.
+    pub shared: bool,
+    /// Whether a section of the file may hold it.
+    pub in_sections: bool,
+}
+
+impl Settings {
+    /// Every setting. Of the transports: `shm`, `ucp`, and any other for which something is set.
+    pub fn entries(&self) -> Vec<Entry> {
+        let mut transports = self.configured_transports();
+        transports.extend(["shm", "ucp"]);
+        let entry = |key: Key| {
+            let (name, value, default) = (key.name(), key.get(self), key.default());
+            // The fields are public, so a program can change one and leave no trace.
+            let untraced = if value == default { Origin::Default } else { Origin::Program };
+            Entry {
+                origin: self.state.origins.get(&name).cloned().unwrap_or(untraced),
+                name,
+                value,
+                default,
+                help: key.help(),
+                syntax: key.syntax(),
+                scope: key.scope(),
+                shared: key.reach() != Reach::Rank,
+                in_sections: key.reach() == Reach::Team,
+            }
+        };
+        Key::all(transports).into_iter().map(entry).collect()
+    }
+
+    /// The settings of `scope`, or all, as the text of a settings file. `flags` is a sum of
+    /// [`PRINT_CONFIG`] and its kin.
+    pub fn print(&self, scope: Option<Scope>, title: &str, flags: u32) -> String {
+        let wanted = |flag| flags & flag != 0;
+        let in_scope = |other| scope.is_none_or(|scope| scope == other);
+        let mut text = String::new();
+        if wanted(PRINT_HEADER) {
+            text += &format!("#\n{}#\n", comment(title));
+        }
+        if !wanted(PRINT_CONFIG) {
+            return text;
+        }
+        for entry in self.entries().iter().filter(|entry| in_scope(entry.scope)) {
+            let Entry { name, value, default, help, syntax, .. } = entry;
+            if wanted(PRINT_DOC) {
+                text += &format!("\n{}# syntax:    {syntax}\n", comment(help));
+                text += format!("# default:   {default}").trim_end();
+                text += "\n";
+            }
+            text += &format!("{name}={value}\n");
+        }
+        if in_scope(Scope::Context) {
+            if wanted(PRINT_HIDDEN) {
+                let families = FAMILIES.iter().map(|family| format!("UCC_{family}*"));
+                let names = join(reference::names().chain(families), " ");
+                text += &format!("\n{}", comment(&format!("Accepted, with no effect: {names}")));
+            }
+            text += &self.sections_text();
+        }
+        text
+    }
+}
+
+/// `text` as comment lines of about 80 columns.
+fn comment(text: &str) -> String {
+    let mut lines = vec![String::from("#")];
+    for word in text.split_whitespace() {
+        match lines.last_mut().filter(|line| line.len() + word.len() < 80) {
+            Some(line) => *line += &format!(" {word}"),
+            None => lines.push(format!("# {word}")),
+        }
+    }
+    lines.join("\n") + "\n"
+}
