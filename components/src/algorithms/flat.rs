@@ -1,0 +1,81 @@
+//! Steps that involve every member at once, from which the direct algorithms are put together.
+//!
+//! They work a *turn* at a time: in turn `t`, piece `t` of each transfer moves. Receiving lags a turn
+//! behind sending, so that a peer's next piece is already there when this member is ready for it.
+
+use smallvec::SmallVec;
+
+use crate::{
+    Blocks, Buf, Outcome, Reduction,
+    buffer::MAX_FOLD,
+    group::{Group, Message, Piece},
+};
+
+/// Turns needed for the longest of `blocks`.
+#[inline]
+pub(super) fn turns(group: Group<'_>, blocks: &Blocks, unit: usize) -> usize {
+    let count = |member| group.pieces(blocks.get(member).len(), unit).count();
+    (0..group.size()).map(count).max().unwrap_or(1)
+}
+
+/// Sends each other member piece `turn` of its block.
+#[inline]
+pub(super) async fn scatter(group: Group<'_>, turn: usize, src: &Blocks, unit: usize) -> Outcome {
+    for member in group.others() {
+        let block = src.get(member);
+        if let Some(piece) = group.pieces(block.len(), unit).get(turn) {
+            group.send_piece([member], piece, block).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Receives from each other member piece `turn` of its block.
+#[inline]
+pub(super) async fn gather(
+    group: Group<'_>,
+    turn: usize,
+    dst: &Blocks,
+    unit: usize,
+    total: usize,
+) -> Outcome {
+    for member in group.others() {
+        let block = group.output(dst.get(member), total);
+        if let Some(piece) = group.pieces(block.len(), unit).get(turn) {
+            group.recv_piece(member, piece, block).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Reduces `piece` of `own` and of what every other member sends into `dst`, which is as long as the
+/// piece. Inputs are read where they arrive, in rank order, so every member gets the same bits.
+#[inline]
+pub(super) async fn fold(
+    group: Group<'_>,
+    reduction: &Reduction,
+    piece: Piece,
+    own: Buf,
+    dst: Buf,
+) -> Outcome {
+    let mut messages = SmallVec::<[Message; MAX_FOLD]>::new();
+    let mut inputs = SmallVec::<[Buf; MAX_FOLD]>::new();
+    let mut subtotal = None;
+    for member in 0..group.size() {
+        if inputs.len() == MAX_FOLD {
+            let subtotal = subtotal.get_or_insert_with(|| group.scratch(piece.len())).buf();
+            group.fold(&reduction.partial(), subtotal, &inputs).await?;
+            messages.clear();
+            inputs.clear();
+            inputs.push(subtotal);
+        }
+        if member == group.rank() {
+            inputs.push(piece.of(own));
+        } else {
+            let message = group.view_piece(member, piece).await?;
+            inputs.push(message.buf());
+            messages.push(message);
+        }
+    }
+    group.fold(reduction, dst, &inputs).await
+}

@@ -1,0 +1,154 @@
+//! What a transport implements: messages between processes.
+//!
+//! A link knows nothing of teams or collectives. It carries a [`Header`] and a bounded payload to a
+//! peer, exactly once, in any order. Matching, flow control and the algorithms are built on top.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Result, Signature, error};
+
+/// A context's number for another context. Numbers are small and never reused.
+pub type Peer = usize;
+
+/// Names a transfer that goes on after the call that started it.
+pub type Ticket = u64;
+
+/// What travels with each message. A link delivers it unchanged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Header {
+    /// The identity of the sending context.
+    pub sender: u64,
+    /// The team and the call on it.
+    pub call: u64,
+    /// The place of this message in the call.
+    pub step: u64,
+    /// What the sender thinks the call is.
+    pub signature: Signature,
+    /// Bytes in the payload.
+    pub len: u32,
+}
+
+/// A message to send.
+#[derive(Clone, Copy)]
+pub struct Outgoing<'a> {
+    /// A peer given to [`Link::connect`].
+    pub to: Peer,
+    /// The header.
+    pub header: &'a Header,
+    /// At most [`Sizes::largest`] bytes.
+    pub payload: &'a [u8],
+    /// What [`Event::Returned`] must name if the answer is [`Sent::Lent`].
+    pub ticket: Ticket,
+    /// The same header and payload have just gone to another peer, so one copy can serve both.
+    pub repeated: bool,
+}
+
+/// How far a transfer got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    /// It is handed over, and will arrive even if this process never calls the link again.
+    Done,
+    /// The link goes on using the buffer, which stays valid until [`Event::Returned`].
+    Lent,
+    /// Nothing was sent. It is tried again once [`Link::has_room`] says so.
+    Full,
+}
+
+/// Something that happened on a link.
+pub enum Event<'a> {
+    /// A message has come.
+    Arrived(Header, Payload<'a>),
+    /// A lent buffer is free again, and its transfer is done or has failed.
+    Returned(Ticket, Result<()>),
+}
+
+/// Where the [`Header::len`] bytes of an arrived message are.
+pub enum Payload<'a> {
+    /// Here, until the next call to the link.
+    Borrowed(&'a [u8]),
+    /// In the link's memory, until they are released.
+    Held(Held),
+    /// Still at the sender. The handle goes to either [`Link::fetch`] or [`Link::release`].
+    Remote(u64),
+}
+
+/// Bytes that stay in a link's memory, to be read where they lie.
+pub struct Held {
+    pub(crate) start: *const u8,
+    pub(crate) handle: u64,
+}
+
+impl Held {
+    /// The payload at `start`.
+    ///
+    /// # Safety
+    /// The header's `len` bytes there must stay readable and unchanged until [`Link::release`] gets
+    /// `handle`.
+    #[inline]
+    pub unsafe fn new(start: *const u8, handle: u64) -> Self {
+        Self { start, handle }
+    }
+}
+
+/// The sizes of the pieces that long transfers are cut into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sizes {
+    /// Transfers up to this size are not worth cutting.
+    pub least: u32,
+    /// The piece of a very long transfer, unless the `CHUNK_SIZE` setting says otherwise.
+    pub usual: u32,
+    /// The longest payload that the link can carry. At least 4 KiB.
+    pub largest: u32,
+}
+
+/// Messages between processes. One thread calls a link at a time, and no call waits for a peer.
+pub trait Link: Send {
+    /// What peers need in order to reach this link.
+    fn address(&self) -> Vec<u8>;
+
+    /// How to cut long transfers. A team uses the least of its members' answers.
+    fn sizes(&self) -> Sizes {
+        Sizes { least: 64 << 10, usual: 64 << 10, largest: 64 << 10 }
+    }
+
+    /// Learns a peer's address. A job has many peers, so put off costly work until the first send.
+    fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()>;
+
+    /// Sends a message, or starts to.
+    fn send(&mut self, message: Outgoing<'_>) -> Result<Sent>;
+
+    /// Whether a send to `peer` would now be taken, whatever its size.
+    fn has_room(&mut self, _peer: Peer) -> bool {
+        true
+    }
+
+    /// Makes progress and gives the next event. With `from`, the link may look at that peer alone.
+    fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>>;
+
+    /// Takes back a [`Payload::Held`], or drops a [`Payload::Remote`] unread.
+    fn release(&mut self, _handle: u64) {}
+
+    /// Brings a [`Payload::Remote`] here. The answer is [`Sent::Done`] or [`Sent::Lent`].
+    ///
+    /// # Safety
+    /// `into` must be writable for `len` bytes until the transfer is done.
+    unsafe fn fetch(
+        &mut self,
+        _handle: u64,
+        _into: *mut u8,
+        _len: usize,
+        _: Ticket,
+    ) -> Result<Sent> {
+        Err(error!(Transport, "this link has no remote payloads"))
+    }
+
+    /// Whether the link knows that `peer` has ended or cannot be reached.
+    fn is_gone(&mut self, _peer: Peer) -> bool {
+        false
+    }
+
+    /// Breaks off all transfers with `peer`, so that every buffer lent for them is soon returned.
+    fn abort(&mut self, _peer: Peer) {}
+}

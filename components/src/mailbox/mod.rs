@@ -1,0 +1,323 @@
+//! A context's messages: matches what arrives on any link with the calls that wait for it.
+//!
+//! A message is known by its sender, call and step. A call that wants one looks at the link first;
+//! if the next message there is the wanted one, as it usually is, no table is touched. Anything else
+//! is filed, and the task that waits for it is woken.
+
+mod loans;
+mod notices;
+mod sorter;
+
+use std::{
+    cell::RefCell,
+    collections::{VecDeque, hash_map::Entry},
+    rc::Rc,
+};
+
+pub(crate) use sorter::{Body, Key, Letter};
+use sorter::{Slot, Sorter};
+
+use crate::{
+    Buf, Result, Signature,
+    link::{Event, Header, Link, Outgoing, Peer, Sent},
+    pool::Pool,
+};
+
+/// The number of a running call, by which the mailbox wakes it.
+pub type Task = u32;
+
+/// The index of one of a mailbox's links.
+pub type LinkId = usize;
+
+/// Events taken from one link in one go, so that a flood cannot keep `progress` from returning.
+const BATCH: usize = 64;
+
+/// A context's links, and the messages and calls that wait on them.
+pub struct Mailbox {
+    identity: u64,
+    pub(crate) pool: Rc<Pool>,
+    state: RefCell<State>,
+}
+
+struct State {
+    links: Vec<Box<dyn Link>>,
+    peers: Vec<Traffic>,
+    sorter: Sorter,
+    /// Tasks whose send found a link full, oldest first.
+    blocked: Vec<(LinkId, Peer, VecDeque<Task>)>,
+    outbox: Vec<notices::Unsent>,
+}
+
+/// The counts let a rank prove that a message it waits for is not merely on its way.
+struct Traffic {
+    identity: u64,
+    sent: u32,
+    taken: u32,
+}
+
+/// One end of a transfer: who, over what, for which task.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    pub(crate) link: LinkId,
+    pub(crate) peer: Peer,
+    pub(crate) task: Task,
+}
+
+impl Mailbox {
+    /// A mailbox for the context known to its peers as `identity`.
+    pub fn new(identity: u64) -> Self {
+        let pool = Pool::new();
+        let sorter = Sorter::new(pool.clone());
+        let state = State { links: vec![], peers: vec![], sorter, blocked: vec![], outbox: vec![] };
+        Self { identity, pool, state: RefCell::new(state) }
+    }
+
+    /// Adds a link.
+    pub fn add_link(&self, link: Box<dyn Link>) -> LinkId {
+        let links = &mut self.state.borrow_mut().links;
+        links.push(link);
+        links.len() - 1
+    }
+
+    /// Adds the context known as `identity`, which may be this one.
+    pub fn add_peer(&self, identity: u64) -> Peer {
+        let peers = &mut self.state.borrow_mut().peers;
+        peers.push(Traffic { identity, sent: 0, taken: 0 });
+        peers.len() - 1
+    }
+
+    /// Calls one of the links, for set-up and diagnosis.
+    pub fn with_link<T>(&self, link: LinkId, action: impl FnOnce(&mut dyn Link) -> T) -> T {
+        action(&mut *self.state.borrow_mut().links[link])
+    }
+
+    /// Sends one message, or queues the task to be woken when there is room and gives `false`.
+    #[inline]
+    pub(crate) fn put(
+        &self,
+        route: Route,
+        header: &Header,
+        payload: Buf,
+        repeated: bool,
+    ) -> Result<bool> {
+        let state = &mut *self.state.borrow_mut();
+        let ticket = state.sorter.loans.next_ticket(route.task);
+        let message =
+            Outgoing { to: route.peer, header, payload: payload.bytes(), ticket, repeated };
+        match state.links[route.link].send(message)? {
+            Sent::Done => {}
+            Sent::Lent => state.sorter.loans.add(route, ticket, payload),
+            Sent::Full => {
+                state.block(route);
+                return Ok(false);
+            }
+        }
+        let traffic = &mut state.peers[route.peer];
+        traffic.sent = traffic.sent.wrapping_add(1);
+        Ok(true)
+    }
+
+    /// The header of a message from this context.
+    #[inline]
+    pub(crate) fn header(&self, call: u64, step: u64, signature: Signature, len: usize) -> Header {
+        Header { sender: self.identity, call, step, signature, len: len as u32 }
+    }
+
+    /// The key of a message from `peer`.
+    #[inline]
+    pub(crate) fn key(&self, peer: Peer, call: u64, step: u64) -> Key {
+        Key { sender: self.state.borrow().peers[peer].identity, call, step }
+    }
+
+    /// Takes the message `key`, polling for it up to `spins` more times, or queues the task to be
+    /// woken when it comes. A payload that cannot stay in the link goes straight to `into`, if any.
+    #[inline]
+    pub(crate) fn take(
+        &self,
+        route: Route,
+        key: Key,
+        into: Option<Buf>,
+        mut spins: u32,
+    ) -> Option<Letter> {
+        let State { links, peers, sorter, .. } = &mut *self.state.borrow_mut();
+        let letter = 'found: {
+            if !sorter.slots.is_empty()
+                && let Entry::Occupied(slot) = sorter.slots.entry(key)
+            {
+                if let Slot::Awaited { .. } = slot.get() {
+                    return None;
+                }
+                let Slot::Arrived(letter) = slot.remove() else { unreachable!() };
+                break 'found letter;
+            }
+            let link = &mut *links[route.link];
+            let mut others = 0;
+            while others < BATCH {
+                match link.poll(Some(route.peer)) {
+                    Some(Event::Arrived(header, payload)) if Key::of(&header) == key => {
+                        break 'found sorter.accept(route.link, &header, payload, into);
+                    }
+                    Some(event) => {
+                        sorter.file(route.link, event);
+                        others += 1;
+                    }
+                    None if spins == 0 => break,
+                    None => {
+                        spins -= 1;
+                        std::hint::spin_loop();
+                    }
+                }
+            }
+            sorter.slots.insert(key, Slot::Awaited { route, into });
+            return None;
+        };
+        let traffic = &mut peers[route.peer];
+        traffic.taken = traffic.taken.wrapping_add(1);
+        Some(letter)
+    }
+
+    /// Stops waiting for `key`, so that nothing is written for it later.
+    #[cold]
+    pub(crate) fn abandon(&self, key: Key) {
+        let slot = self.state.borrow_mut().sorter.slots.remove(&key);
+        if let Some(Slot::Arrived(letter)) = slot {
+            self.release(&letter.body);
+        }
+    }
+
+    /// Gives a payload back to its link.
+    #[inline]
+    pub(crate) fn release(&self, body: &Body) {
+        if let Some((link, handle)) = body.handle() {
+            self.state.borrow_mut().links[link].release(handle);
+        }
+    }
+
+    /// Drives the links and files what they bring. Says whether anything happened.
+    pub fn collect(&self) -> bool {
+        let state = &mut *self.state.borrow_mut();
+        let mut happened = false;
+        for (id, link) in state.links.iter_mut().enumerate() {
+            for _ in 0..BATCH {
+                let Some(event) = link.poll(None) else { break };
+                state.sorter.file(id, event);
+                happened = true;
+            }
+        }
+        while let Some((link, handle)) = state.sorter.unwanted.pop() {
+            state.links[link].release(handle);
+        }
+        if !state.outbox.is_empty() {
+            state.send_notices();
+        }
+        happened
+    }
+
+    /// The next task that can go on. It may have finished meanwhile.
+    #[inline]
+    pub fn next_ready(&self) -> Option<Task> {
+        let State { links, sorter, blocked, .. } = &mut *self.state.borrow_mut();
+        sorter.ready.pop_front().or_else(|| {
+            let mut waiting = blocked.iter_mut().filter(|(.., tasks)| !tasks.is_empty());
+            waiting.find(|(link, peer, _)| links[*link].has_room(*peer))?.2.pop_front()
+        })
+    }
+
+    /// Which task waits for which peer: for a message, for room, or for a lent buffer.
+    pub fn waits(&self) -> Vec<Wait> {
+        let state = self.state.borrow();
+        let wait =
+            |route: Route, for_message| Wait { task: route.task, peer: route.peer, for_message };
+        let messages = state.sorter.slots.values().filter_map(|slot| match slot {
+            Slot::Awaited { route, .. } => Some(wait(*route, true)),
+            Slot::Arrived(_) => None,
+        });
+        let room = state.blocked.iter().flat_map(|&(link, peer, ref tasks)| {
+            tasks.iter().map(move |&task| wait(Route { link, peer, task }, false))
+        });
+        messages
+            .chain(room)
+            .chain(state.sorter.loans.routes().map(|route| wait(route, false)))
+            .collect()
+    }
+
+    /// The sender, call and signature of each message that no call has asked for yet.
+    pub fn unclaimed(&self) -> Vec<(u64, u64, Signature)> {
+        let state = self.state.borrow();
+        let early = state.sorter.slots.iter().filter_map(|(key, slot)| match slot {
+            Slot::Arrived(letter) => Some((key.sender, key.call, letter.signature)),
+            Slot::Awaited { .. } => None,
+        });
+        early.collect()
+    }
+
+    /// How many messages of calls have gone to `peer`, modulo 2^32.
+    pub fn sent_to(&self, peer: Peer) -> u32 {
+        self.state.borrow().peers[peer].sent
+    }
+
+    /// How many messages of calls have come from `peer`, not counting discarded ones.
+    pub fn received_from(&self, peer: Peer) -> u32 {
+        let state = self.state.borrow();
+        let Traffic { identity, taken, .. } = state.peers[peer];
+        let early = state
+            .sorter
+            .slots
+            .iter()
+            .filter(|(key, slot)| key.sender == identity && matches!(slot, Slot::Arrived(_)));
+        taken.wrapping_add(early.count() as u32)
+    }
+
+    /// Drops the unclaimed messages of the calls that `unwanted` picks.
+    pub fn discard(&self, unwanted: impl Fn(u64) -> bool) {
+        let State { links, sorter, .. } = &mut *self.state.borrow_mut();
+        sorter.slots.retain(|key, slot| match slot {
+            Slot::Arrived(letter) if unwanted(key.call) => {
+                if let Some((link, handle)) = letter.body.handle() {
+                    links[link].release(handle);
+                }
+                false
+            }
+            _ => true,
+        });
+    }
+
+    /// Forgets a task that ended without finishing, so that its number can be used again.
+    pub fn forget(&self, task: Task) {
+        let state = &mut *self.state.borrow_mut();
+        state.blocked.iter_mut().for_each(|(.., tasks)| tasks.retain(|&blocked| blocked != task));
+        state.sorter.loans.take_failure(task);
+    }
+
+    /// Closes the links. No call may be running.
+    pub fn close(&self) {
+        self.discard(|_| true);
+        self.state.borrow_mut().links.clear();
+    }
+}
+
+/// A task that cannot go on without a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wait {
+    /// The task.
+    pub task: Task,
+    /// The peer.
+    pub peer: Peer,
+    /// Whether it waits for a message from the peer, and not for the peer to take one.
+    pub for_message: bool,
+}
+
+impl State {
+    #[cold]
+    fn block(&mut self, Route { link, peer, task }: Route) {
+        let known = self.blocked.iter().position(|queue| (queue.0, queue.1) == (link, peer));
+        let queue = known.unwrap_or_else(|| {
+            self.blocked.push((link, peer, VecDeque::new()));
+            self.blocked.len() - 1
+        });
+        let tasks = &mut self.blocked[queue].2;
+        if tasks.back() != Some(&task) {
+            tasks.push_back(task);
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Transports in shared objects of their own.
+//!
+//! An author implements [`Link`] and [`Plugin`], and writes `export_plugin!(MyLink)` in a `cdylib`
+//! named `libplenum_tl_<name>.so`. Only the C [`table`] crosses the boundary: no Rust type,
+//! allocation or panic does.
+
+#[doc(hidden)]
+pub mod export;
+mod import;
+pub mod table;
+
+pub use import::Imported;
+
+use crate::{Result, link::Link};
+
+/// A link that can be loaded at run time.
+pub trait Plugin: Link + Sized + 'static {
+    /// Its name in `UCC_TLS`, settings and traces: lower-case letters, digits and underscores.
+    const NAME: &'static std::ffi::CStr;
+    /// Its default score. Shared memory has 40.
+    const SCORE: u32;
+
+    /// Says what it would run on, such as a library's version, or why it cannot run here.
+    fn probe() -> Result<String>;
+
+    /// Opens one link, for a context that expects about `peers` peers.
+    fn open(peers: usize) -> Result<Self>;
+}
+
+/// Exports a [`Plugin`] from a `cdylib`.
+#[macro_export]
+macro_rules! export_plugin {
+    ($plugin:ty) => {
+        /// The one symbol that Plenum looks up.
+        #[unsafe(no_mangle)]
+        pub extern "C" fn plenum_component() -> &'static $crate::plugin::table::Table {
+            const { &$crate::plugin::export::table::<$plugin>() }
+        }
+    };
+}

@@ -1,0 +1,105 @@
+//! The C interface between Plenum and a plug-in. It mirrors [`Link`](crate::link::Link).
+
+#![allow(missing_docs, reason = "each entry is documented at the trait method of its name")]
+
+use std::ffi::{c_char, c_void};
+
+use crate::link::{Header, Sizes};
+
+/// The symbol that a plug-in exports: `const Table *plenum_component(void)`.
+pub const ENTRY: &str = "plenum_component";
+
+/// The version of this table. A plug-in with any other is skipped.
+pub const VERSION: u32 = 1;
+
+/// What `send` and `fetch` answer. With `FAILED`, as with `false` elsewhere, `last_error` says why.
+pub const DONE: i32 = 0;
+pub const LENT: i32 = 1;
+pub const FULL: i32 = 2;
+pub const FAILED: i32 = -1;
+
+/// What `poll` answers, besides `FAILED` for a transfer that has failed.
+pub const NOTHING: i32 = 0;
+pub const BORROWED: i32 = 1;
+pub const HELD: i32 = 2;
+pub const REMOTE: i32 = 3;
+pub const RETURNED: i32 = 4;
+
+/// `from` of a `poll` that asks about every peer.
+pub const ANY_PEER: usize = usize::MAX;
+
+/// An open link.
+pub type Handle = *mut c_void;
+
+/// Writes a line to Plenum's log. Levels run from 1 (error) to 5 (trace).
+pub type Log = unsafe extern "C" fn(level: u32, text: Bytes);
+
+/// Bytes that belong to whoever passes them. An answer lasts until that thread's next call.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Bytes {
+    pub start: *const u8,
+    pub len: usize,
+}
+
+/// The details of what `poll` answers.
+#[repr(C)]
+pub struct Polled {
+    pub header: Header,
+    /// The payload, if `BORROWED` or `HELD`.
+    pub start: *const u8,
+    /// The handle if `HELD` or `REMOTE`; the ticket if `RETURNED` or `FAILED`.
+    pub token: u64,
+}
+
+#[repr(C)]
+pub struct Table {
+    pub version: u32,
+    pub score: u32,
+    pub name: *const c_char,
+    pub start_logging: unsafe extern "C" fn(log: Log, max_level: u32),
+    /// The reason for this thread's last failure.
+    pub last_error: unsafe extern "C" fn() -> Bytes,
+    pub probe: unsafe extern "C" fn(about: *mut Bytes) -> bool,
+    /// Null on failure.
+    pub open: unsafe extern "C" fn(peers: usize) -> Handle,
+    pub close: unsafe extern "C" fn(Handle),
+    pub address: unsafe extern "C" fn(Handle) -> Bytes,
+    pub sizes: unsafe extern "C" fn(Handle) -> Sizes,
+    pub connect: unsafe extern "C" fn(Handle, peer: usize, address: Bytes) -> bool,
+    pub send: unsafe extern "C" fn(
+        Handle,
+        to: usize,
+        *const Header,
+        payload: *const u8,
+        ticket: u64,
+        repeated: bool,
+    ) -> i32,
+    pub has_room: unsafe extern "C" fn(Handle, peer: usize) -> bool,
+    pub poll: unsafe extern "C" fn(Handle, from: usize, *mut Polled) -> i32,
+    pub release: unsafe extern "C" fn(Handle, handle: u64),
+    pub fetch:
+        unsafe extern "C" fn(Handle, handle: u64, into: *mut u8, len: usize, ticket: u64) -> i32,
+    pub is_gone: unsafe extern "C" fn(Handle, peer: usize) -> bool,
+    pub abort: unsafe extern "C" fn(Handle, peer: usize),
+}
+
+// SAFETY: a table is constant, and so is the name that it points to.
+unsafe impl Sync for Table {}
+
+impl Bytes {
+    pub(super) fn new(bytes: &[u8]) -> Self {
+        Self { start: bytes.as_ptr(), len: bytes.len() }
+    }
+
+    /// # Safety
+    /// The bytes must stay valid for `'a`.
+    pub(super) unsafe fn get<'a>(self) -> &'a [u8] {
+        // SAFETY: the caller's promise. An empty one from C may be null.
+        if self.len == 0 {
+            &[]
+        } else {
+            unsafe { std::slice::from_raw_parts(self.start, self.len) }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Lists of ranks that cost nothing when they are regular.
+
+use std::rc::Rc;
+
+/// A list of ranks or peers. Evenly spaced ones, the usual case, take no memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Ranks(Form);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Form {
+    Strided { start: usize, stride: isize, len: usize },
+    Listed(Rc<[u32]>),
+}
+
+impl Ranks {
+    /// How many there are.
+    #[inline]
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Form::Strided { len, .. } => *len,
+            Form::Listed(list) => list.len(),
+        }
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The one at `index`.
+    #[inline]
+    pub fn get(&self, index: usize) -> usize {
+        match &self.0 {
+            Form::Strided { start, stride, .. } => {
+                start.wrapping_add_signed(index as isize * stride)
+            }
+            Form::Listed(list) => list[index] as usize,
+        }
+    }
+
+    /// All of them, in order.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = usize> + Clone + '_ {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// The index of `rank`, by search.
+    pub fn position(&self, rank: usize) -> Option<usize> {
+        self.iter().position(|listed| listed == rank)
+    }
+}
+
+impl FromIterator<usize> for Ranks {
+    fn from_iter<I: IntoIterator<Item = usize>>(ranks: I) -> Self {
+        let list: Vec<u32> = ranks.into_iter().map(|rank| rank as u32).collect();
+        let mut gaps = list.windows(2).map(|pair| pair[1] as isize - pair[0] as isize);
+        let stride = gaps.next().unwrap_or(1);
+        Self(if gaps.all(|gap| gap == stride) {
+            Form::Strided {
+                start: list.first().map_or(0, |&first| first as usize),
+                stride,
+                len: list.len(),
+            }
+        } else {
+            Form::Listed(list.into())
+        })
+    }
+}
+
+/// Derives an identifier from `parent` and `value`. It is the same on every machine and build.
+#[inline]
+pub fn mix(parent: u64, value: u64) -> u64 {
+    let stirred = (parent ^ value.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+        .wrapping_mul(0xd6e8_feb8_6659_fd93);
+    stirred ^ stirred >> 32
+}
