@@ -54,6 +54,14 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, Line<'_>)> {
         .map(|(number, line)| (number, parse(line)))
 }
 
+/// `value` in a form that reads back from a line: bare if it can be, and else in quotes.
+pub(super) fn quoted(value: &str) -> String {
+    let mut forms = QUOTES.iter().map(|(open, close)| format!("{open}{value}{close}"));
+    let reads_back = |form: &str| split_value(form) == Some((value, ""));
+    let needed = (!reads_back(value)).then(|| forms.find(|form| reads_back(form)));
+    needed.flatten().unwrap_or_else(|| value.into())
+}
+
 fn is_remark(text: &str) -> bool {
     text.is_empty() || text.starts_with(['#', ';'])
 }

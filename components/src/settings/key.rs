@@ -148,8 +148,10 @@ impl Key {
         let mut set = |text| match self {
             Self::General(declared) => (declared.set)(settings, text),
             Self::Transport(transport, declared) => {
-                let own = settings.state.transports.entry(transport.clone()).or_default();
-                (declared.set)(own, text)
+                let transports = &mut settings.state.transports;
+                let mut own = transports.get(transport).cloned().unwrap_or_default();
+                (declared.set)(&mut own, text)
+                    .map(|()| _ = transports.insert(transport.clone(), own))
             }
         };
         let text = text.trim();

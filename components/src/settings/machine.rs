@@ -54,8 +54,9 @@ impl Machine {
     pub(super) fn this() -> &'static Self {
         static THIS: OnceLock<Machine> = OnceLock::new();
         THIS.get_or_init(|| {
+            let read = |path| fs::read_to_string(path).unwrap_or_default();
             let (vendor, model) =
-                identify(&fs::read_to_string("/proc/cpuinfo").unwrap_or_default());
+                identify(&read("/proc/cpuinfo"), &read("/sys/devices/soc0/soc_id"));
             let cpus = Path::new("/sys/devices/system/cpu").read_dir().into_iter().flatten();
             let packages: BTreeSet<_> = cpus
                 .filter_map(|cpu| {
@@ -67,7 +68,10 @@ impl Machine {
     }
 }
 
-fn identify(cpuinfo: &str) -> (&'static str, &'static str) {
+/// Grace's cores are Arm's own, so only the chip's id tells it from other Arm processors.
+const GRACE: &str = "jep106:036b:0241";
+
+fn identify(cpuinfo: &str, soc: &str) -> (&'static str, &'static str) {
     let field = |name: &str| {
         let mut fields = cpuinfo.lines().filter_map(|line| line.split_once(':'));
         fields.find(|(key, _)| key.trim() == name).map_or("", |(_, value)| value.trim())
@@ -77,7 +81,7 @@ fn identify(cpuinfo: &str) -> (&'static str, &'static str) {
         ("AuthenticAMD", _) => "amd",
         ("CentaurHauls" | "Shanghai", _) => "zhaoxin",
         (_, "0x46") => "fujitsu",
-        (_, "0x4e") => "nvidia",
+        _ if soc.starts_with(GRACE) => "nvidia",
         _ if field("cpu").starts_with("POWER") => "ppc",
         (_, "") => "unknown",
         _ => "arm",
@@ -95,7 +99,8 @@ fn identify(cpuinfo: &str) -> (&'static str, &'static str) {
         ("amd", 0x17, _) => "rome",
         ("amd", 0x19, ..0x10) => "milan",
         ("amd", 0x19, 0x10..0x20 | 0xa0..0xb0) => "genoa",
-        ("arm" | "fujitsu" | "nvidia", ..) => "aarch64",
+        ("arm" | "fujitsu", ..) => "aarch64",
+        ("nvidia", ..) => "grace",
         _ => "unknown",
     };
     (vendor, model)
@@ -108,15 +113,22 @@ mod tests {
     #[test]
     fn processors_get_the_names_that_headers_use() {
         let x86 = |vendor, family, model| {
-            identify(&format!(
-                "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel name\t: x\nmodel\t\t: {model}"
-            ))
+            identify(
+                &format!(
+                    "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel name\t: x\nmodel\t\t: {model}"
+                ),
+                "",
+            )
         };
         assert_eq!(x86("GenuineIntel", 6, 85), ("intel", "skylake"));
         assert_eq!(x86("GenuineIntel", 6, 143), ("intel", "unknown"));
         assert_eq!(x86("AuthenticAMD", 23, 49), ("amd", "rome"));
         assert_eq!(x86("AuthenticAMD", 25, 17), ("amd", "genoa"));
-        assert_eq!(identify("CPU implementer\t: 0x41\n"), ("arm", "aarch64"));
-        assert_eq!(identify(""), ("unknown", "unknown"));
+        assert_eq!(identify("CPU implementer\t: 0x41\n", ""), ("arm", "aarch64"));
+        assert_eq!(
+            identify("CPU implementer\t: 0x41\n", "jep106:036b:0241\n"),
+            ("nvidia", "grace")
+        );
+        assert_eq!(identify("", ""), ("unknown", "unknown"));
     }
 }

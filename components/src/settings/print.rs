@@ -3,6 +3,7 @@
 use super::{
     Scope, Settings,
     declared::Reach,
+    file::quoted,
     key::Key,
     reference::{self, FAMILIES},
     syntax::join,
@@ -116,7 +117,7 @@ impl Settings {
                 text += format!("# default:   {default}").trim_end();
                 text += "\n";
             }
-            text += &format!("{name}={value}\n");
+            text += &format!("{name}={}\n", quoted(value));
         }
         if in_scope(Scope::Context) {
             if wanted(PRINT_HIDDEN) {

@@ -4,7 +4,7 @@ use super::{
     Origin, Scope, Settings, Tune,
     declared::Reach,
     file::{self, Line},
-    key::{self, Key, Meaning},
+    key::{self, Meaning},
     machine::{is_privileged, library_dir},
     section::{Header, Section, Value},
 };
@@ -33,10 +33,11 @@ impl Settings {
             usual_files.extend(home.map(|home| Path::new(&home).join("ucc.conf")));
             usual_files.extend(library_dir().map(|folder| folder.join("../share/ucc.conf")));
         }
-        let settings = Reader::new(prefix, variables).read(file, usual_files)?;
+        let (settings, outcome) = Reader::new(prefix, variables).read(file, usual_files);
+        // Also after a failure, which the caller will want to log.
         logging::install(&settings);
         warn_once(settings.warnings());
-        Ok(settings)
+        outcome.map(|()| settings)
     }
 
     /// As [`Settings::read`] with `variables` for the environment. It looks for no default file
@@ -47,7 +48,8 @@ impl Settings {
         file: Option<&Path>,
     ) -> Result<Self> {
         let variables = variables.iter().map(|&(name, value)| (name.into(), value.into()));
-        Reader::new(prefix, variables.collect()).read(file, Vec::new())
+        let (settings, outcome) = Reader::new(prefix, variables.collect()).read(file, Vec::new());
+        outcome.map(|()| settings)
     }
 
     /// The settings that `text` gives as a file.
@@ -112,7 +114,7 @@ impl Reader {
         Self { settings, variables, offers: Vec::new(), trial: Settings::default() }
     }
 
-    fn read(mut self, named: Option<&Path>, usual_files: Vec<PathBuf>) -> Result<Settings> {
+    fn read(mut self, named: Option<&Path>, usual_files: Vec<PathBuf>) -> (Settings, Result<()>) {
         for (name, text) in self.variables.clone() {
             self.offer(&name, &text, Origin::Variable(name.clone()));
         }
@@ -128,11 +130,11 @@ impl Reader {
                     self.scan(&path, &text);
                     self.settings.state.file = Some(path);
                 }
-                Err(why) if named.is_some() => return Err(why),
+                Err(why) if named.is_some() => return (self.finish(), Err(why)),
                 Err(why) => self.warn(|| format!("{why}; going on without it")),
             }
         }
-        Ok(self.finish())
+        (self.finish(), Ok(()))
     }
 
     fn finish(mut self) -> Settings {
@@ -224,7 +226,7 @@ impl Reader {
         let mut offers = std::mem::take(&mut self.offers);
         offers.sort_by_key(|(strength, _)| *strength);
         let mut values: BTreeMap<_, _> =
-            offers.into_iter().map(|(_, value)| (Key::name(&value.key), value)).collect();
+            offers.into_iter().map(|(_, value)| (value.key.name(), value)).collect();
         match place {
             Place::Top => values.into_values().for_each(|Value { key, text, origin }| {
                 key.set(&mut self.settings, &text, origin).expect("checked when it was offered");

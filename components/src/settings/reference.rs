@@ -13,7 +13,7 @@ pub(super) const FAMILIES: [&str; 8] =
 pub(super) const OF_EVERY_COMPONENT: [&str; 3] = ["LOG_LEVEL", "USE_TUNING", "MIN_TEAM_SIZE"];
 
 /// Single keys, after the start that they share.
-const KEYS: [(&str, &str); 4] = [
+const KEYS: [(&str, &str); 5] = [
     (
         "",
         "PROFILE_MODE PROFILE_FILE PROFILE_LOG_SIZE LOG_FILE_SIZE LOG_FILE_ROTATE LOG_BUFFER
@@ -26,6 +26,14 @@ const KEYS: [(&str, &str); 4] = [
         "LOG_LEVEL USE_TUNING MIN_TEAM_SIZE TLS NODE_SBGP_TLS NODE_LEADERS_SBGP_TLS NET_SBGP_TLS
          FULL_SBGP_TLS ALLTOALLV_SPLIT_NODE_THRESH ALLREDUCE_SPLIT_RAIL_PIPELINE
          ALLREDUCE_RAB_PIPELINE BCAST_2STEP_PIPELINE REDUCE_2STEP_PIPELINE",
+    ),
+    (
+        // The 1.8 release has no such transport, but other builds of the reference do.
+        "TL_SHM_",
+        "N_CONCURRENT_COLLS CS DS BCAST_ALG BCAST_BASE_RADIX BCAST_TOP_RADIX REDUCE_BASE_RADIX
+         REDUCE_TOP_RADIX FANIN_BASE_RADIX FANIN_TOP_RADIX FANOUT_BASE_RADIX FANOUT_TOP_RADIX
+         BARRIER_BASE_RADIX BARRIER_TOP_RADIX NPOLLS MAX_TREES_CACHED BASE_TREE_ONLY
+         SET_PERF_PARAMS GROUP_MODE",
     ),
     (
         "TL_UCP_",

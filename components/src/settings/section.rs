@@ -74,9 +74,9 @@ impl Header {
             match name {
                 "vendor" => fits &= value == Machine::this().vendor,
                 "model" => fits &= value == Machine::this().model,
-                "sock" => fits &= holds(parse_counts(value)?, Machine::this().sockets),
+                "sock" => header.limit_ppn(per_host(parse_counts(value)?, Machine::this().sockets)),
                 "team_size" => header.team_size = parse_counts(value)?,
-                "ppn" => header.ppn = parse_counts(value)?,
+                "ppn" => header.limit_ppn(parse_counts(value)?),
                 "nnodes" => header.hosts = parse_counts(value)?,
                 _ => {
                     let known = ["vendor", "model", "sock", "team_size", "ppn", "nnodes"];
@@ -89,7 +89,11 @@ impl Header {
                 }
             }
         }
-        Ok(fits.then_some(header))
+        Ok((fits && header.ppn.0 <= header.ppn.1).then_some(header))
+    }
+
+    fn limit_ppn(&mut self, (low, high): (usize, usize)) {
+        self.ppn = (self.ppn.0.max(low), self.ppn.1.min(high));
     }
 
     fn fits(&self, layout: &Layout) -> bool {
@@ -98,6 +102,11 @@ impl Header {
             && holds(self.ppn, layout.min_ppn)
             && holds(self.ppn, layout.max_ppn)
     }
+}
+
+/// From ranks per socket to ranks per host, taking a host's ranks to be spread evenly.
+fn per_host((low, high): (usize, usize), sockets: usize) -> (usize, usize) {
+    (low.saturating_mul(sockets), high.saturating_mul(sockets))
 }
 
 fn holds((low, high): (usize, usize), count: usize) -> bool {
