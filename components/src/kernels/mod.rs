@@ -22,6 +22,8 @@ mod recipe;
 mod reduction;
 mod rules;
 mod table;
+#[cfg(test)]
+mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x87;
 
