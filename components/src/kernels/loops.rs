@@ -9,13 +9,35 @@ use super::{LINE, Line};
 use std::sync::atomic::{Ordering, compiler_fence};
 
 /// `dst[i] = a[i] op b[i]`. `dst` may equal either input, and otherwise overlaps neither.
-pub(super) type Pair = unsafe fn(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize);
+#[derive(Clone, Copy)]
+pub(super) struct Pair {
+    pub(super) long: PairLoop,
+    /// Does the same, and is quicker for less than a line.
+    pub(super) short: PairLoop,
+}
+
+type PairLoop = unsafe fn(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize);
+
+impl Pair {
+    #[inline]
+    pub(super) unsafe fn run(&self, dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+        let chosen = if bytes < LINE { self.short } else { self.long };
+        // SAFETY: the caller's promise.
+        unsafe { chosen(dst, a, b, bytes) }
+    }
+}
 
 /// `data[i] /= divisor`, for a divisor above zero.
 pub(super) type Divide = unsafe fn(data: *mut u8, bytes: usize, divisor: usize);
 
 pub(super) fn pair<R: Rule>(level: Level) -> Pair {
-    built_for!(level, by_lines::<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize))
+    let long = built_for!(level, by_lines::<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize));
+    Pair { long, short: by_words::<R> }
+}
+
+/// Stands in for [`pair`] where no level has vectors of the type.
+pub(super) fn scalar<R: Rule>(_: Level) -> Pair {
+    Pair { long: by_words::<R>, short: by_words::<R> }
 }
 
 pub(super) fn divide<T: Divisible>(level: Level) -> Divide {
@@ -33,10 +55,9 @@ unsafe fn by_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usi
     }
 }
 
-/// The [`Pair`] for what vectors do not help: less than a line, or very wide elements. All levels
-/// share it.
+/// For what vectors do not help: less than a line, or very wide elements. All levels share it.
 #[inline(never)]
-pub(super) unsafe fn by_words<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+unsafe fn by_words<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
     // SAFETY: the two calls divide the caller's range between elements.
     unsafe {
         let done = in_steps::<R, 8>(dst, a, b, bytes);
@@ -75,7 +96,7 @@ unsafe fn in_steps<R: Rule, const STEP: usize>(
             }
             dst.add(at).copy_from_nonoverlapping(results, step);
         }
-        // Emits nothing, but stops the compiler from vectorising and unrolling across steps too.
+        // Emits nothing, but stops the compiler from vectorising across steps too.
         compiler_fence(Ordering::Release);
         at += step;
     }

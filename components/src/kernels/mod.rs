@@ -15,6 +15,8 @@
 
 mod copy;
 mod custom;
+#[cfg(target_arch = "x86_64")]
+mod f16c;
 mod halves;
 mod level;
 mod loops;

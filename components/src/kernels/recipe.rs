@@ -85,12 +85,12 @@ impl Block<'_> {
             let mut total = self.inputs[0].add(self.at);
             if let [_, middle @ .., last] = self.inputs {
                 for next in middle {
-                    (arithmetic.combine)(scratch, total, next.add(self.at), self.bytes);
+                    arithmetic.combine.run(scratch, total, next.add(self.at), self.bytes);
                     total = scratch;
                 }
-                (arithmetic.combine)(out, total, last.add(self.at), self.bytes);
-            } else if let Some(normalise) = arithmetic.normalise {
-                normalise(out, total, total, self.bytes);
+                arithmetic.combine.run(out, total, last.add(self.at), self.bytes);
+            } else if let Some(normalise) = &arithmetic.normalise {
+                normalise.run(out, total, total, self.bytes);
             } else {
                 copy(out, total, self.bytes, Store::Cached);
             }
@@ -109,7 +109,7 @@ impl Block<'_> {
             (half.widen)(total, self.inputs[0].add(self.at), count);
             for next in &self.inputs[1..] {
                 (half.widen)(widened, next.add(self.at), count);
-                (arithmetic.combine)(total, total, widened, wide_bytes);
+                arithmetic.combine.run(total, total, widened, wide_bytes);
             }
             if let (Some(divide), 2..) = (arithmetic.divide, self.divisor) {
                 divide(total, wide_bytes, self.divisor);

@@ -91,11 +91,11 @@ impl Reduction {
         store: Store,
     ) -> Result<()> {
         if let Method::Builtin { recipe, divisor: 1 } = self.0
-            && let (Some(direct), &[a, b], Store::Cached) = (recipe.direct, inputs, store)
+            && let (Some(direct), &[a, b], Store::Cached) = (&recipe.direct, inputs, store)
             && bytes & (recipe.size - 1) == 0
         {
             // SAFETY: the caller's promise, for whole elements.
-            unsafe { direct(dst, a, b, bytes) };
+            unsafe { direct.run(dst, a, b, bytes) };
             return Ok(());
         }
         // SAFETY: the caller's promise.

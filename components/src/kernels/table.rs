@@ -2,9 +2,9 @@
 
 use super::halves::Half;
 use super::level::Level;
-use super::loops::{Divide, Pair, by_words, divide, divide_each, pair};
+use super::loops::{Divide, Pair, divide, divide_each, pair, scalar};
 use super::recipe::{Arithmetic, Recipe};
-use super::rules::{Band, Bor, Bxor, ComplexProd, Land, Lor, Lxor, Max, Min, Prod, Rule, Sum};
+use super::rules::{Band, Bor, Bxor, ComplexProd, Land, Lor, Lxor, Max, Min, Prod, Sum};
 use crate::{Datatype, Op};
 use std::sync::LazyLock;
 use strum::VariantArray;
@@ -37,11 +37,6 @@ pub(super) fn recipe(datatype: Datatype, op: Op, level: Level) -> Option<Recipe>
         Some(half) => matches!(op, Op::Sum | Op::Avg).then_some(half.sum),
     };
     Some(Recipe { datatype, op, size: datatype.size(), direct, arithmetic, half })
-}
-
-/// Stands in for [`pair`] where no level has vectors of the type.
-fn scalar<R: Rule>(_: Level) -> Pair {
-    by_words::<R>
 }
 
 fn arithmetic(datatype: Datatype, op: Op, level: Level) -> Option<Arithmetic> {
