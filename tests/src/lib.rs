@@ -1,0 +1,20 @@
+//! Helpers for the suites in `tests/`, which run real programs on an installed tree.
+//!
+//! `make test` stages that tree and names it in `PLENUM_PREFIX`. To run one suite by hand:
+//!
+//! ```text
+//! make stage
+//! PLENUM_PREFIX=$PWD/target/stage cargo test --profile checked -p plenum-tests --test c_api
+//! ```
+
+mod c_cases;
+mod clients;
+mod needs;
+mod process;
+mod trace;
+
+pub use c_cases::CCases;
+pub use clients::{Clients, Outcome};
+pub use needs::{Install, has_program, left_out};
+pub use process::{in_repository, output_of};
+pub use trace::Trace;
