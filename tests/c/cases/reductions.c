@@ -194,7 +194,7 @@ static ucc_datatype_t new_generic(size_t bytes, uint64_t flags)
     return type;
 }
 
-static void reduce_triples(void)
+static void reduce_triples(ucc_coll_type_t collective)
 {
     static const int counts[] = {1, MEDIUM, LARGE};
     static triple_t src[LARGE], dst[LARGE];
@@ -202,20 +202,23 @@ static void reduce_triples(void)
     ucc_datatype_t type = new_generic(sizeof *src, UCC_GENERIC_DT_OPS_FLAG_CONTIG | UCC_GENERIC_DT_OPS_FLAG_REDUCE);
     for (int i = 0; i < LARGE; i++) src[i] = triple_of(me, i);
     for (const int *count = counts; count < counts + LEN(counts); count++) {
+        ucc_coll_args_t args = allreduce_args(src, dst, *count, type, UCC_OP_SUM);
+        args.coll_type = collective;
+        args.root = 0;
         JUNK(dst);
-        OK(run_args(allreduce_args(src, dst, *count, type, UCC_OP_SUM), world));
-        for (int i = 0; i < *count; i++)
+        OK(run_args(args, world));
+        for (int i = 0; i < *count && (!me || collective == UCC_COLL_TYPE_ALLREDUCE); i++)
             CHECK(dst[i].best == np - 1 && triple_of(dst[i].owner, i).best == np - 1 && dst[i].total == np * i + np * (np - 1) / 2);
     }
     ucc_dt_destroy(type);
     stop();
 }
 
-CASE(generic_datatype_reduces, REFERENCE_TOO) { reduce_triples(); }
+CASE(generic_datatype_reduce, REFERENCE_TOO) { reduce_triples(UCC_COLL_TYPE_REDUCE); }
 
-CASE(generic_reduction_gets_its_context, PLENUM_ONLY("it does not pass cb_ctx on"))
+CASE(generic_datatype_allreduce, PLENUM_ONLY("it hands the callback bad pointers and no cb_ctx"))
 {
-    reduce_triples();
+    reduce_triples(UCC_COLL_TYPE_ALLREDUCE);
     CHECK(context_seen == &np);
 }
 
