@@ -51,8 +51,21 @@ pub(super) async fn gather(
 /// Reduces `piece` of `own` and of what every other member sends into `dst`, which is as long as the
 /// piece. Inputs are read where they arrive, in rank order, so every member gets the same bits.
 #[inline]
-pub(super) async fn fold(
+pub(super) fn fold(
     group: Group<'_>,
+    reduction: &Reduction,
+    piece: Piece,
+    own: Buf,
+    dst: Buf,
+) -> impl Future<Output = Outcome> {
+    fold_among(group, 0..group.size(), reduction, piece, own, dst)
+}
+
+/// As [`fold`], for some `members` in the order given. This member is one of them.
+#[inline]
+pub(super) async fn fold_among(
+    group: Group<'_>,
+    members: impl Iterator<Item = usize>,
     reduction: &Reduction,
     piece: Piece,
     own: Buf,
@@ -61,7 +74,7 @@ pub(super) async fn fold(
     let mut messages = SmallVec::<[Message; MAX_FOLD]>::new();
     let mut inputs = SmallVec::<[Buf; MAX_FOLD]>::new();
     let mut subtotal = None;
-    for member in 0..group.size() {
+    for member in members {
         if inputs.len() == MAX_FOLD {
             let subtotal = subtotal.get_or_insert_with(|| group.scratch(piece.len())).buf();
             group.fold(&reduction.partial(), subtotal, &inputs).await?;

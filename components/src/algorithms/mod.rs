@@ -1,16 +1,25 @@
 //! The algorithms, each written once for every link, and the list that selection picks from.
 //!
-//! Costs are per member, with `p` members, `n` bytes in a vector and `b` bytes in a block.
+//! Costs are per member, with `p` members, `n` bytes in a vector and `b` bytes in a block. `k`
+//! is the radix, and `log` without a base is that to base 2, rounded up.
 
 mod allgather;
 mod allreduce;
 mod alltoall;
 mod barrier;
 mod bcast;
+mod bruck;
+mod circulant;
+mod exchange;
 mod flat;
 mod gather;
+mod hierarchy;
+mod knomial;
 mod reduce;
 mod reduce_scatter;
+mod ring;
+mod slices;
+mod tree;
 
 use crate::{Collective, Kind, Outcome, group::Group, pool::Boxed};
 
@@ -46,29 +55,53 @@ macro_rules! algorithms {
 pub static ALGORITHMS: &[Algorithm] = algorithms! {
     Barrier [Barrier] {
         "direct" => barrier::direct, "everybody signals everybody";
+        "dissemination" => knomial::dissemination, "signals go k times as far in each round";
+        "leaders" => hierarchy::barrier, "fan in to each part's leader, a barrier of the leaders, fan out";
     }
     Fanin [Fanin] {
         "direct" => barrier::fanin_direct, "everybody signals the root";
+        "knomial" => tree::fanin, "signals go up a k-nomial tree";
     }
     Fanout [Fanout] {
         "direct" => barrier::fanout_direct, "the root signals everybody";
+        "knomial" => tree::fanout, "signals go down a k-nomial tree";
     }
     Bcast [Bcast] {
         "direct" => bcast::direct, "the root streams to everybody at once";
+        "knomial" => tree::bcast_knomial, "pieces go down a k-nomial tree";
+        "circulant" => circulant::bcast, "a scatter by halves, then a circulant allgather";
+        "double_tree" => tree::bcast_double, "each half streams down a binary tree of its own";
+        "leaders" => hierarchy::bcast, "to one member of each part, then within the parts";
     }
     Allreduce [Allreduce] {
         "direct" => allreduce::direct, "everybody reduces everybody's whole vector";
         "sliced" => allreduce::sliced, "each member reduces one slice and hands it to all";
+        "knomial" => knomial::allreduce, "groups of k swap and reduce whole vectors in each round";
+        "circulant" => circulant::allreduce, "a reduce-scatter and an allgather, of log p rounds each";
+        "ring" => ring::allreduce, "a reduce-scatter and an allgather between neighbours";
+        "leaders" => hierarchy::allreduce_leaders, "reduce to each part's leader, allreduce among them, bcast";
+        "rails" => hierarchy::allreduce_rails, "each member of a part takes one slice to the other parts";
     }
     Reduce [Reduce] {
         "direct" => reduce::direct, "the root reduces everybody's whole vector";
         "sliced" => reduce::sliced, "each member reduces one slice and hands it to the root";
+        "knomial" => tree::reduce_knomial, "pieces go up a k-nomial tree";
+        "circulant" => circulant::reduce, "a circulant reduce-scatter, then a gather by halves";
+        "double_tree" => tree::reduce_double, "each half streams up a binary tree of its own";
+        "leaders" => hierarchy::reduce, "within the parts, then among one member of each";
     }
     ReduceScatter [ReduceScatter, ReduceScatterv] {
         "direct" => reduce_scatter::direct, "each block goes straight to the member that reduces it";
+        "circulant" => circulant::reduce_scatter, "each round passes on half of the blocks that are left";
+        "ring" => ring::reduce_scatter, "each block goes round the ring, collecting inputs";
     }
     Allgather [Allgather, Allgatherv] {
         "direct" => allgather::direct, "everybody streams to everybody at once";
+        "circulant" => circulant::allgather, "each round doubles the blocks that a member has";
+        "ring" => ring::allgather, "each block goes round the ring";
+    }
+    Allgather [Allgather] {
+        "leaders" => hierarchy::allgather, "gather to each part's leader, allgather among them, bcast";
     }
     Gather [Gather, Gatherv] {
         "direct" => gather::direct, "everybody streams to the root";
@@ -78,6 +111,10 @@ pub static ALGORITHMS: &[Algorithm] = algorithms! {
     }
     Alltoall [Alltoall, Alltoallv] {
         "pairwise" => alltoall::pairwise, "each pair swaps its blocks, a window of peers at a time";
+    }
+    Alltoall [Alltoall] {
+        "bruck" => bruck::alltoall, "blocks travel in bundles, one round for each bit of their distance";
+        "leaders" => hierarchy::alltoall, "the leaders swap all blocks on behalf of their parts";
     }
 };
 

@@ -4,7 +4,9 @@
 //! between them. Each transport bids a score and an algorithm for each size; the bid comes from the
 //! built-in rules, overridden by the user's. The highest score wins.
 
+mod bidder;
 mod defaults;
+mod names;
 mod planner;
 
 pub use planner::{Facts, Offer, Planner};
@@ -48,6 +50,12 @@ pub(crate) struct Tuning {
     pub(crate) piece: usize,
     /// How many peers an alltoall talks to at once.
     pub(crate) window: usize,
+    /// The radix of the k-nomial algorithms.
+    pub(crate) radix: usize,
+    /// The most scratch that a flat algorithm works in. Longer messages go a slice at a time.
+    pub(crate) scratch: usize,
+    /// The segment of a hierarchical pipeline.
+    pub(crate) segment: usize,
     pub(crate) streaming_threshold: usize,
 }
 

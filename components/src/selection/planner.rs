@@ -5,16 +5,13 @@ use std::{cell::RefCell, rc::Rc};
 use rustc_hash::FxHashMap;
 use strum::VariantArray;
 
-use super::{Choice, Range, Table, Tuning, defaults};
+use super::{Range, Table, bidder::Bidder};
 use crate::{
-    Kind, Memory,
-    algorithms::Algorithm,
+    Kind,
     link::Sizes,
     mailbox::LinkId,
-    settings::{Layout, Rule, Settings, Tune},
+    settings::{Layout, Settings},
 };
-
-const DEFAULT_WINDOW: usize = 8;
 
 /// A transport that every member has.
 #[derive(Clone)]
@@ -49,14 +46,6 @@ pub struct Planner {
     tables: RefCell<FxHashMap<Facts, Rc<Table>>>,
 }
 
-/// An offer with its rules: the built-in ones first, the user's last.
-struct Bidder<'a> {
-    offer: &'a Offer,
-    tuning: Tuning,
-    built_in: Vec<Tune>,
-    user: Tune,
-}
-
 impl Planner {
     /// A planner for members that share `settings` and `offers`. The earlier offer wins a tie.
     pub fn new(settings: Settings, offers: Vec<Offer>) -> Self {
@@ -79,18 +68,35 @@ impl Planner {
         tables.entry(facts).or_insert_with_key(|facts| Rc::new(self.build(facts))).clone()
     }
 
+    /// Whether anything would bid for hierarchical algorithms, were a team of `layout` split.
+    pub(crate) fn splits(&self, layout: &Layout) -> bool {
+        if layout.hosts == 1 {
+            self.has_shared_memory() && layout.team_size > self.settings.tl_shm_flat_ranks
+        } else {
+            self.settings.cls.allows("hier")
+        }
+    }
+
+    fn has_shared_memory(&self) -> bool {
+        self.offers.iter().any(|offer| offer.one_host)
+    }
+
     fn build(&self, facts: &Facts) -> Table {
         let settings = self.settings.for_layout(&facts.layout);
         let reaching =
             self.offers.iter().filter(|offer| !offer.one_host || facts.layout.hosts == 1);
-        let bidders: Vec<_> = reaching.map(|offer| Bidder::new(offer, &settings)).collect();
+        let mut bidders: Vec<_> =
+            reaching.map(|offer| Bidder::transport(offer, &settings, facts)).collect();
+        if let Some(network) = bidders.first().filter(|_| facts.split && facts.layout.hosts > 1) {
+            bidders.insert(0, Bidder::hierarchy(network, &settings, self.has_shared_memory()));
+        }
         Table { ranges: std::array::from_fn(|kind| ranges(&bidders, Kind::VARIANTS[kind], facts)) }
     }
 }
 
 /// No bid changes between two neighbouring ends of the rules' size ranges, so it is enough to ask there.
 fn ranges(bidders: &[Bidder], kind: Kind, facts: &Facts) -> Vec<Range> {
-    let rules = bidders.iter().flat_map(Bidder::tunes).flat_map(|tune| covering(tune, kind, facts));
+    let rules = bidders.iter().flat_map(|bidder| bidder.rules(kind, facts));
     let sizes = rules.flat_map(|rule| &rule.sizes);
     let mut ends: Vec<_> =
         sizes.flat_map(|&(low, high)| [low.saturating_sub(1), low, high]).collect();
@@ -109,71 +115,4 @@ fn ranges(bidders: &[Bidder], kind: Kind, facts: &Facts) -> Vec<Range> {
         ranges.push(Range { up_to: end as usize, choice, reserve });
     }
     ranges
-}
-
-fn covering<'a>(
-    tune: &'a Tune,
-    kind: Kind,
-    facts: &Facts,
-) -> impl DoubleEndedIterator<Item = &'a Rule> + use<'a> {
-    let team_size = facts.layout.team_size;
-    tune.rules.iter().filter(move |rule| rule.covers(kind, Memory::Host, team_size))
-}
-
-/// What the last rule for `bytes` says. On a boundary that two ranges share, the lower one wins.
-fn ruling<T>(
-    tune: &Tune,
-    kind: Kind,
-    bytes: u64,
-    facts: &Facts,
-    says: impl Fn(&Rule) -> Option<T>,
-) -> Option<T> {
-    let last_where = |holds: &dyn Fn(u64, u64) -> bool| {
-        let rules = covering(tune, kind, facts).rev();
-        rules.filter(|rule| rule.sizes.iter().any(|&(low, high)| holds(low, high))).find_map(&says)
-    };
-    last_where(&|low, high| {
-        (low < bytes || low == 0 || low == high) && (low..=high).contains(&bytes)
-    })
-    .or_else(|| last_where(&|low, _| low == bytes))
-}
-
-impl<'a> Bidder<'a> {
-    fn new(offer: &'a Offer, settings: &Settings) -> Self {
-        let own = settings.transport(&offer.name);
-        let Sizes { least, usual, largest } = offer.sizes;
-        let piece = own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
-        let tuning = Tuning {
-            link: offer.link,
-            least_piece: piece.min(least as usize),
-            piece,
-            window: own.window.unwrap_or(DEFAULT_WINDOW),
-            streaming_threshold: settings.streaming_threshold,
-        };
-        let texts = [defaults::ANY, defaults::ON_ONE_HOST];
-        let built_in = texts.map(|text| text.parse().expect("the built-in rules are well formed"));
-        Self { offer, tuning, built_in: built_in.into(), user: own.tune }
-    }
-
-    fn tunes(&self) -> impl DoubleEndedIterator<Item = &Tune> {
-        self.built_in.iter().chain([&self.user])
-    }
-
-    fn bid(&self, kind: Kind, bytes: u64, facts: &Facts) -> Option<(u32, Choice)> {
-        let usable = |rule: &Rule| {
-            let name = rule.algorithm.as_deref()?;
-            let mut all = Algorithm::all_for(kind);
-            let named = match name.parse() {
-                Ok(number) => all.nth(number),
-                Err(_) => all.find(|algorithm| algorithm.name == name),
-            };
-            named.filter(|algorithm| facts.split || !algorithm.hierarchical)
-        };
-        let algorithm =
-            self.tunes().rev().find_map(|tune| ruling(tune, kind, bytes, facts, usable))?;
-        let score =
-            self.tunes().rev().find_map(|tune| ruling(tune, kind, bytes, facts, |rule| rule.score));
-        let choice = Choice { transport: self.offer.name.clone(), algorithm, tuning: self.tuning };
-        Some((score.unwrap_or(self.offer.score), choice))
-    }
 }

@@ -1,0 +1,133 @@
+//! What one transport, or the hierarchy, bids for a call: a score and an algorithm.
+
+use std::rc::Rc;
+
+use super::{
+    Choice, Facts, Offer, Tuning, defaults,
+    names::{self, HIERARCHY},
+};
+use crate::{
+    Kind, Memory,
+    link::Sizes,
+    settings::{Rule, Settings, Tune},
+};
+
+/// A name with its rules: the built-in ones, and the user's above them.
+pub(super) struct Bidder {
+    name: Rc<str>,
+    score: u32,
+    tuning: Tuning,
+    /// Whether it can run hierarchical algorithms.
+    composes: bool,
+    built_in: Vec<Tune>,
+    user: Tune,
+}
+
+impl Bidder {
+    pub(super) fn transport(offer: &Offer, settings: &Settings, facts: &Facts) -> Self {
+        let own = settings.transport(&offer.name);
+        let Sizes { least, usual, largest } = offer.sizes;
+        let piece = own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
+        let radix = if offer.one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
+        let tuning = Tuning {
+            link: offer.link,
+            least_piece: piece.min(least as usize),
+            piece,
+            window: own.window.unwrap_or(defaults::WINDOW),
+            radix: own.radix.unwrap_or(radix),
+            scratch: defaults::SCRATCH_PIECES * piece,
+            segment: settings.cl_hier_segment_size,
+            streaming_threshold: settings.streaming_threshold,
+        };
+        let mut texts = vec![defaults::ANY];
+        if offer.one_host {
+            texts.push(defaults::ON_ONE_HOST);
+            // Whoever makes up a topology wants it used, even on a crowded machine.
+            let stays_flat = facts.crowded && settings.tl_shm_group_size == 0;
+            if facts.layout.team_size > settings.tl_shm_flat_ranks && !stays_flat {
+                texts.extend([defaults::MANY_ON_ONE_HOST, defaults::IN_CACHE_GROUPS]);
+            }
+        } else {
+            texts.push(defaults::ON_A_NETWORK);
+        }
+        names::warn_of_unknown(&offer.name, &own.tune);
+        Self {
+            name: offer.name.clone(),
+            score: offer.score,
+            tuning,
+            composes: offer.one_host && facts.split,
+            built_in: parse(&texts),
+            user: own.tune,
+        }
+    }
+
+    /// The bidder for a team that is split into hosts, which `network` joins.
+    pub(super) fn hierarchy(network: &Self, settings: &Settings, has_shared_memory: bool) -> Self {
+        let own = &settings.cl_hier_tune;
+        let user = if own.rules.is_empty() { &settings.tune } else { own };
+        names::warn_of_unknown(HIERARCHY, user);
+        let unless_asked = if has_shared_memory { "" } else { "0" };
+        Self {
+            name: HIERARCHY.into(),
+            score: defaults::HIERARCHY_SCORE,
+            tuning: network.tuning,
+            composes: true,
+            built_in: parse(&[defaults::ACROSS_HOSTS, unless_asked]),
+            user: user.clone(),
+        }
+    }
+
+    /// Every rule that bears on a bid for `kind`.
+    pub(super) fn rules(&self, kind: Kind, facts: &Facts) -> impl Iterator<Item = &Rule> {
+        self.built_in.iter().chain([&self.user]).flat_map(move |tune| covering(tune, kind, facts))
+    }
+
+    pub(super) fn bid(&self, kind: Kind, bytes: u64, facts: &Facts) -> Option<(u32, Choice)> {
+        let usable = |rule: &Rule| {
+            let named = names::resolve(&self.name, kind, rule.algorithm.as_deref()?);
+            named.filter(|algorithm| self.composes || !algorithm.hierarchical)
+        };
+        let algorithm_in = |tune| ruling(tune, kind, bytes, facts, usable);
+        let score_in = |tune| ruling(tune, kind, bytes, facts, |rule| rule.score);
+        let asked = algorithm_in(&self.user);
+        let algorithm = asked.or_else(|| self.built_in.iter().rev().find_map(algorithm_in))?;
+        if &*self.name == HIERARCHY && !algorithm.hierarchical {
+            return None;
+        }
+        // Asking for an algorithm lifts a built-in rule that would switch the bidder off.
+        let built_in = self.built_in.iter().rev().find_map(score_in).filter(|_| asked.is_none());
+        let score = score_in(&self.user).or(built_in).unwrap_or(self.score);
+        Some((score, Choice { transport: self.name.clone(), algorithm, tuning: self.tuning }))
+    }
+}
+
+fn parse(texts: &[&str]) -> Vec<Tune> {
+    texts.iter().map(|text| text.parse().expect("the built-in rules are well formed")).collect()
+}
+
+fn covering<'a>(
+    tune: &'a Tune,
+    kind: Kind,
+    facts: &Facts,
+) -> impl DoubleEndedIterator<Item = &'a Rule> + use<'a> {
+    let team_size = facts.layout.team_size;
+    tune.rules.iter().filter(move |rule| rule.covers(kind, Memory::Host, team_size))
+}
+
+/// What the last rule for `bytes` says. On a boundary that two ranges share, the lower one wins.
+fn ruling<T>(
+    tune: &Tune,
+    kind: Kind,
+    bytes: u64,
+    facts: &Facts,
+    says: impl Fn(&Rule) -> Option<T>,
+) -> Option<T> {
+    let last_where = |holds: &dyn Fn(u64, u64) -> bool| {
+        let rules = covering(tune, kind, facts).rev();
+        rules.filter(|rule| rule.sizes.iter().any(|&(low, high)| holds(low, high))).find_map(&says)
+    };
+    last_where(&|low, high| {
+        (low < bytes || low == 0 || low == high) && (low..=high).contains(&bytes)
+    })
+    .or_else(|| last_where(&|low, _| low == bytes))
+}
