@@ -1,0 +1,269 @@
+//! A team of simulated members, and the loop that runs a call on all of them.
+
+use std::{
+    pin::Pin,
+    rc::Rc,
+    sync::{Arc, Mutex},
+    task::{Context, Poll, Waker},
+    thread,
+};
+
+use plenum_components::{
+    Boxed, Buf, Call, Collective, Kind, Outcome, Place, Ranks, Shape,
+    mailbox::Mailbox,
+    selection::{Choice, Offer, Planner},
+    settings::Settings,
+};
+
+use crate::{
+    Case, Model, Traffic,
+    case::Side,
+    link::{SIZES, SimulatedLink, with},
+    meter,
+    network::{End, NETWORK, Network, SHARED},
+    oracle::Memory,
+};
+
+/// Where the members of a job run, and with what settings.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    places: Vec<Place>,
+    settings: Vec<(String, String)>,
+}
+
+impl Setup {
+    /// `size` members, on the hosts that `host` gives them. Hosts are numbered below `size`.
+    pub fn new(size: usize, host: impl Fn(usize) -> usize) -> Self {
+        let place = |member| Place { host: host(member) as u64, domain: 0, crowded: false };
+        Self { places: (0..size).map(place).collect(), settings: Vec::new() }
+    }
+
+    /// `size` members on a host each.
+    pub fn apart(size: usize) -> Self {
+        Self::new(size, |member| member)
+    }
+
+    /// Puts the members in the cache domains that `domain` gives them.
+    pub fn domains(mut self, domain: impl Fn(usize) -> usize) -> Self {
+        (0..)
+            .zip(&mut self.places)
+            .for_each(|(member, place)| place.domain = domain(member) as u32);
+        self
+    }
+
+    /// Makes every host one with more ranks than cores.
+    pub fn crowded(mut self) -> Self {
+        self.places.iter_mut().for_each(|place| place.crowded = true);
+        self
+    }
+
+    /// Sets the variable `UCC_<name>`. The transports are called `shm` and `ucp`.
+    pub fn set(mut self, name: &str, value: impl ToString) -> Self {
+        self.settings.push((format!("UCC_{name}"), value.to_string()));
+        self
+    }
+
+    /// Makes the members.
+    pub fn job(self) -> Job {
+        let mut settings = Settings::default();
+        for (name, value) in &self.settings {
+            settings.set(name, value).unwrap_or_else(|error| panic!("{name}: {error}"));
+        }
+        let offer = |&(name, link, score): &(&str, _, _)| Offer {
+            name: name.into(),
+            link,
+            sizes: SIZES,
+            score,
+            one_host: link == SHARED,
+        };
+        let offers = [("shm", SHARED, 20), ("ucp", NETWORK, 10)];
+        let offers =
+            offers.iter().filter(|(name, ..)| settings.tls.allows(name)).map(offer).collect();
+        let planner = Planner::new(settings, offers);
+        let network = Arc::new(Mutex::new(Network::new(Vec::new(), Model::ROUNDS, None)));
+        let ranks: Ranks = (0..self.places.len()).collect();
+        let member = |member| {
+            let mailbox = Mailbox::new(member as u64);
+            for link in [SHARED, NETWORK] {
+                mailbox
+                    .add_link(Box::new(SimulatedLink::new(End { member, link }, network.clone())));
+            }
+            ranks.iter().for_each(|peer| _ = mailbox.add_peer(peer as u64));
+            let shape = Shape::new(&planner, ranks.clone(), member, &|peer| self.places[peer]);
+            (Rc::new(mailbox), shape)
+        };
+        Job { members: ranks.iter().map(member).collect(), network, setup: self }
+    }
+}
+
+/// What a simulated call took.
+#[derive(Debug)]
+pub struct Report {
+    /// The transport and algorithm that ran, such as `ucp:ring`.
+    pub choice: String,
+    /// Nanoseconds until the last member finished.
+    pub time: f64,
+    /// For each member.
+    pub traffic: Vec<Traffic>,
+    /// The most bytes that a member's library allocated. It keeps what it frees for reuse, so in a
+    /// job's first call this is the peak.
+    pub allocated: usize,
+    /// A proven allreduce's result, which shows the order of its operands.
+    pub result: Vec<u64>,
+}
+
+/// A team, ready for calls.
+pub struct Job {
+    setup: Setup,
+    members: Vec<(Rc<Mailbox>, Shape)>,
+    network: Arc<Mutex<Network>>,
+}
+
+/// Says what was being simulated if an assertion fails, wherever that is.
+struct Witness<'a>(&'a Setup, Case, Option<u64>);
+
+impl Drop for Witness<'_> {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let Self(Setup { places, settings }, case, seed) = self;
+            let hosts: Vec<_> = places.iter().map(|place| place.host).take(64).collect();
+            eprintln!(
+                "in {case:?}, seed {seed:?}, {} members on {hosts:?}, {settings:?}",
+                places.len()
+            );
+        }
+    }
+}
+
+impl Job {
+    /// The transport and algorithm for a call that selection takes to be of `bytes`.
+    pub fn choice(&self, kind: Kind, bytes: usize) -> Option<String> {
+        self.members[0].1.table().choose(kind, bytes).map(name_of)
+    }
+
+    /// Runs `case` on awkward links, whose behaviour follows from `seed`.
+    ///
+    /// # Panics
+    /// Unless every member ends with the right memory, and an allreduce with the same bits.
+    pub fn prove(&self, case: Case, seed: u64) -> Report {
+        let (_witness, size) = (Witness(&self.setup, case, Some(seed)), self.members.len());
+        let mut memories: Vec<_> =
+            (0..size).map(|member| Memory::new(case, member, size)).collect();
+        let collectives: Vec<_> = memories.iter_mut().map(Memory::describe).collect();
+        let mut report = self.run(&collectives, Model::CLUSTER, Some(seed));
+        if case.kind == Kind::Allreduce {
+            report.result = memories[0].output().to_vec();
+            assert!(memories.iter().all(|memory| memory.output() == report.result), "bits differ");
+        }
+        memories.iter().for_each(Memory::check);
+        report
+    }
+
+    /// Runs `case`, which all members enter at once, on orderly links under `model`. No data is
+    /// carried, so all members can share one pair of buffers.
+    pub fn measure(&self, case: Case, model: Model) -> Report {
+        let (_witness, size) = (Witness(&self.setup, case, None), self.members.len());
+        let unit = case.arithmetic.unit();
+        let sides = |member| case.sides(member, size);
+        let longest = (0..size).flat_map(sides).map(|side| side.len * unit).max().unwrap_or(0);
+        let mut memory = vec![0u8; 2 * longest];
+        // SAFETY: the memory outlives the call, and only one member runs at a time.
+        let all = unsafe { Buf::new(memory.as_mut_ptr(), memory.len()) };
+        let describe = |sides: [Side; 2]| {
+            let buf = |side: usize| all.slice(side * longest, sides[side].len * unit);
+            case.describe(size, &sides, [buf(0), buf(1)])
+        };
+        self.run(&(0..size).map(sides).map(describe).collect::<Vec<_>>(), model, None)
+    }
+
+    fn run(&self, collectives: &[Collective], model: Model, seed: Option<u64>) -> Report {
+        let size = self.members.len();
+        let hosts = self.setup.places.iter().map(|place| place.host as usize).collect();
+        with(&self.network, |network| *network = Network::new(hosts, model, seed));
+        let call = |(member, collective): (usize, &Collective)| Call {
+            id: 1,
+            signature: collective.check(member, size).expect("the call is valid"),
+            ..Call::new(self.members[member].0.clone(), 0)
+        };
+        let calls: Vec<_> = collectives.iter().enumerate().map(call).collect();
+        let (kind, bytes) = collectives[0].kind_and_bytes(size);
+        let choose = |member: usize| {
+            self.members[member].1.table().choose(kind, bytes).expect("it is served")
+        };
+
+        let mut states: Vec<_> = (0..size).map(|_| State::Absent).collect();
+        let (mut allocated, mut time, mut entered) = (vec![0; size], 0.0f64, 0);
+        while let Some((member, starts)) = with(&self.network, Network::advance) {
+            let (call, state) = (&calls[member], &mut states[member]);
+            let was_done = matches!(state, State::Done);
+            allocated[member] += meter::count(|| {
+                if starts {
+                    let shape = &self.members[member].1;
+                    *state =
+                        State::Running(choose(member).start(call, shape, &collectives[member]));
+                    state.poll(call);
+                }
+                call.mailbox.collect();
+                while call.mailbox.next_ready().is_some() {
+                    state.poll(call);
+                }
+            });
+            entered += usize::from(starts);
+            if !was_done && matches!(state, State::Done) {
+                time = time.max(with(&self.network, |network| network.members[member].clock));
+                let root = collectives[0].root().unwrap_or(member);
+                let may_leave = match kind {
+                    Kind::Barrier | Kind::Fanin => member != root || entered == size,
+                    _ => !matches!(states[root], State::Absent) || kind != Kind::Fanout,
+                };
+                assert!(may_leave, "member {member} left too early");
+            }
+        }
+        for (member, (state, call)) in states.iter().zip(&calls).enumerate() {
+            assert!(
+                matches!(state, State::Done),
+                "member {member} hangs: {:?}",
+                call.mailbox.waits()
+            );
+            assert!(call.mailbox.unclaimed().is_empty(), "member {member} left a message unread");
+        }
+        with(&self.network, |network| {
+            assert!(network.handed_out.is_empty(), "a payload was never released");
+            Report {
+                choice: name_of(choose(0)),
+                time,
+                traffic: network.members.iter().map(|member| member.traffic).collect(),
+                allocated: allocated.into_iter().max().unwrap_or(0),
+                result: Vec::new(),
+            }
+        })
+    }
+}
+
+fn name_of(choice: &Choice) -> String {
+    format!("{}:{}", choice.transport, choice.algorithm.name)
+}
+
+/// How far a member is with the call.
+enum State<'a> {
+    Absent,
+    Running(Boxed<'a, Outcome>),
+    /// The algorithm has returned, but a link may still have some of its buffers.
+    Draining,
+    Done,
+}
+
+impl State<'_> {
+    fn poll(&mut self, call: &Call) {
+        let has_ended =
+            |poll: Poll<Outcome>| poll.map(|outcome| outcome.expect("no fault")).is_ready();
+        if let Self::Running(future) = self
+            && has_ended(Pin::new(future).poll(&mut Context::from_waker(Waker::noop())))
+        {
+            *self = Self::Draining;
+        }
+        if matches!(self, Self::Draining) && has_ended(call.poll_returned(None)) {
+            *self = Self::Done;
+        }
+    }
+}

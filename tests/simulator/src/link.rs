@@ -1,0 +1,189 @@
+//! A simulated [`Link`]. When the network is awkward it does, at random, all that the trait allows.
+
+use std::{
+    slice,
+    sync::{Arc, Mutex},
+};
+
+use plenum_components::{
+    Result,
+    link::{Event, Held, Link, Outgoing, Payload, Peer, Sent, Sizes, Ticket},
+};
+
+use crate::{
+    meter,
+    network::{End, Happening, Network, Packet},
+};
+
+pub(crate) const SIZES: Sizes = Sizes { least: 16 << 10, usual: 64 << 10, largest: 64 << 10 };
+
+/// What an orderly link delivers, whatever was sent.
+static BLANK: [u8; SIZES.largest as usize] = [0; _];
+
+/// Written over memory that must not be read, to spoil any result that depends on it.
+const POISON: u8 = 0xdb;
+
+/// A payload on its way.
+#[derive(Default)]
+pub(crate) struct Cargo {
+    /// What it was when it was sent.
+    bytes: Vec<u8>,
+    loan: Option<Loan>,
+}
+
+struct Loan {
+    lender: End,
+    address: usize,
+    ticket: Ticket,
+}
+
+impl Cargo {
+    /// Reads a lent buffer at the last moment, and returns it.
+    fn settle(&mut self, network: &mut Network, reader: usize) {
+        let Some(Loan { lender, address, ticket }) = self.loan.take() else { return };
+        // SAFETY: a lent buffer stays valid until it is returned, which happens below.
+        let present = unsafe { slice::from_raw_parts(address as *const u8, self.bytes.len()) };
+        assert!(present == self.bytes, "member {} wrote to a lent buffer", lender.member);
+        network.soon(reader, lender, Happening::Returned(ticket));
+    }
+
+    /// Ends a fetch to the address `into`.
+    fn land(mut self, network: &mut Network, reader: usize, into: usize) {
+        self.settle(network, reader);
+        // SAFETY: the caller of `Link::fetch` keeps it writable until it is told of this.
+        unsafe { (into as *mut u8).copy_from(self.bytes.as_ptr(), self.bytes.len()) }
+    }
+}
+
+pub(crate) struct SimulatedLink {
+    end: End,
+    network: Arc<Mutex<Network>>,
+    /// The payload of the last event, if it was borrowed.
+    borrowed: Vec<u8>,
+}
+
+impl SimulatedLink {
+    pub(crate) fn new(end: End, network: Arc<Mutex<Network>>) -> Self {
+        Self { end, network, borrowed: Vec::new() }
+    }
+}
+
+/// Works on the network, whose allocations are not the library's.
+pub(crate) fn with<T>(network: &Mutex<Network>, work: impl FnOnce(&mut Network) -> T) -> T {
+    // After a failed assertion, the links are still called while the members are dropped.
+    meter::exempt(|| work(&mut network.lock().unwrap_or_else(|poisoned| poisoned.into_inner())))
+}
+
+impl Link for SimulatedLink {
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn connect(&mut self, _: Peer, _: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
+    fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        let (end, Outgoing { to, header, payload, ticket, repeated }) = (self.end, message);
+        assert!(payload.len() <= SIZES.largest as usize && to != end.member);
+        Ok(with(&self.network, |network| {
+            if network.members[end.member].is_full[end.link] {
+                return Sent::Full;
+            }
+            if network.roll(12) == 1 {
+                network.members[end.member].is_full[end.link] = true;
+                network.soon(end.member, end, Happening::Room);
+                return Sent::Full;
+            }
+            let is_lent = network.roll(3) > 0;
+            let cargo = Cargo {
+                bytes: if network.is_awkward() { payload.to_vec() } else { Vec::new() },
+                loan: is_lent.then(|| Loan {
+                    lender: end,
+                    address: payload.as_ptr() as usize,
+                    ticket,
+                }),
+            };
+            network.transmit(to, Packet { from: end, header: *header, cargo }, repeated);
+            if is_lent { Sent::Lent } else { Sent::Done }
+        }))
+    }
+
+    fn has_room(&mut self, _: Peer) -> bool {
+        with(&self.network, |network| !network.members[self.end.member].is_full[self.end.link])
+    }
+
+    fn poll(&mut self, _: Option<Peer>) -> Option<Event<'_>> {
+        let Self { end: End { member, link }, network, borrowed } = self;
+        borrowed.fill(POISON);
+        borrowed.clear();
+        with(network, |network| {
+            Some(match network.members[*member].inboxes[*link].pop_front()? {
+                Happening::Arrival(Packet { header, cargo, .. }) => {
+                    Event::Arrived(header, present(network, *member, cargo, borrowed))
+                }
+                Happening::Fetched { cargo, into, ticket } => {
+                    cargo.land(network, *member, into);
+                    Event::Returned(ticket, Ok(()))
+                }
+                Happening::Returned(ticket) => Event::Returned(ticket, Ok(())),
+                _ => unreachable!("the network handles the rest itself"),
+            })
+        })
+    }
+
+    fn release(&mut self, handle: u64) {
+        with(&self.network, |network| {
+            let mut cargo = network.handed_out.take(handle);
+            cargo.settle(network, self.end.member);
+            cargo.bytes.fill(POISON);
+            std::hint::black_box(&cargo.bytes);
+        });
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        handle: u64,
+        into: *mut u8,
+        len: usize,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        let end = self.end;
+        Ok(with(&self.network, |network| {
+            let cargo = network.handed_out.take(handle);
+            assert_eq!(len, cargo.bytes.len());
+            if network.roll(4) == 0 {
+                cargo.land(network, end.member, into as usize);
+                return Sent::Done;
+            }
+            // SAFETY: the caller's promise.
+            unsafe { into.write_bytes(POISON, len) };
+            network.soon(
+                end.member,
+                end,
+                Happening::Fetched { cargo, into: into as usize, ticket },
+            );
+            Sent::Lent
+        }))
+    }
+}
+
+/// Picks one of the three forms in which a payload may arrive.
+fn present<'a>(
+    network: &mut Network,
+    reader: usize,
+    mut cargo: Cargo,
+    borrowed: &'a mut Vec<u8>,
+) -> Payload<'a> {
+    if cargo.loan.is_some() && !cargo.bytes.is_empty() && network.roll(2) == 1 {
+        return Payload::Remote(network.handed_out.put(cargo));
+    }
+    cargo.settle(network, reader);
+    if network.roll(2) == 1 {
+        *borrowed = cargo.bytes;
+        return Payload::Borrowed(borrowed);
+    }
+    let start = if network.is_awkward() { cargo.bytes.as_ptr() } else { BLANK.as_ptr() };
+    // SAFETY: the bytes are static, or stay on the shelf until they are released.
+    Payload::Held(unsafe { Held::new(start, network.handed_out.put(cargo)) })
+}

@@ -1,0 +1,245 @@
+//! The state that all simulated links share: clocks, ports and the events still to come.
+
+use std::{
+    cmp::Reverse,
+    collections::{BinaryHeap, VecDeque},
+};
+
+use plenum_components::{
+    link::{Header, Ticket},
+    mailbox::LinkId,
+    mix,
+};
+
+use crate::{Cost, Model, link::Cargo};
+
+/// The link that reaches only the same host. The other one reaches everybody.
+pub(crate) const SHARED: LinkId = 0;
+pub(crate) const NETWORK: LinkId = 1;
+
+/// What one member sent and received in a call. Credits count as messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Messages sent.
+    pub messages: usize,
+    /// Bytes sent.
+    pub sent: usize,
+    /// Bytes received.
+    pub received: usize,
+    /// Bytes sent to other hosts.
+    pub sent_off_host: usize,
+    /// Messages sent through shared memory.
+    pub shared_messages: usize,
+}
+
+/// One member's end of one link.
+#[derive(Clone, Copy)]
+pub(crate) struct End {
+    pub(crate) member: usize,
+    pub(crate) link: LinkId,
+}
+
+pub(crate) struct Packet {
+    pub(crate) from: End,
+    pub(crate) header: Header,
+    pub(crate) cargo: Cargo,
+}
+
+/// Something that is due at an [`End`].
+pub(crate) enum Happening {
+    /// The member enters the call.
+    Start,
+    /// A packet reaches the receiver's port, where it may have to queue.
+    AtPort(Packet),
+    Arrival(Packet),
+    /// A fetch is about to end: `cargo` goes to the address `into`.
+    Fetched {
+        cargo: Cargo,
+        into: usize,
+        ticket: Ticket,
+    },
+    Returned(Ticket),
+    /// A link that was full has room again.
+    Room,
+}
+
+#[derive(Default)]
+pub(crate) struct Member {
+    pub(crate) clock: f64,
+    pub(crate) traffic: Traffic,
+    /// For each link, what is due and not yet polled.
+    pub(crate) inboxes: [VecDeque<Happening>; 2],
+    pub(crate) is_full: [bool; 2],
+}
+
+/// When a port is next free in each direction.
+#[derive(Clone, Copy, Default)]
+struct Port {
+    outward: f64,
+    inward: f64,
+}
+
+/// Values under numbers that are used again.
+pub(crate) struct Shelf<T> {
+    slots: Vec<Option<T>>,
+    free: Vec<usize>,
+}
+
+impl<T> Shelf<T> {
+    fn new() -> Self {
+        Self { slots: Vec::new(), free: Vec::new() }
+    }
+
+    pub(crate) fn put(&mut self, value: T) -> u64 {
+        let slot = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(None);
+            self.slots.len() - 1
+        });
+        self.slots[slot] = Some(value);
+        slot as u64
+    }
+
+    pub(crate) fn take(&mut self, handle: u64) -> T {
+        self.free.push(handle as usize);
+        self.slots[handle as usize].take().expect("a handle is given back only once")
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.free.len() == self.slots.len()
+    }
+}
+
+pub(crate) struct Network {
+    model: Model,
+    /// The host of each member, counted from zero.
+    hosts: Vec<usize>,
+    pub(crate) members: Vec<Member>,
+    /// Each member's own, then each host's.
+    ports: Vec<Port>,
+    /// The state of the dice. Without them, links are orderly and carry no data.
+    dice: Option<u64>,
+    /// Time (whose bits sort as it does), order of scheduling, and handle in `happenings`.
+    agenda: BinaryHeap<Reverse<(u64, u64, u64)>>,
+    scheduled: u64,
+    happenings: Shelf<(End, Happening)>,
+    /// Payloads that a receiver has a handle for.
+    pub(crate) handed_out: Shelf<Cargo>,
+}
+
+impl Network {
+    pub(crate) fn new(hosts: Vec<usize>, model: Model, seed: Option<u64>) -> Self {
+        let mut network = Self {
+            model,
+            members: hosts.iter().map(|_| Member::default()).collect(),
+            ports: vec![Port::default(); 2 * hosts.len()],
+            hosts,
+            dice: seed,
+            agenda: BinaryHeap::new(),
+            scheduled: 0,
+            happenings: Shelf::new(),
+            handed_out: Shelf::new(),
+        };
+        // In every other awkward run, one member comes when the rest have done all that they can.
+        let size = network.members.len();
+        let straggler = network.is_awkward().then(|| network.roll(2 * size));
+        for member in 0..size {
+            let time = if straggler == Some(member) { 1e12 } else { network.jitter() };
+            network.schedule(time, End { member, link: NETWORK }, Happening::Start);
+        }
+        network
+    }
+
+    pub(crate) fn is_awkward(&self) -> bool {
+        self.dice.is_some()
+    }
+
+    /// A number below `sides`; always zero on an orderly network.
+    pub(crate) fn roll(&mut self, sides: usize) -> usize {
+        let Some(state) = &mut self.dice else { return 0 };
+        *state = state.wrapping_add(1);
+        mix(mix(0, *state), 0) as usize % sides
+    }
+
+    /// A delay with a long tail, so that later messages often overtake earlier ones.
+    fn jitter(&mut self) -> f64 {
+        (self.roll(1000) << self.roll(8)) as f64
+    }
+
+    fn schedule(&mut self, time: f64, end: End, happening: Happening) {
+        self.scheduled += 1;
+        let handle = self.happenings.put((end, happening));
+        self.agenda.push(Reverse((time.to_bits(), self.scheduled, handle)));
+    }
+
+    /// Makes `happening` due at `end` a random while after the present of member `by`.
+    pub(crate) fn soon(&mut self, by: usize, end: End, happening: Happening) {
+        let time = self.members[by].clock + self.jitter();
+        self.schedule(time, end, happening);
+    }
+
+    /// The cost of the way between two members, and the ports at its two ends.
+    fn path(&self, from: End, to: usize) -> (Cost, [usize; 2]) {
+        let hosts = [self.hosts[from.member], self.hosts[to]];
+        match (from.link, hosts[0] == hosts[1]) {
+            (SHARED, true) => (self.model.shared, [from.member, to]),
+            (SHARED, false) => panic!("shared memory does not reach from {} to {to}", from.member),
+            (_, true) => (self.model.local, [from.member, to]),
+            (_, false) => (self.model.remote, hosts.map(|host| self.hosts.len() + host)),
+        }
+    }
+
+    /// Sends `packet` on its way. Shared memory copies a `repeated` payload in only once.
+    pub(crate) fn transmit(&mut self, to: usize, packet: Packet, repeated: bool) {
+        let (from, len) = (packet.from, packet.header.len as usize);
+        let (cost, [port, _]) = self.path(from, to);
+        self.members[to].traffic.received += len;
+        let Member { clock, traffic, .. } = &mut self.members[from.member];
+        traffic.messages += 1;
+        traffic.sent += len;
+        traffic.shared_messages += usize::from(from.link == SHARED);
+        traffic.sent_off_host += if self.hosts[from.member] == self.hosts[to] { 0 } else { len };
+        *clock += cost.overhead;
+
+        let free = &mut self.ports[port].outward;
+        let departure = clock.max(*free);
+        let bytes = if repeated && from.link == SHARED { 0 } else { len };
+        *free = departure + cost.gap + bytes as f64 * cost.per_byte;
+        // A reader of shared memory waits for the whole copy; a wire delivers as it sends.
+        let head = if from.link == SHARED { *free } else { departure };
+        let time = head + cost.latency + self.jitter();
+        self.schedule(time, End { member: to, link: from.link }, Happening::AtPort(packet));
+    }
+
+    /// Advances time to the next thing that a member must act on. Gives the member, and whether
+    /// that is to start the call.
+    pub(crate) fn advance(&mut self) -> Option<(usize, bool)> {
+        loop {
+            let Reverse((time, _, handle)) = self.agenda.pop()?;
+            let (now, (end, happening)) = (f64::from_bits(time), self.happenings.take(handle));
+            let mut overhead = 0.0;
+            let starts = matches!(happening, Happening::Start);
+            match happening {
+                Happening::AtPort(packet) => {
+                    let (cost, [_, port]) = self.path(packet.from, end.member);
+                    let free = &mut self.ports[port].inward;
+                    *free =
+                        now.max(*free) + cost.gap + f64::from(packet.header.len) * cost.per_byte;
+                    let arrival = *free;
+                    self.schedule(arrival, end, Happening::Arrival(packet));
+                    continue;
+                }
+                Happening::Start => {}
+                Happening::Room => self.members[end.member].is_full[end.link] = false,
+                event => {
+                    if let Happening::Arrival(packet) = &event {
+                        overhead = self.path(packet.from, end.member).0.overhead;
+                    }
+                    self.members[end.member].inboxes[end.link].push_back(event);
+                }
+            }
+            let clock = &mut self.members[end.member].clock;
+            *clock = clock.max(now) + overhead;
+            return Some((end.member, starts));
+        }
+    }
+}

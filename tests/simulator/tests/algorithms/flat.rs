@@ -1,0 +1,76 @@
+//! The flat algorithms are right for every team size, on links that do their worst.
+
+use plenum_components::Kind;
+use plenum_simulator::{Arithmetic, Case};
+
+use crate::{PIECE, algorithms, forcing, has_vector, in_small_pieces, prove};
+
+/// Proves each algorithm of `kinds` for 2 to 64 members. The core runs a team of one itself.
+fn prove_all_sizes(kinds: &[Kind]) {
+    for (kind, name) in algorithms(false).filter(|(kind, _)| kinds.contains(kind)) {
+        for size in 2..=64 {
+            let radix = [2, 3, 4, 8, 64][size % 5];
+            let job = in_small_pieces(forcing(kind, name, size)).set("TL_UCP_RADIX", radix).job();
+            // Fewer elements than members; several pieces; and enough for credits and slices.
+            let lengths = match (has_vector(kind), size) {
+                (true, ..=9) => [8, 24 * size + 8, 3 * PIECE, 9 * PIECE * size + 8].to_vec(),
+                (true, _) => [8, 24 * size + 8, 6 * PIECE + 8].to_vec(),
+                (false, ..=9) => [8, 3 * PIECE, 20 * PIECE + 8].to_vec(),
+                (false, _) => [8, PIECE + 8].to_vec(),
+            };
+            for bytes in lengths {
+                prove(&job, &format!("ucp:{name}"), kind, size, bytes, 0);
+            }
+        }
+    }
+}
+
+#[test]
+fn signals() {
+    prove_all_sizes(&[Kind::Barrier, Kind::Fanin, Kind::Fanout]);
+}
+
+#[test]
+fn bcast() {
+    prove_all_sizes(&[Kind::Bcast]);
+}
+
+#[test]
+fn allreduce() {
+    prove_all_sizes(&[Kind::Allreduce]);
+}
+
+#[test]
+fn reduce() {
+    prove_all_sizes(&[Kind::Reduce]);
+}
+
+#[test]
+fn reduce_scatter() {
+    prove_all_sizes(&[Kind::ReduceScatter, Kind::ReduceScatterv]);
+}
+
+#[test]
+fn allgather() {
+    prove_all_sizes(&[Kind::Allgather, Kind::Allgatherv]);
+}
+
+#[test]
+fn gather_and_scatter() {
+    prove_all_sizes(&[Kind::Gather, Kind::Gatherv, Kind::Scatter, Kind::Scatterv]);
+}
+
+#[test]
+fn alltoall() {
+    prove_all_sizes(&[Kind::Alltoall, Kind::Alltoallv]);
+}
+
+#[test]
+fn the_order_of_arrivals_does_not_change_the_bits() {
+    for (kind, name) in algorithms(false).filter(|&(kind, _)| kind == Kind::Allreduce) {
+        let job = in_small_pieces(forcing(kind, name, 23)).job();
+        let case = Case { arithmetic: Arithmetic::Traced, ..Case::of(kind, 2000) };
+        let first = job.prove(case, 0).result;
+        assert!((1..6).all(|seed| job.prove(case, seed << 32).result == first), "{name}");
+    }
+}
