@@ -1,0 +1,130 @@
+//! Which chunks are free, and which peer still reads which. All of it is private to the writer.
+//!
+//! Each peer may have a fixed number of loans, so no peer can drain the pool. It may hold on to all
+//! but one of them for as long as it likes; the last must be copied out and returned at once. So a
+//! peer that is polling can always be sent to, whatever other calls it has left waiting.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The most loans to one peer. Seven chunks to each of seven peers stay under 8 MiB.
+pub(crate) const MAX_LOANS: usize = 7;
+
+/// What a cell holds in place of a long payload.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Loan {
+    pub(crate) chunk: u32,
+    /// The bit that returns it.
+    pub(crate) bit: u16,
+    /// Non-zero if the reader may keep it beyond its next poll.
+    pub(crate) may_hold: u16,
+}
+
+/// The loans to one peer.
+#[derive(Default)]
+pub(crate) struct Account {
+    chunks: [u32; MAX_LOANS],
+    /// A bit for each loan that is out.
+    out: u32,
+    /// Those of them that may be held.
+    holdable: u32,
+    /// The peer's `returned` bits, when last seen.
+    seen: u32,
+}
+
+/// A context's pool.
+pub(crate) struct Chunks {
+    /// For each chunk used so far, how many peers still read it. The rest were never touched.
+    readers: Vec<u32>,
+    free: Vec<u32>,
+    capacity: usize,
+    quota: u32,
+}
+
+impl Account {
+    #[inline]
+    pub(crate) fn is_clear(&self) -> bool {
+        self.out == 0
+    }
+}
+
+impl Chunks {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self {
+            readers: Vec::with_capacity(capacity),
+            free: Vec::with_capacity(capacity),
+            capacity,
+            quota: 0,
+        }
+    }
+
+    /// Shares the pool among `peers`.
+    pub(crate) fn share_among(&mut self, peers: usize) {
+        self.quota = (self.capacity / peers).min(MAX_LOANS) as u32;
+    }
+
+    /// How many chunks have ever been used.
+    #[inline]
+    pub(crate) fn touched(&self) -> usize {
+        self.readers.len()
+    }
+
+    #[inline]
+    pub(crate) fn has_free(&self) -> bool {
+        !self.free.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn can_lend(&self, account: &Account) -> bool {
+        account.out.count_ones() < self.quota && (self.has_free() || self.touched() < self.capacity)
+    }
+
+    /// Whether the next loan could not be held, unless some have come back.
+    #[inline]
+    pub(crate) fn is_tight(&self, account: &Account) -> bool {
+        account.out.count_ones() + 1 >= self.quota
+    }
+
+    #[inline]
+    pub(crate) fn is_lent(&self, chunk: u32) -> bool {
+        self.readers[chunk as usize] > 0
+    }
+
+    /// A chunk that nobody reads. `can_lend` must have said yes.
+    #[inline]
+    pub(crate) fn take(&mut self) -> u32 {
+        self.free.pop().unwrap_or_else(|| {
+            self.readers.push(0);
+            self.readers.len() as u32 - 1
+        })
+    }
+
+    /// Lends `chunk` to one more peer. `can_lend` must have said yes.
+    #[inline]
+    pub(crate) fn lend(&mut self, chunk: u32, account: &mut Account) -> Loan {
+        let index = account.out.trailing_ones();
+        let may_hold = account.holdable.count_ones() + 1 < self.quota;
+        account.chunks[index as usize] = chunk;
+        account.out |= 1 << index;
+        account.holdable |= u32::from(may_hold) << index;
+        self.readers[chunk as usize] += 1;
+        Loan { chunk, bit: 1 << index, may_hold: may_hold.into() }
+    }
+
+    /// Takes back the loans whose bits have flipped in `returned`.
+    #[inline]
+    pub(crate) fn reclaim(&mut self, account: &mut Account, returned: u32) {
+        let mut back = (returned ^ account.seen) & account.out;
+        account.seen ^= back;
+        account.out &= !back;
+        account.holdable &= !back;
+        while back != 0 {
+            let chunk = account.chunks[back.trailing_zeros() as usize];
+            back &= back - 1;
+            self.readers[chunk as usize] -= 1;
+            if !self.is_lent(chunk) {
+                self.free.push(chunk);
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! The atomics and cells of the protocols, swapped for loom's when they are model-checked.
+
+#[cfg(all(test, loom))]
+pub(crate) use loom::{cell::UnsafeCell, sync::atomic::AtomicU32};
+#[cfg(not(all(test, loom)))]
+pub(crate) use {plain::UnsafeCell, std::sync::atomic::AtomicU32};
+
+#[cfg(not(all(test, loom)))]
+mod plain {
+    /// The standard cell, with loom's interface.
+    #[repr(transparent)]
+    pub(crate) struct UnsafeCell<T>(std::cell::UnsafeCell<T>);
+
+    impl<T> UnsafeCell<T> {
+        #[inline]
+        pub(crate) fn with<R>(&self, read: impl FnOnce(*const T) -> R) -> R {
+            read(self.0.get())
+        }
+
+        #[inline]
+        pub(crate) fn with_mut<R>(&self, write: impl FnOnce(*mut T) -> R) -> R {
+            write(self.0.get())
+        }
+    }
+}

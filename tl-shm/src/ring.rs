@@ -1,0 +1,143 @@
+//! Two rings of cells between two contexts, one each way.
+//!
+//! Every word has one writer. A cell's stamp is stored last and shares a cache line with the header
+//! and the first 32 bytes of payload, so a short message costs its reader one miss. The writer looks
+//! at the reader's receipt only when the ring seems full or it wants chunks back.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use plenum_components::{Signature, link::Header};
+
+use crate::primitive::{AtomicU32, UnsafeCell};
+
+pub(crate) const CELLS: u32 = if cfg!(all(test, loom)) { 2 } else { 16 };
+
+/// The longest payload that travels in a cell.
+pub(crate) const INLINE: usize = if cfg!(all(test, loom)) { 8 } else { 608 };
+
+/// What one context writes for one peer. All zeroes is the state before the first message.
+#[repr(C)]
+pub(crate) struct Lane {
+    pub(crate) receipt: Receipt,
+    pub(crate) cells: [Cell; CELLS as usize],
+}
+
+/// How far this context has got with the peer's messages.
+#[repr(C, align(128))]
+pub(crate) struct Receipt {
+    /// The number of cells that the peer may write again.
+    pub(crate) consumed: AtomicU32,
+    /// A bit for each of the peer's loans, flipped when that loan is returned.
+    pub(crate) returned: AtomicU32,
+}
+
+/// Aligned to a pair of cache lines, which processors fetch together.
+#[repr(C, align(128))]
+pub(crate) struct Cell {
+    /// The payload's length, and above it the lap of the ring in which the cell was written.
+    pub(crate) stamp: AtomicU32,
+    pub(crate) body: UnsafeCell<Body>,
+}
+
+#[repr(C, packed(4))]
+pub(crate) struct Body {
+    pub(crate) signature: Signature,
+    pub(crate) call: u64,
+    pub(crate) step: u64,
+    pub(crate) inline: [u8; INLINE],
+}
+
+// SAFETY: the stamp and the receipt hand each body back and forth between its two users.
+unsafe impl Sync for Lane {}
+
+const LEN_BITS: u32 = 24;
+
+#[inline]
+fn lap(count: u32) -> u32 {
+    (count / CELLS).wrapping_add(1) << LEN_BITS
+}
+
+/// One context's end of the two rings.
+pub(crate) struct Channel<'a> {
+    ours: &'a Lane,
+    theirs: &'a Lane,
+    written: u32,
+    /// The peer's `consumed`, when last seen.
+    acknowledged: u32,
+    read: u32,
+    /// Our own `returned`.
+    returned: u32,
+}
+
+impl<'a> Channel<'a> {
+    /// # Safety
+    /// Nothing else may write `ours`, and only the peer's channel `theirs`.
+    pub(crate) unsafe fn new(ours: &'a Lane, theirs: &'a Lane) -> Self {
+        Self { ours, theirs, written: 0, acknowledged: 0, read: 0, returned: 0 }
+    }
+
+    #[inline]
+    pub(crate) fn has_room(&mut self) -> bool {
+        if self.written.wrapping_sub(self.acknowledged) >= CELLS {
+            self.acknowledged = self.theirs.receipt.consumed.load(Acquire);
+        }
+        self.written.wrapping_sub(self.acknowledged) < CELLS
+    }
+
+    /// Writes the next cell, for which there must be room.
+    #[inline]
+    pub(crate) fn write(&mut self, header: &Header, inline: &[u8]) {
+        assert!(self.written.wrapping_sub(self.acknowledged) < CELLS && inline.len() <= INLINE);
+        let cell = &self.ours.cells[(self.written % CELLS) as usize];
+        cell.body.with_mut(|body| {
+            // SAFETY: the peer has consumed this cell's last lap, and waits for the stamp.
+            let body = unsafe { &mut *body };
+            body.inline[..inline.len()].copy_from_slice(inline);
+            (body.signature, body.call, body.step) = (header.signature, header.call, header.step);
+        });
+        cell.stamp.store(lap(self.written) | header.len, Release);
+        self.written = self.written.wrapping_add(1);
+    }
+
+    /// Whether the peer has written the next cell.
+    #[inline]
+    pub(crate) fn has_news(&self) -> bool {
+        self.next().stamp.load(Acquire) >> LEN_BITS << LEN_BITS == lap(self.read)
+    }
+
+    #[inline]
+    fn next(&self) -> &'a Cell {
+        &self.theirs.cells[(self.read % CELLS) as usize]
+    }
+
+    /// Reads the next cell. It is given back with the read after, so its bytes can be used in place.
+    #[inline]
+    pub(crate) fn read(&mut self, sender: u64) -> Option<(Header, &[u8; INLINE])> {
+        let cell = self.next();
+        let len = cell.stamp.load(Acquire) ^ lap(self.read);
+        if len >> LEN_BITS != 0 {
+            return None;
+        }
+        self.ours.receipt.consumed.store(self.read, Release);
+        self.read = self.read.wrapping_add(1);
+        // SAFETY: the stamp says it is written, and it stays so until `consumed` passes it.
+        let body = cell.body.with(|body| unsafe { &*body });
+        Some((
+            Header { sender, call: body.call, step: body.step, signature: body.signature, len },
+            &body.inline,
+        ))
+    }
+
+    /// Tells the peer that the chunks of `loans`, a set of bits, are no longer read.
+    #[inline]
+    pub(crate) fn give_back(&mut self, loans: u32) {
+        self.returned ^= loans;
+        self.ours.receipt.returned.store(self.returned, Release);
+    }
+
+    /// The peer's bits of returned loans.
+    #[inline]
+    pub(crate) fn given_back(&self) -> u32 {
+        self.theirs.receipt.returned.load(Acquire)
+    }
+}

@@ -1,0 +1,139 @@
+//! Files of shared memory: making one, opening a peer's, and mapping them.
+
+use std::{
+    ffi::CStr,
+    fs::{self, File, OpenOptions},
+    io,
+    os::{
+        fd::{AsRawFd, FromRawFd},
+        unix::fs::{OpenOptionsExt, PermissionsExt},
+    },
+    path::{Path, PathBuf},
+    ptr::NonNull,
+};
+
+fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// A sparse file with no name: it cannot outlive its users, and `/dev/shm` does not limit it.
+pub fn create_anonymous(label: &CStr, len: usize) -> io::Result<File> {
+    within_file_size_limit(len)?;
+    // SAFETY: the name is a C string, and the new descriptor is owned by the `File`.
+    let file = unsafe {
+        File::from_raw_fd(checked(libc::memfd_create(label.as_ptr(), libc::MFD_CLOEXEC))?)
+    };
+    file.set_permissions(fs::Permissions::from_mode(0o600))?;
+    file.set_len(len as u64)?;
+    Ok(file)
+}
+
+/// Opens the anonymous file that process `pid` has as descriptor `fd`, if it has `label`.
+pub fn open_anonymous(label: &CStr, pid: u32, fd: i32) -> io::Result<File> {
+    let path = format!("/proc/{pid}/fd/{fd}");
+    // In another PID namespace the number means some other process, whose files we must not open.
+    let target = fs::read_link(&path)?;
+    if !target.to_string_lossy().contains(&*label.to_string_lossy()) {
+        return Err(io::Error::other("it belongs to another process"));
+    }
+    File::open(path)
+}
+
+/// The name of a segment in `/dev/shm`. Dropping it removes the name; the memory stays.
+pub struct Name(PathBuf);
+
+impl Drop for Name {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+pub(crate) fn named_path(identity: u64) -> PathBuf {
+    format!("/dev/shm/plenum-{identity:016x}").into()
+}
+
+/// A file with all its pages reserved, so that a full `/dev/shm` is an error and not a SIGBUS.
+/// It stays locked for as long as its maker has it open.
+pub(crate) fn create_named(path: &Path, len: usize) -> io::Result<(File, Name)> {
+    within_file_size_limit(len)?;
+    let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)?;
+    let name = Name(path.into());
+    // SAFETY: the descriptor is open.
+    match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
+        0 => {}
+        code => return Err(io::Error::from_raw_os_error(code)),
+    }
+    whole_file_lock(&file, libc::F_OFD_SETLK)?;
+    Ok((file, name))
+}
+
+/// Whether the maker of a named segment has ended. This works across PID namespaces.
+pub(crate) fn is_abandoned(file: &File) -> bool {
+    whole_file_lock(file, libc::F_OFD_GETLK).is_ok_and(|holder| holder == libc::F_UNLCK)
+}
+
+fn whole_file_lock(file: &File, command: libc::c_int) -> io::Result<libc::c_int> {
+    // SAFETY: all zeroes is a lock on the whole file; the descriptor is open.
+    unsafe {
+        let mut lock = libc::flock { l_type: libc::F_WRLCK as _, ..std::mem::zeroed() };
+        checked(libc::fcntl(file.as_raw_fd(), command, &mut lock))?;
+        Ok(lock.l_type.into())
+    }
+}
+
+/// Growing a file beyond `ulimit -f` would kill the process.
+fn within_file_size_limit(len: usize) -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it only fills `limit`.
+    checked(unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
+    if len as libc::rlim_t > limit.rlim_cur {
+        Err(io::ErrorKind::FileTooLarge.into())
+    } else {
+        Ok(())
+    }
+}
+
+/// A whole file, mapped shared.
+pub struct Mapping {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a mapping belongs to the process, not to a thread.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    /// Maps `file`, which must be `len` bytes long.
+    pub fn new(file: &File, len: usize, writable: bool) -> io::Result<Self> {
+        if file.metadata()?.len() != len as u64 {
+            return Err(io::Error::other("it has an unexpected size"));
+        }
+        let access = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
+        // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
+        let start = unsafe {
+            libc::mmap(std::ptr::null_mut(), len, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
+        };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        // SAFETY: the range was just mapped. A core dump would fill in every untouched page.
+        unsafe { libc::madvise(start, len, libc::MADV_DONTDUMP) };
+        Ok(Self {
+            start: NonNull::new(start.cast()).expect("the kernel maps nothing at zero"),
+            len,
+        })
+    }
+
+    /// The address `offset` bytes into the file.
+    #[inline]
+    pub fn at(&self, offset: usize) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(offset)
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `new` mapped, and its users are gone.
+        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+    }
+}
