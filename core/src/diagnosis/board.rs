@@ -1,0 +1,216 @@
+//! Each context's record of its recent calls and of whom it waits for, readable from outside.
+//!
+//! It is a file with no name that only the process's own user can open, through `/proc`. Nothing is
+//! locked: a reader may see an entry half written, and shows what it can.
+
+use std::{
+    ffi::CStr,
+    fs::{self, File},
+    io,
+    os::unix::fs::FileExt,
+};
+
+use bytemuck::{Pod, Zeroable};
+use plenum_components::Signature;
+use plenum_tl_shm::segment::{self, Mapping};
+
+use crate::{engine::CallId, setup::Directory};
+
+const LABEL: &CStr = c"plenum-board";
+const FORMAT: u64 = u64::from_be_bytes(*b"board-01");
+const RECORDS: usize = 64;
+pub(super) const WAITS: usize = 32;
+
+/// One context's board.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Page {
+    format: u64,
+    identity: u64,
+    /// Equal for all members of one context.
+    pub job: u64,
+    /// The context's rank among them.
+    pub rank: u32,
+    /// Their number.
+    pub size: u32,
+    records: [Record; RECORDS],
+    waits: [Wait; WAITS],
+}
+
+/// A call that a context has posted.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Record {
+    /// Its place among the context's posts, from one. Zero in an unused entry.
+    pub(super) order: u64,
+    pub(super) call: CallId,
+    pub(super) key: u64,
+    /// What it is.
+    pub signature: Signature,
+    /// The id of its team.
+    pub team: u32,
+    pub(super) state: u64,
+}
+
+/// How a call stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the variants are their own names")]
+pub enum State {
+    Running,
+    Done,
+    Failed,
+}
+
+/// A call that has not moved for a while, and a rank that it waits for.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wait {
+    /// The call.
+    pub call: Record,
+    /// Since when, in milliseconds of `CLOCK_MONOTONIC`.
+    pub(super) since: u64,
+    /// The awaited rank in the call's team.
+    pub rank: u32,
+    /// Its process.
+    pub pid: u32,
+    pub(super) host: [u8; 64],
+}
+
+impl Record {
+    pub(super) fn new(order: u64, call: CallId, signature: Signature, key: u64, team: u32) -> Self {
+        Self { order, call, key, signature, team, state: State::Running as u64 }
+    }
+
+    /// Its number on its team, from zero, unless it is tagged or a restart.
+    pub fn number(&self) -> Option<u64> {
+        CallId::number(self.call.id, self.key)
+    }
+
+    /// How it stands.
+    pub fn state(&self) -> State {
+        [State::Done, State::Failed]
+            .into_iter()
+            .find(|&state| state as u64 == self.state)
+            .unwrap_or(State::Running)
+    }
+
+    /// `call 12 of team 0`.
+    pub fn place(&self) -> String {
+        match self.number() {
+            Some(number) => format!("call {number} of team {}", self.team),
+            None => format!("a tagged or restarted call of team {}", self.team),
+        }
+    }
+}
+
+impl Wait {
+    /// The awaited rank's host.
+    pub fn host(&self) -> String {
+        String::from_utf8_lossy(&self.host).trim_end_matches('\0').into()
+    }
+
+    /// How long the call has not moved.
+    pub fn duration(&self) -> std::time::Duration {
+        crate::engine::now().saturating_sub(std::time::Duration::from_millis(self.since))
+    }
+}
+
+impl Page {
+    /// The boards of the contexts of process `pid`.
+    pub fn of_process(pid: u32) -> io::Result<Vec<Self>> {
+        let read = |entry: fs::DirEntry| {
+            let file =
+                segment::open_anonymous(LABEL, pid, entry.file_name().to_str()?.parse().ok()?)
+                    .ok()?;
+            let mut page = Self::zeroed();
+            file.read_exact_at(bytemuck::bytes_of_mut(&mut page), 0).ok()?;
+            (page.format == FORMAT).then_some(page)
+        };
+        Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().filter_map(read).collect())
+    }
+
+    pub(super) fn is_of(&self, identity: u64) -> bool {
+        self.identity == identity
+    }
+
+    /// The latest calls, newest first.
+    pub fn recent(&self) -> Vec<Record> {
+        let mut records: Vec<_> =
+            self.records.iter().filter(|record| record.order != 0).copied().collect();
+        records.sort_by_key(|record| std::cmp::Reverse(record.order));
+        records
+    }
+
+    /// The longest waits, as of the context's last look. A context that is not driven takes none.
+    pub fn waits(&self) -> impl Iterator<Item = &Wait> {
+        let has_ended = |wait: &Wait| {
+            self.records
+                .iter()
+                .any(|record| record.call == wait.call.call && record.state() != State::Running)
+        };
+        self.waits.iter().filter(move |wait| wait.call.order != 0 && !has_ended(wait))
+    }
+}
+
+/// The writer's side. Without a file, as under a low descriptor limit, it keeps nothing.
+#[derive(Default)]
+pub(crate) struct Board {
+    shared: Option<(Mapping, File)>,
+    posts: u64,
+}
+
+impl Board {
+    pub(crate) fn open(&mut self, directory: &Directory, job: u64, rank: usize, size: usize) {
+        let file = segment::create_anonymous(LABEL, size_of::<Page>());
+        let mapped =
+            file.and_then(|file| Ok((Mapping::new(&file, size_of::<Page>(), true)?, file)));
+        self.shared = mapped
+            .inspect_err(|cause| log::info!("`plenum status` will not see this rank: {cause}"))
+            .ok();
+        if let Some(page) = self.page() {
+            (page.format, page.identity, page.job) = (FORMAT, directory.identity, job);
+            (page.rank, page.size) = (rank as u32, size as u32);
+        }
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.shared = None;
+    }
+
+    #[inline]
+    pub(super) fn page(&mut self) -> Option<&mut Page> {
+        // SAFETY: the mapping is a page-aligned `Page`. Others read it only through the kernel.
+        self.shared.as_mut().map(|(mapping, _)| unsafe { &mut *mapping.at(0).cast() })
+    }
+
+    /// Notes a post, and gives what `conclude` needs.
+    #[inline]
+    pub(crate) fn record(
+        &mut self,
+        call: CallId,
+        signature: Signature,
+        key: u64,
+        team: u32,
+    ) -> u64 {
+        self.posts += 1;
+        let order = self.posts;
+        if let Some(page) = self.page() {
+            page.records[order as usize % RECORDS] = Record::new(order, call, signature, key, team);
+        }
+        order
+    }
+
+    #[inline]
+    pub(crate) fn conclude(&mut self, order: u64, succeeded: bool) {
+        let record = self.page().map(|page| &mut page.records[order as usize % RECORDS]);
+        if let Some(record) = record.filter(|record| record.order == order) {
+            record.state = if succeeded { State::Done } else { State::Failed } as u64;
+        }
+    }
+
+    pub(super) fn show_waits(&mut self, mut waits: impl Iterator<Item = Wait>) {
+        if let Some(page) = self.page() {
+            page.waits.fill_with(|| waits.next().unwrap_or(Wait::zeroed()));
+        }
+    }
+}

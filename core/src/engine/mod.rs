@@ -1,0 +1,124 @@
+//! All that a context changes as it runs: its teams, its requests, and the loop that advances them.
+
+mod clock;
+mod numbering;
+mod requests;
+mod run;
+mod teams;
+
+use std::{collections::VecDeque, rc::Rc, time::Duration};
+
+pub(crate) use clock::now;
+pub(crate) use numbering::CallId;
+use plenum_components::{
+    link::Peer,
+    mailbox::{Mailbox, Task},
+    settings::Level,
+};
+pub(crate) use requests::{Job, Phase};
+pub(crate) use teams::{TeamId, Teams};
+
+use crate::{
+    Settings,
+    diagnosis::Watch,
+    raw::{Callback, Status},
+    setup::{Agreement, Directory, Roster},
+};
+
+pub(crate) struct Engine {
+    /// Every request, by its task number. Declared first: a running one borrows from the rest.
+    pub(crate) jobs: Vec<Job>,
+    free_jobs: Vec<Task>,
+    in_flight: usize,
+    /// Callbacks that are due, to be run once the lock is released.
+    pub(crate) callbacks: VecDeque<(Callback, Status)>,
+    pub(crate) teams: Teams,
+    pub(crate) mailbox: Rc<Mailbox>,
+    pub(crate) directory: Directory,
+    /// The members of the context, once they have met and until it is closed.
+    roster: Option<Rc<Roster>>,
+    pub(crate) watch: Watch,
+    /// Whether this machine has more ranks than cores, so that waiting should yield.
+    pub(crate) crowded: bool,
+    spins: u32,
+    trace: Level,
+}
+
+impl Engine {
+    pub(crate) fn new(identity: u64, settings: &Settings) -> Self {
+        Self {
+            jobs: Vec::new(),
+            free_jobs: Vec::new(),
+            in_flight: 0,
+            callbacks: VecDeque::new(),
+            teams: Teams::default(),
+            mailbox: Rc::new(Mailbox::new(identity)),
+            directory: Directory::new(identity),
+            roster: None,
+            watch: Watch::new(settings),
+            crowded: false,
+            spins: settings.spin_count.try_into().unwrap_or(u32::MAX),
+            trace: settings.coll_trace,
+        }
+    }
+
+    /// Takes the members of the first meeting as those of the context.
+    pub(crate) fn found(&mut self, agreement: Agreement, rank: usize) {
+        self.directory.founder = agreement.founder;
+        self.watch.board.open(&self.directory, agreement.founder, rank, agreement.members.len());
+        self.roster = Some(self.roster_of(agreement));
+    }
+
+    fn roster_of(&mut self, agreement: Agreement) -> Rc<Roster> {
+        let roster = match (agreement.terms, &self.roster) {
+            (Some(terms), _) => Rc::new(Roster::new(&agreement.members, terms)),
+            (None, roster) => roster.clone().expect("members of one context have its roster"),
+        };
+        self.crowded |= roster.place(self.directory.own_peer()).crowded;
+        roster
+    }
+
+    /// The context's members are its first peers, in order.
+    pub(crate) fn context_rank(&self, peer: Peer) -> Option<usize> {
+        self.roster.as_ref().is_some_and(|roster| peer < roster.size()).then_some(peer)
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    #[inline]
+    pub(crate) fn is_busy(&self) -> bool {
+        self.in_flight > 0 || !self.callbacks.is_empty()
+    }
+
+    /// Collects messages and advances the calls that they let go on. Says whether anything happened.
+    pub(crate) fn progress(&mut self) -> bool {
+        if self.directory.closed {
+            return false;
+        }
+        let mut happened = self.mailbox.collect();
+        let now = now();
+        // A peer's word that a team has failed must count before its last messages do.
+        if self.mailbox.has_notices() {
+            self.read_notices();
+        }
+        while let Some(task) = self.mailbox.next_ready() {
+            self.resume(task, now);
+            happened = true;
+        }
+        if now >= self.watch.next_look {
+            self.look(now);
+        }
+        happened
+    }
+
+    pub(crate) fn close(&mut self) {
+        if !self.directory.closed {
+            self.look(Duration::ZERO);
+            self.directory.closed = true;
+            self.watch.board.close();
+            self.mailbox.close();
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! How all members come to give the same call the same identity, without a word between them.
+//!
+//! Ordinary calls are numbered in order of init. Tagged calls count per tag, active-set calls per
+//! root, members and tag, and each restart of a persistent call derives from its first start.
+
+use bytemuck::{Pod, Zeroable};
+use plenum_components::{Kind, Signature, mix};
+use rustc_hash::FxHashMap;
+
+use crate::raw::Options;
+
+/// A team's calls have the ids from its key up to this many more: numbered ones in the lower half.
+const SPAN: u64 = 1 << 40;
+const NUMBERED: u64 = SPAN / 2;
+
+/// Messages that a team's one-way calls may leave unread, in bytes, before one ends in a barrier.
+const MAX_LEAD: usize = 32 << 20;
+
+/// The identity of one run of one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct CallId {
+    /// The team's key plus an offset, so that a message can be traced to its team.
+    pub(crate) id: u64,
+    /// Tells apart the unnumbered calls whose offsets collide.
+    pub(crate) seed: u64,
+}
+
+impl CallId {
+    /// A key whose calls' ids neither wrap nor are zero.
+    pub(super) fn team_key(hash: u64) -> u64 {
+        (hash >> 1) + 1
+    }
+
+    fn derived(team: u64, seed: u64) -> Self {
+        Self { id: team + NUMBERED + seed % NUMBERED, seed }
+    }
+
+    /// The identity of the next run of a persistent call.
+    pub(super) fn restarted(self, team: u64) -> Self {
+        Self::derived(team, mix(self.id, self.seed))
+    }
+
+    pub(crate) fn is_of(id: u64, team: u64) -> bool {
+        id.wrapping_sub(team) < SPAN
+    }
+
+    /// The number of an ordinary call, from zero.
+    pub(crate) fn number(id: u64, team: u64) -> Option<u64> {
+        Some(id.wrapping_sub(team)).filter(|&number| number < NUMBERED)
+    }
+}
+
+/// One team's counts.
+#[derive(Default)]
+pub(crate) struct Numbering {
+    next: u64,
+    by_tag: FxHashMap<u64, u64>,
+    lead: usize,
+}
+
+impl Numbering {
+    /// Whether the ordinary call `number` has been initialised here.
+    pub(crate) fn has_reached(&self, number: u64) -> bool {
+        number < self.next
+    }
+
+    /// The identity of the next call, and whether it must end in a barrier.
+    ///
+    /// A root that only ever broadcasts never waits, and could fill a slow member's memory with
+    /// unread messages. So every so many one-way calls in a row, the members wait for each other.
+    #[inline]
+    pub(super) fn next(
+        &mut self,
+        team: u64,
+        signature: Signature,
+        root: usize,
+        options: &Options,
+    ) -> (CallId, bool) {
+        if options.tag.is_some() || options.active_set.is_some() {
+            return (self.next_tagged(team, root, options), false);
+        }
+        let call = CallId { id: team + self.next % NUMBERED, seed: 0 };
+        self.next += 1;
+        if !signature.is_one_way() && signature.kind() != Kind::Alltoallv {
+            self.lead = 0;
+            return (call, false);
+        }
+        self.lead += signature.bytes().clamp(32 << 10, 256 << 10);
+        let barrier = self.lead > MAX_LEAD;
+        if barrier {
+            self.lead = 0;
+        }
+        (call, barrier)
+    }
+
+    fn next_tagged(&mut self, team: u64, root: usize, options: &Options) -> CallId {
+        let tag = mix(team, options.tag.map_or(u64::MAX - 1, u64::from));
+        let series = options.active_set.map_or(tag, |set| {
+            // The same members may be listed from either end.
+            let last = set.start.wrapping_add_signed(set.stride * (set.size as isize - 1));
+            [root, set.start.min(last), set.start.max(last), set.size]
+                .into_iter()
+                .fold(tag, |hash, part| mix(hash, part as u64))
+        });
+        let count = self.by_tag.entry(series).or_default();
+        *count += 1;
+        CallId::derived(team, mix(series, *count))
+    }
+}

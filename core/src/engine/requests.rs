@@ -1,0 +1,318 @@
+//! A request's life: init, post, each step, the end, finalize.
+
+use std::{ptr::NonNull, rc::Rc, sync::Arc, task::Poll, time::Duration};
+
+use plenum_components::{
+    Call, Collective, Outcome, error, logging, mailbox::Task, settings::Level,
+};
+
+use super::{CallId, Engine, TeamId, now, run::Run};
+use crate::{
+    Error, MAX_REQUESTS, Result,
+    context::Shared,
+    diagnosis::Waiting,
+    raw::{Callback, Handle, Options, Status},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Free,
+    Initialized,
+    Running,
+    /// Its team has failed, but a link still uses its buffers.
+    Failing,
+    Succeeded,
+    Failed,
+}
+
+/// A request, or the storage that the next one will reuse.
+pub(crate) struct Job {
+    pub(crate) run: Run,
+    pub(crate) phase: Phase,
+    pub(crate) team: TeamId,
+    /// Meaningful only while a posted call has not finished.
+    pub(crate) waiting: Waiting,
+    /// It needs no peer: the team has one member, or there are no bytes.
+    local: bool,
+    then_barrier: bool,
+    persistent: bool,
+    blocking: bool,
+    timeout: Option<Duration>,
+    callback: Option<Callback>,
+    /// Its entry on the board.
+    record: u64,
+    handle: Rc<Handle>,
+}
+
+impl Job {
+    pub(crate) fn call(&self) -> &Call {
+        &self.run.parts().call
+    }
+
+    pub(crate) fn id(&self) -> CallId {
+        CallId { id: self.call().id, seed: self.call().seed }
+    }
+}
+
+impl Engine {
+    #[inline]
+    pub(crate) fn init(
+        &mut self,
+        shared: &Shared,
+        team_id: TeamId,
+        mut collective: Collective,
+        options: &Options,
+    ) -> Result<NonNull<Handle>> {
+        self.directory.check_open()?;
+        if self.free_jobs.is_empty() {
+            self.add_job(shared)?;
+        }
+        let team = &mut self.teams[team_id];
+        let signature = collective.check(team.shape.rank(), team.shape.size())?;
+        let (kind, bytes, root) =
+            (signature.kind(), signature.bytes(), collective.root().unwrap_or(0));
+        let shape = match (options.active_set, &mut collective) {
+            (None, _) => team.shape.clone(),
+            (Some(set), collective) => {
+                let (shape, root_in_set) = team.active_set(set, kind, root)?;
+                if let Collective::Bcast(bcast) = collective {
+                    bcast.root = root_in_set;
+                }
+                shape
+            }
+        };
+        let local = shape.size() == 1 || signature.is_void();
+        if !local && shape.table().choose(kind, bytes).is_none() {
+            return Err(error!(
+                Unsupported,
+                "the TUNE settings leave no transport for {kind} of {bytes} bytes"
+            ));
+        }
+
+        // Nothing can refuse the call from here on, so it may take its number.
+        let task = self.free_jobs.pop().expect("one was added");
+        let job = &mut self.jobs[task as usize];
+        let parts = job.run.stop();
+        if !local {
+            let id;
+            (id, job.then_barrier) = team.numbering.next(team.key, signature, root, options);
+            (parts.call.id, parts.call.seed) = (id.id, id.seed);
+        }
+        (parts.call.signature, parts.collective, parts.shape) =
+            (signature, collective, Some(shape));
+        (job.phase, job.team, job.local) = (Phase::Initialized, team_id, local);
+        (job.persistent, job.blocking) = (options.persistent, options.blocking);
+        (job.timeout, job.callback) = (options.timeout, options.callback);
+        job.handle.publish(Status::INITIALIZED);
+        team.requests += 1;
+        let handle = NonNull::from(&*job.handle);
+        self.trace(task, "", Level::Info);
+        Ok(handle)
+    }
+
+    #[cold]
+    fn add_job(&mut self, shared: &Shared) -> Result<()> {
+        if self.jobs.len() == MAX_REQUESTS {
+            return Err(error!(
+                NoResource,
+                "a context holds at most {MAX_REQUESTS} requests: finalize some"
+            ));
+        }
+        let task = self.jobs.len() as Task;
+        self.free_jobs.push(task);
+        self.jobs.push(Job {
+            run: Run::new(Call::new(self.mailbox.clone(), task)),
+            phase: Phase::Free,
+            team: 0,
+            waiting: Waiting::default(),
+            local: false,
+            then_barrier: false,
+            persistent: false,
+            blocking: false,
+            timeout: None,
+            callback: None,
+            record: 0,
+            handle: Rc::new(Handle::new(shared, task)),
+        });
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn post(&mut self, task: Task) -> Result<()> {
+        self.directory.check_open()?;
+        let job = &mut self.jobs[task as usize];
+        match job.phase {
+            Phase::Initialized => {}
+            Phase::Succeeded if job.persistent => {
+                let id = job.id().restarted(self.teams[job.team].key);
+                let call = &mut job.run.stop().call;
+                (call.id, call.seed) = (id.id, id.seed);
+            }
+            phase => return Err(refusal_to_post(phase)),
+        }
+        let team = &mut self.teams[job.team];
+        if team.orphaned.is_some() {
+            return Err(error!(Invalid, "the request's team has been destroyed"));
+        }
+        job.phase = Phase::Running;
+        team.running += 1;
+        self.in_flight += 1;
+        let failed = team.failure.is_some();
+        self.trace(task, "post ", Level::Debug);
+
+        let job = &mut self.jobs[task as usize];
+        if failed {
+            self.finish(task, Phase::Failed);
+        } else if job.local {
+            let outcome = if job.call().signature.is_void() {
+                Ok(())
+            } else {
+                job.run.parts().collective.run_alone()
+            };
+            self.conclude(task, outcome.map_err(Into::into));
+        } else {
+            self.start(task);
+        }
+        Ok(())
+    }
+
+    /// Takes the first step at once. Most short calls end here.
+    #[inline]
+    fn start(&mut self, task: Task) {
+        let job = &mut self.jobs[task as usize];
+        let may_spin = job.blocking && !self.crowded && self.in_flight == 1;
+        job.call().spins.set(if may_spin { self.spins } else { 0 });
+        let team = &self.teams[job.team];
+        job.record = self.watch.board.record(job.id(), job.call().signature, team.key, team.label);
+        job.run.start(job.then_barrier);
+        match job.run.poll() {
+            Poll::Ready(outcome) => self.conclude(task, outcome),
+            Poll::Pending => {
+                job.call().spins.set(0);
+                job.waiting = Waiting::new(now(), job.timeout);
+                job.handle.publish(Status::IN_PROGRESS);
+                self.watch.expect(&job.waiting);
+            }
+        }
+    }
+
+    /// Takes the next step of a task that the mailbox has woken.
+    pub(super) fn resume(&mut self, task: Task, now: Duration) {
+        let Some(job) = self.jobs.get_mut(task as usize) else { return };
+        match job.phase {
+            Phase::Running => match job.run.poll() {
+                Poll::Ready(outcome) => self.conclude(task, outcome),
+                Poll::Pending => job.waiting.moved(now),
+            },
+            Phase::Failing => self.abandon(task),
+            _ => {}
+        }
+    }
+
+    #[inline]
+    fn conclude(&mut self, task: Task, outcome: Outcome) {
+        match outcome {
+            Ok(()) => self.finish(task, Phase::Succeeded),
+            Err(fault) => self.report_fault(task, *fault),
+        }
+    }
+
+    /// Stops a call of a failed team. It shows its error only once no link can touch its buffers.
+    pub(crate) fn abandon(&mut self, task: Task) {
+        let job = &mut self.jobs[task as usize];
+        job.run.stop();
+        self.mailbox.forget(task);
+        if !self.mailbox.is_lent(task, None) {
+            self.finish(task, Phase::Failed);
+        } else if job.phase == Phase::Running {
+            job.phase = Phase::Failing;
+            job.waiting = Waiting::new(now(), None);
+            job.handle.publish(Status::IN_PROGRESS);
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, task: Task, phase: Phase) {
+        let job = &mut self.jobs[task as usize];
+        let team = &mut self.teams[job.team];
+        let failure = team.failure.as_ref().filter(|_| phase == Phase::Failed);
+        let status = failure.map_or(Status::OK, |error| error.kind().into());
+        self.watch.board.conclude(std::mem::take(&mut job.record), failure.is_none());
+        job.phase = phase;
+        team.running -= 1;
+        self.in_flight -= 1;
+        if let Some(callback) = job.callback {
+            self.callbacks.push_back((callback, status));
+        }
+        job.handle.publish(status);
+    }
+
+    /// Why a request did not succeed.
+    pub(crate) fn failure(&self, task: Task) -> Error {
+        let job = &self.jobs[task as usize];
+        let failure =
+            (job.phase == Phase::Failed).then(|| self.teams[job.team].failure.clone()).flatten();
+        failure.unwrap_or_else(|| error!(Invalid, "the request has not been posted"))
+    }
+
+    /// Frees a request. If it was the last of a dropped team, gives that team's hold on the context.
+    #[inline]
+    pub(crate) fn finalize(&mut self, task: Task) -> Result<Option<Arc<Shared>>> {
+        match self.jobs[task as usize].phase {
+            Phase::Running | Phase::Failing => {
+                return Err(error!(Invalid, "the request is still in flight"));
+            }
+            Phase::Free => return Err(error!(Invalid, "the request has already been finalized")),
+            _ => self.trace(task, "finalize ", Level::Debug),
+        }
+        let job = &mut self.jobs[task as usize];
+        let parts = job.run.stop();
+        (parts.collective, parts.shape) = (Collective::Barrier(plenum_components::Barrier), None);
+        job.phase = Phase::Free;
+        self.free_jobs.push(task);
+        let team = &mut self.teams[job.team];
+        team.requests -= 1;
+        Ok(if team.requests == 0 && team.orphaned.is_some() {
+            self.teams.remove(job.team)
+        } else {
+            None
+        })
+    }
+
+    /// Rank 0 traces `event` from `level` on, and the other ranks from the next.
+    #[inline]
+    fn trace(&self, task: Task, event: &str, level: Level) {
+        if self.trace >= level {
+            self.print_trace(&self.jobs[task as usize], event, self.trace > level);
+        }
+    }
+
+    #[cold]
+    fn print_trace(&self, job: &Job, event: &str, on_all_ranks: bool) {
+        let shape = job.run.parts().shape.as_ref().expect("init set it");
+        if shape.rank() == 0 || on_all_ranks {
+            let (kind, bytes) = (job.call().signature.kind(), job.call().signature.bytes());
+            let choice = shape.table().choose(kind, bytes).filter(|_| !job.local);
+            let (transport, algorithm) = choice
+                .map_or(("self", "local"), |choice| (&choice.transport, choice.algorithm.name));
+            let (team, size) = (self.teams[job.team].label, shape.size());
+            logging::print(
+                "TRACE",
+                format_args!(
+                    "{event}{kind} bytes={bytes} transport={transport} algorithm={algorithm} team={team} size={size}"
+                ),
+            );
+        }
+    }
+}
+
+#[cold]
+fn refusal_to_post(phase: Phase) -> Error {
+    let reason = match phase {
+        Phase::Running | Phase::Failing => "is already in flight",
+        Phase::Succeeded => "has run and is not persistent",
+        Phase::Failed => "has failed",
+        Phase::Free | Phase::Initialized => "has been finalized",
+    };
+    error!(Invalid, "cannot post a request that {reason}")
+}

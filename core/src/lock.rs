@@ -1,0 +1,115 @@
+//! The one lock of a context, which costs nothing when the caller uses one thread.
+
+use std::{
+    cell::{RefCell, RefMut},
+    ops::{Deref, DerefMut},
+    sync::{
+        Mutex, MutexGuard, Once, PoisonError, TryLockError,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use plenum_components::error;
+
+use crate::{Result, engine::Engine};
+
+/// How many forks lie between this process and the one that first made a context.
+static GENERATION: AtomicU32 = AtomicU32::new(0);
+
+/// An engine that any thread may use, one at a time.
+pub(crate) struct Locked {
+    mutex: Option<Mutex<()>>,
+    engine: RefCell<Engine>,
+    generation: u32,
+}
+
+// SAFETY: the engine's `Rc`s and futures refer only to its own parts and are never taken out from
+// under the lock, so they change threads together. The mutex, or the promise made to
+// `skip_locking`, keeps threads apart.
+unsafe impl Send for Locked {}
+// SAFETY: as above.
+unsafe impl Sync for Locked {}
+
+pub(crate) struct Guard<'a> {
+    engine: RefMut<'a, Engine>,
+    _mutex: Option<MutexGuard<'a, ()>>,
+}
+
+impl Locked {
+    pub(crate) fn new(engine: Engine) -> Self {
+        extern "C" fn in_child() {
+            GENERATION.fetch_add(1, Relaxed);
+        }
+        static WATCH_FORKS: Once = Once::new();
+        // SAFETY: the handler only changes an atomic.
+        WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+        Self {
+            mutex: Some(Mutex::new(())),
+            engine: RefCell::new(engine),
+            generation: GENERATION.load(Relaxed),
+        }
+    }
+
+    /// # Safety
+    /// From now on, no two threads may use it at once.
+    pub(crate) unsafe fn skip_locking(&mut self) {
+        self.mutex = None;
+    }
+
+    /// Whether this process is a forked copy of the one that the engine belongs to.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.generation != GENERATION.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn lock(&self) -> Result<Guard<'_>> {
+        if self.is_inherited() {
+            return Err(error!(Invalid, "this context belongs to the parent of a forked process"));
+        }
+        let mutex =
+            self.mutex.as_ref().map(|mutex| mutex.lock().unwrap_or_else(PoisonError::into_inner));
+        match self.engine.try_borrow_mut() {
+            Ok(engine) => Ok(Guard { engine, _mutex: mutex }),
+            Err(_) => Err(error!(Invalid, "a reduction callback may not call the library")),
+        }
+    }
+
+    /// The engine, unless somebody is using it.
+    #[inline]
+    pub(crate) fn try_lock(&self) -> Option<Guard<'_>> {
+        let mutex = match self.mutex.as_ref().map(Mutex::try_lock) {
+            _ if self.is_inherited() => return None,
+            None => None,
+            Some(Ok(guard)) => Some(guard),
+            Some(Err(TryLockError::Poisoned(poisoned))) => Some(poisoned.into_inner()),
+            Some(Err(TryLockError::WouldBlock)) => return None,
+        };
+        Some(Guard { engine: self.engine.try_borrow_mut().ok()?, _mutex: mutex })
+    }
+}
+
+impl Drop for Locked {
+    fn drop(&mut self) {
+        // Closing a link in a forked child would speak to peers in the parent's name.
+        if self.is_inherited() {
+            std::mem::forget(self.engine.get_mut().mailbox.clone());
+        }
+    }
+}
+
+impl Deref for Guard<'_> {
+    type Target = Engine;
+
+    #[inline]
+    fn deref(&self) -> &Engine {
+        &self.engine
+    }
+}
+
+impl DerefMut for Guard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+}

@@ -1,0 +1,112 @@
+//! Every context that this one has met: who it is, where it runs, and how to reach it.
+
+use plenum_components::{
+    error,
+    link::Peer,
+    mailbox::{LinkId, Mailbox},
+};
+use rustc_hash::FxHashMap;
+
+use super::{
+    card::Card,
+    machine::{Machine, Process},
+};
+use crate::Result;
+
+pub(crate) struct Directory {
+    /// What peers know this context by.
+    pub(crate) identity: u64,
+    /// The identity of this context's rank 0, or zero until its members have met.
+    pub(crate) founder: u64,
+    pub(crate) machine: Machine,
+    pub(crate) process: Process,
+    pub(crate) closed: bool,
+    entries: Vec<Entry>,
+    by_identity: FxHashMap<u64, Peer>,
+    host_names: FxHashMap<u64, String>,
+    /// The links that later meetings can use again, by transport.
+    pub(super) links: Vec<(String, LinkId)>,
+}
+
+struct Entry {
+    identity: u64,
+    host: u64,
+    process: Process,
+    /// The links that reach it, a bit each.
+    links: u64,
+}
+
+impl Directory {
+    pub(crate) fn new(identity: u64) -> Self {
+        let (entries, by_identity, host_names, links) = Default::default();
+        Self {
+            identity,
+            founder: 0,
+            machine: Machine::detect(),
+            process: Process::current(),
+            closed: false,
+            entries,
+            by_identity,
+            host_names,
+            links,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.closed { Err(error!(Invalid, "the context has been destroyed")) } else { Ok(()) }
+    }
+
+    /// The peer that `card` describes, which is added if it is new.
+    pub(super) fn enter(&mut self, card: &Card, mailbox: &Mailbox) -> Peer {
+        *self.by_identity.entry(card.identity).or_insert_with(|| {
+            self.host_names.entry(card.host).or_insert_with(|| card.host_name());
+            self.entries.push(Entry {
+                identity: card.identity,
+                host: card.host,
+                process: card.process,
+                links: 0,
+            });
+            mailbox.add_peer(card.identity)
+        })
+    }
+
+    pub(super) fn note_link(&mut self, peer: Peer, link: LinkId) {
+        self.entries[peer].links |= 1u64.unbounded_shl(link as u32);
+    }
+
+    pub(super) fn is_connected(&self, peer: Peer, link: LinkId) -> bool {
+        self.links_to(peer).any(|known| known == link)
+    }
+
+    /// The links that reach `peer`, the first opened first.
+    pub(crate) fn links_to(&self, peer: Peer) -> impl Iterator<Item = LinkId> + use<> {
+        let links = self.entries[peer].links;
+        (0..u64::BITS as usize).filter(move |link| links >> link & 1 == 1)
+    }
+
+    pub(crate) fn own_peer(&self) -> Peer {
+        self.by_identity[&self.identity]
+    }
+
+    pub(crate) fn peer_of(&self, identity: u64) -> Option<Peer> {
+        self.by_identity.get(&identity).copied()
+    }
+
+    pub(crate) fn identity_of(&self, peer: Peer) -> u64 {
+        self.entries[peer].identity
+    }
+
+    pub(crate) fn process_of(&self, peer: Peer) -> Process {
+        self.entries[peer].process
+    }
+
+    pub(crate) fn host_of(&self, peer: Peer) -> &str {
+        &self.host_names[&self.entries[peer].host]
+    }
+
+    /// `rank 3 (host n07, pid 4711)`.
+    pub(crate) fn describe(&self, peer: Peer, rank: usize) -> String {
+        format!("rank {rank} (host {}, pid {})", self.host_of(peer), self.process_of(peer).pid)
+    }
+}

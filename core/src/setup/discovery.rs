@@ -1,0 +1,143 @@
+//! Finds and loads `libplenum_tl_*.so`.
+
+use std::path::{Path, PathBuf};
+
+use plenum_components::{
+    error,
+    plugin::{Imported, table},
+    settings::library_dir,
+};
+
+use crate::{Result, Settings};
+
+const FILE_PATTERN: &str = "libplenum_tl_*.so";
+
+/// Names that the built-in transports have.
+const RESERVED: [&str; 3] = ["self", "shm", "hier"];
+
+/// A file that is named like a plug-in.
+pub struct Component {
+    path: PathBuf,
+    loaded: Result<Imported>,
+}
+
+impl Component {
+    /// The file.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The transport's name, if it was loaded.
+    pub fn name(&self) -> Option<&str> {
+        self.plugin().map(Imported::name)
+    }
+
+    /// The transport's default score, if it was loaded.
+    pub fn score(&self) -> Option<u32> {
+        self.plugin().map(Imported::score)
+    }
+
+    /// What it would run on, or why it was skipped or cannot run here.
+    pub fn probe(&self) -> Result<String> {
+        self.loaded.clone()?.probe()
+    }
+
+    pub(crate) fn plugin(&self) -> Option<Imported> {
+        self.loaded.as_ref().ok().copied()
+    }
+}
+
+/// Loads the plug-ins in `UCC_COMPONENT_PATH`, then those beside the library. The first of a name wins.
+pub(crate) fn discover(settings: &Settings) -> Vec<Component> {
+    let mut found: Vec<Component> = Vec::new();
+    for path in candidates(settings) {
+        let loaded = load(&path).and_then(|plugin| {
+            match found.iter().find(|earlier| earlier.name() == Some(plugin.name())) {
+                Some(earlier) => Err(error!(Unsupported, "{} comes first", earlier.path.display())),
+                None if RESERVED.contains(&plugin.name()) => {
+                    Err(error!(Invalid, "the name {} is built in", plugin.name()))
+                }
+                None => Ok(plugin),
+            }
+        });
+        match &loaded {
+            Ok(plugin) => log::info!("loaded transport {} from {}", plugin.name(), path.display()),
+            Err(reason)
+                if found.iter().any(|earlier| {
+                    earlier.path.file_name() == path.file_name() && earlier.loaded.is_ok()
+                }) =>
+            {
+                log::info!("skipped {}: {reason}", path.display());
+            }
+            Err(reason) => log::warn!("skipped {}: {reason}", path.display()),
+        }
+        found.push(Component { path, loaded });
+    }
+    found
+}
+
+fn candidates(settings: &Settings) -> Vec<PathBuf> {
+    // The working directory is nobody's choice of code to run.
+    let (absolute, relative): (Vec<_>, Vec<_>) =
+        settings.component_path.iter().partition(|folder| folder.is_absolute());
+    for folder in relative {
+        log::warn!(
+            "UCC_COMPONENT_PATH: ignored {}, which is not an absolute path",
+            folder.display()
+        );
+    }
+    let configured = absolute.into_iter().map(|folder| folder.to_string_lossy().into_owned());
+    // The code is in lib/libucc.so.1, or in a program in bin/.
+    let installed =
+        library_dir().filter(|folder| folder.is_absolute()).into_iter().flat_map(|folder| {
+            let beside = if folder.ends_with("bin") {
+                ["../lib/plenum", "../lib64/plenum", "../lib/MULTIARCH/plenum"].as_slice()
+            } else {
+                &["plenum"]
+            };
+            let folder = glob::Pattern::escape(&folder.to_string_lossy());
+            beside.iter().map(move |beside| {
+                format!(
+                    "{folder}/{}",
+                    beside.replace("MULTIARCH", &format!("{}-linux-*", std::env::consts::ARCH))
+                )
+            })
+        });
+    let mut files = Vec::new();
+    for folder in configured.chain(installed) {
+        match glob::glob(&format!("{folder}/{FILE_PATTERN}")) {
+            Ok(matches) => files.extend(matches.flatten().map(|file| resolve_folder(&file))),
+            Err(cause) => log::warn!("UCC_COMPONENT_PATH: ignored {folder}: {}", cause.msg),
+        }
+    }
+    let mut seen = std::collections::HashSet::new();
+    files.retain(|file| seen.insert(file.clone()));
+    files
+}
+
+fn resolve_folder(file: &Path) -> PathBuf {
+    let folder = file.parent().and_then(|folder| folder.canonicalize().ok());
+    folder.zip(file.file_name()).map_or_else(|| file.into(), |(folder, name)| folder.join(name))
+}
+
+fn load(path: &Path) -> Result<Imported> {
+    use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
+    // SAFETY: whoever can put a file in these folders chooses this process's code. A file that has
+    // the entry point is a plug-in, and is never unloaded.
+    unsafe {
+        let library = Library::open(Some(path), RTLD_NOW | RTLD_LOCAL).map_err(|cause| {
+            let cause = cause.to_string();
+            error!(
+                NoResource,
+                "it cannot be loaded: {}",
+                cause.trim_start_matches(&format!("{}: ", path.display()))
+            )
+        })?;
+        let library = std::mem::ManuallyDrop::new(library);
+        let entry =
+            library.get::<unsafe extern "C" fn() -> *const table::Table>(table::ENTRY.as_bytes());
+        Imported::new(entry
+            .map_err(|_| error!(Invalid, "it is no plug-in: it has no {}", table::ENTRY))?(
+        ))
+    }
+}

@@ -1,0 +1,80 @@
+//! What the members of one meeting agreed on, shared by all the teams that they make.
+
+use std::{
+    cell::RefCell,
+    rc::{Rc, Weak},
+};
+
+use plenum_components::{
+    Place, Ranks, Shape,
+    link::{Peer, Sizes},
+    mailbox::LinkId,
+    selection::{Offer, Planner},
+};
+use rustc_hash::FxHashMap;
+
+use crate::Settings;
+
+/// The outcome of a meeting, in a form that may change threads.
+pub(crate) struct Terms {
+    pub(super) settings: Settings,
+    pub(super) transports: Vec<Transport>,
+    /// By rank.
+    pub(super) places: Vec<Place>,
+}
+
+/// A transport that works on every member.
+pub(super) struct Transport {
+    pub(super) name: String,
+    pub(super) link: LinkId,
+    pub(super) sizes: Sizes,
+    pub(super) score: u32,
+    pub(super) one_host: bool,
+}
+
+pub(crate) struct Roster {
+    planner: Planner,
+    places: FxHashMap<Peer, Place>,
+    /// Teams of the same members share a shape, so that a duplicate costs next to nothing.
+    shapes: RefCell<FxHashMap<Ranks, Weak<Shape>>>,
+}
+
+impl Roster {
+    pub(crate) fn new(members: &[Peer], Terms { settings, transports, places }: Terms) -> Self {
+        let offer = |Transport { name, link, sizes, score, one_host }| Offer {
+            name: name.into(),
+            link,
+            sizes,
+            score,
+            one_host,
+        };
+        Self {
+            planner: Planner::new(settings, transports.into_iter().map(offer).collect()),
+            places: members.iter().copied().zip(places).collect(),
+            shapes: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.places.len()
+    }
+
+    pub(crate) fn place(&self, peer: Peer) -> Place {
+        self.places[&peer]
+    }
+
+    /// The shape of `members`, among whom this context is `rank`.
+    pub(crate) fn shape(&self, members: Ranks, rank: usize) -> Rc<Shape> {
+        let mut shapes = self.shapes.borrow_mut();
+        if let Some(shape) = shapes.get(&members).and_then(Weak::upgrade) {
+            return shape;
+        }
+        if shapes.len() == shapes.capacity() {
+            shapes.retain(|_, shape| shape.strong_count() > 0);
+        }
+        let shape =
+            Rc::new(Shape::new(&self.planner, members.clone(), rank, &|peer| self.place(peer)));
+        shapes.insert(members, Rc::downgrade(&shape));
+        shape
+    }
+}
