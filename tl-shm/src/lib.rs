@@ -7,6 +7,8 @@
 mod arena;
 mod chunks;
 mod link;
+#[cfg(test)]
+mod models;
 mod primitive;
 mod ring;
 pub mod segment;

@@ -1,11 +1,11 @@
-//! The atomics and cells of the protocols, swapped for loom's when they are model-checked.
+//! The atomics and cells of the protocols, swapped for loom's in this crate's tests.
 
-#[cfg(all(test, loom))]
+#[cfg(test)]
 pub(crate) use loom::{cell::UnsafeCell, sync::atomic::AtomicU32};
-#[cfg(not(all(test, loom)))]
+#[cfg(not(test))]
 pub(crate) use {plain::UnsafeCell, std::sync::atomic::AtomicU32};
 
-#[cfg(not(all(test, loom)))]
+#[cfg(not(test))]
 mod plain {
     /// The standard cell, with loom's interface.
     #[repr(transparent)]

@@ -10,10 +10,10 @@ use plenum_components::{Signature, link::Header};
 
 use crate::primitive::{AtomicU32, UnsafeCell};
 
-pub(crate) const CELLS: u32 = if cfg!(all(test, loom)) { 2 } else { 16 };
+pub(crate) const CELLS: u32 = if cfg!(test) { 2 } else { 16 };
 
 /// The longest payload that travels in a cell.
-pub(crate) const INLINE: usize = if cfg!(all(test, loom)) { 8 } else { 608 };
+pub(crate) const INLINE: usize = if cfg!(test) { 8 } else { 608 };
 
 /// What one context writes for one peer. All zeroes is the state before the first message.
 #[repr(C)]
