@@ -89,6 +89,11 @@ impl Held {
     pub unsafe fn new(start: *const u8, handle: u64) -> Self {
         Self { start, handle }
     }
+
+    /// Where the payload starts, and its handle.
+    pub fn into_parts(self) -> (*const u8, u64) {
+        (self.start, self.handle)
+    }
 }
 
 /// The sizes of the pieces that long transfers are cut into.
