@@ -1,0 +1,210 @@
+//! A link's state, and the way of a message through it.
+
+mod closing;
+mod peers;
+
+use bytemuck::Zeroable;
+use plenum_components::{
+    Result, error,
+    link::{Event, Held, Outgoing, Payload, Peer, Sent, Ticket},
+    mailbox::Mailbox,
+};
+use plenum_ucx_sys::{UCS_OK, ucs_status_t};
+use slab::Slab;
+
+use crate::{
+    inbox::{Envelope, News, Parcel, SHORT, Transfer},
+    worker::{Endpoint, Started, Worker},
+};
+use peers::Remote;
+
+pub(crate) struct Engine {
+    /// First, so that UCX is gone before anything that it points at.
+    worker: Worker,
+    /// The number by which other links know this one.
+    identity: u64,
+    rendezvous: bool,
+    peers: Vec<Remote>,
+    /// The operations that UCX is working on.
+    running: Slab<Purpose>,
+    /// What UCX points at for each key of `running`. They are reused, and never move.
+    #[expect(clippy::vec_box)]
+    transfers: Vec<Box<Transfer>>,
+    /// The payloads that the caller has a handle for.
+    parcels: Slab<Parcel>,
+}
+
+// SAFETY: the worker allows any thread, one at a time, and every clone of the inbox moves with it.
+unsafe impl Send for Engine {}
+
+/// Why an operation was started.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Send {
+        ticket: Ticket,
+        to: Peer,
+    },
+    Fetch {
+        ticket: Ticket,
+        origin: u64,
+        via: Option<Endpoint>,
+    },
+    /// To learn whether a new endpoint reaches the peer.
+    Probe(Peer),
+    Closing,
+    /// Nothing waits for it.
+    Forgotten,
+}
+
+impl Engine {
+    pub(crate) fn new(worker: Worker, identity: u64, rendezvous: bool) -> Self {
+        let (peers, running, transfers, parcels) = Default::default();
+        Self { worker, identity, rendezvous, peers, running, transfers, parcels }
+    }
+
+    /// Starts an operation, and remembers its `purpose` if it goes on.
+    #[inline]
+    fn start(
+        &mut self,
+        purpose: Purpose,
+        operation: impl FnOnce(&Worker, &mut Transfer) -> Started,
+    ) -> Started {
+        let key = self.running.vacant_key();
+        if key == self.transfers.len() {
+            let envelope = Envelope { origin: self.identity, ..Zeroable::zeroed() };
+            let inbox = self.worker.inbox.clone();
+            self.transfers.push(Box::new(Transfer { envelope, key, inbox }));
+        }
+        let started = operation(&self.worker, &mut self.transfers[key]);
+        if started.is_none() {
+            self.running.insert(purpose);
+        }
+        started
+    }
+
+    #[inline]
+    fn sent(&self, action: &str, started: Started) -> Result<Sent> {
+        started
+            .map_or(Ok(Sent::Lent), |status| self.worker.check(action, status).map(|()| Sent::Done))
+    }
+
+    #[inline]
+    pub(crate) fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        let Outgoing { to, header, payload, ticket, .. } = message;
+        let endpoint = self.endpoint(to)?;
+        let may_wait = self.rendezvous && payload.len() > Mailbox::MAX_NOTICE;
+        let started = self.start(Purpose::Send { ticket, to }, |worker, transfer| {
+            transfer.envelope.header = *header;
+            // SAFETY: the endpoint is open, and `Sent::Lent` binds the caller to keep the payload.
+            unsafe { worker.send(endpoint, transfer, payload, may_wait) }
+        });
+        self.sent("send", started)
+    }
+
+    /// Lets UCX work. Says whether it had anything to do.
+    #[inline]
+    pub(crate) fn progress(&mut self) -> bool {
+        let worked = self.worker.progress();
+        self.close_broken();
+        worked
+    }
+
+    /// The next event. A short payload is put in `short`.
+    #[inline]
+    pub(crate) fn poll<'a>(&mut self, short: &'a mut Vec<u8>) -> Option<Event<'a>> {
+        if self.worker.inbox.news.borrow().is_empty() {
+            self.progress();
+        }
+        loop {
+            let news = self.worker.inbox.news.borrow_mut().pop_front()?;
+            match news {
+                News::Arrived(header, Parcel::Copied(bytes)) if bytes.len() <= SHORT => {
+                    self.worker.inbox.recycle(std::mem::replace(short, bytes));
+                    return Some(Event::Arrived(header, Payload::Borrowed(short)));
+                }
+                News::Arrived(header, parcel) => {
+                    return Some(Event::Arrived(header, self.hand_out(parcel)));
+                }
+                News::Cancelled(ticket) => {
+                    let error = error!(Transport, "UCX could not send: the connection has ended");
+                    return Some(Event::Returned(ticket, Err(error)));
+                }
+                News::Ended { key, request, status } => {
+                    // SAFETY: this is the one piece of news about the request.
+                    unsafe { self.worker.free(request) };
+                    if let Some(event) = self.end(key, status) {
+                        return Some(event);
+                    }
+                }
+            }
+        }
+    }
+
+    fn hand_out(&mut self, parcel: Parcel) -> Payload<'static> {
+        let start = match &parcel {
+            Parcel::Copied(bytes) => Some(bytes.as_ptr()),
+            Parcel::Kept(data) => Some(data.cast_const().cast()),
+            Parcel::Offered { .. } => None,
+        };
+        let handle = self.parcels.insert(parcel) as u64;
+        // SAFETY: the bytes stay where they are until `release` takes the parcel out.
+        start.map_or(Payload::Remote(handle), |start| {
+            Payload::Held(unsafe { Held::new(start, handle) })
+        })
+    }
+
+    fn end(&mut self, key: usize, status: ucs_status_t) -> Option<Event<'static>> {
+        let (ticket, action) = match self.running.remove(key) {
+            Purpose::Send { ticket, .. } => (ticket, "send"),
+            Purpose::Fetch { ticket, .. } => (ticket, "receive"),
+            Purpose::Probe(peer) if status == UCS_OK => {
+                self.has_answered(peer);
+                return None;
+            }
+            Purpose::Probe(_) | Purpose::Closing | Purpose::Forgotten => return None,
+        };
+        Some(Event::Returned(ticket, self.worker.check(action, status)))
+    }
+
+    #[inline]
+    pub(crate) fn release(&mut self, handle: u64) {
+        if let Some(parcel) = self.parcels.try_remove(handle as usize) {
+            self.discard(parcel);
+        }
+    }
+
+    fn discard(&self, parcel: Parcel) {
+        let inbox = &self.worker.inbox;
+        let data = match parcel {
+            Parcel::Copied(bytes) => return inbox.recycle(bytes),
+            Parcel::Offered { offer, .. } => offer,
+            Parcel::Kept(data) => {
+                inbox.kept.set(inbox.kept.get() - 1);
+                data
+            }
+        };
+        // SAFETY: the parcel was its only owner.
+        unsafe { self.worker.release(data) }
+    }
+
+    /// # Safety
+    /// As for `Link::fetch`.
+    pub(crate) unsafe fn fetch(
+        &mut self,
+        handle: u64,
+        into: *mut u8,
+        len: usize,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        let Some(&Parcel::Offered { offer, origin, via }) = self.parcels.get(handle as usize)
+        else {
+            return Err(error!(Invalid, "{handle} is not the handle of a remote payload"));
+        };
+        self.parcels.remove(handle as usize);
+        let started = self.start(Purpose::Fetch { ticket, origin, via }, |worker, transfer| {
+            // SAFETY: the offer has just left its parcel, and the caller keeps `into`.
+            unsafe { worker.fetch(offer, transfer, into, len) }
+        });
+        self.sent("receive", started)
+    }
+}

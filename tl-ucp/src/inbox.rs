@@ -1,0 +1,174 @@
+//! UCX's callbacks, and the news that they leave for the engine.
+//!
+//! UCX calls back only from within a call on its worker, during which the engine borrows nothing
+//! here. Each callback's argument is the pointer that the worker registered with it.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    ffi::c_void,
+    ptr::NonNull,
+    rc::Rc,
+};
+
+use bytemuck::{Pod, Zeroable};
+use plenum_components::link::{Header, Ticket};
+use plenum_ucx_sys::*;
+
+use crate::worker::Endpoint;
+
+/// Up to this size, a payload is cheaper to copy than to hold and release.
+pub(crate) const SHORT: usize = 256;
+
+/// Payloads left in UCX's receive buffers at one time. Each takes a whole segment, whatever its size.
+const MAX_KEPT: usize = 32;
+
+/// Buffers kept for copies of later payloads.
+const MAX_SPARE: usize = 32;
+
+/// An active message's header.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Envelope {
+    pub(crate) header: Header,
+    /// The sending link. It travels only if the payload may have to be fetched from there.
+    pub(crate) origin: u64,
+}
+
+impl Envelope {
+    #[inline]
+    pub(crate) fn bytes(&self, with_origin: bool) -> &[u8] {
+        if with_origin { bytemuck::bytes_of(self) } else { bytemuck::bytes_of(&self.header) }
+    }
+}
+
+/// What UCX points at while an operation goes on.
+pub(crate) struct Transfer {
+    pub(crate) envelope: Envelope,
+    /// The number by which the engine knows it.
+    pub(crate) key: usize,
+    pub(crate) inbox: Rc<Inbox>,
+}
+
+/// A payload that has arrived, or can be fetched.
+pub(crate) enum Parcel {
+    Copied(Vec<u8>),
+    /// In a receive buffer of UCX.
+    Kept(*mut c_void),
+    /// Still at the link `origin`, which offered it over `via`.
+    Offered {
+        offer: *mut c_void,
+        origin: u64,
+        via: Option<Endpoint>,
+    },
+}
+
+pub(crate) enum News {
+    /// A send that the engine has given up, ahead of UCX.
+    Cancelled(Ticket),
+    Arrived(Header, Parcel),
+    Ended {
+        key: usize,
+        request: *mut c_void,
+        status: ucs_status_t,
+    },
+}
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    pub(crate) news: RefCell<VecDeque<News>>,
+    pub(crate) broken: RefCell<Vec<Endpoint>>,
+    pub(crate) kept: Cell<usize>,
+    spare: RefCell<Vec<Vec<u8>>>,
+}
+
+impl Inbox {
+    /// Whether the end of the transfer `key` is among the news.
+    pub(crate) fn has_ended(&self, key: usize) -> bool {
+        let news = self.news.borrow();
+        news.iter().any(|news| matches!(news, News::Ended { key: ended, .. } if *ended == key))
+    }
+
+    #[inline]
+    fn copy(&self, payload: &[u8]) -> Vec<u8> {
+        let mut buffer = self.spare.borrow_mut().pop().unwrap_or_default();
+        buffer.clear();
+        buffer.extend_from_slice(payload);
+        buffer
+    }
+
+    #[inline]
+    pub(crate) fn recycle(&self, buffer: Vec<u8>) {
+        let mut spare = self.spare.borrow_mut();
+        if spare.len() < MAX_SPARE {
+            spare.push(buffer);
+        }
+    }
+}
+
+pub(crate) unsafe extern "C" fn on_message(
+    inbox: *mut c_void,
+    envelope: *const c_void,
+    envelope_len: usize,
+    data: *mut c_void,
+    len: usize,
+    about: *const ucp_am_recv_param_t,
+) -> ucs_status_t {
+    // SAFETY: see the module; UCX's pointers are valid during the call.
+    let (inbox, about, bytes) =
+        unsafe { (&*inbox.cast::<Inbox>(), &*about, slice(envelope, envelope_len)) };
+    let Some((header, origin)) = bytes.split_at_checked(size_of::<Header>()) else { return UCS_OK };
+    let header: Header = bytemuck::pod_read_unaligned(header);
+    if header.len as usize != len {
+        log::debug!("dropped a message of {len} bytes whose header says {}", header.len);
+        return UCS_OK;
+    }
+    let has = |flag| about.recv_attr & flag != 0;
+    let (parcel, status) = if has(UCP_AM_RECV_ATTR_FLAG_RNDV) {
+        let origin = bytemuck::try_pod_read_unaligned(origin).unwrap_or_default();
+        let via = NonNull::new(about.reply_ep).filter(|_| has(UCP_AM_RECV_ATTR_FIELD_REPLY_EP));
+        (Parcel::Offered { offer: data, origin, via: via.map(Endpoint) }, UCS_INPROGRESS)
+    } else if len > SHORT && has(UCP_AM_RECV_ATTR_FLAG_DATA) && inbox.kept.get() < MAX_KEPT {
+        inbox.kept.set(inbox.kept.get() + 1);
+        (Parcel::Kept(data), UCS_INPROGRESS)
+    } else {
+        // SAFETY: an eager message's payload is there during the call.
+        (Parcel::Copied(inbox.copy(unsafe { slice(data, len) })), UCS_OK)
+    };
+    inbox.news.borrow_mut().push_back(News::Arrived(header, parcel));
+    status
+}
+
+pub(crate) unsafe extern "C" fn on_done(
+    request: *mut c_void,
+    status: ucs_status_t,
+    transfer: *mut c_void,
+) {
+    // SAFETY: see the module; a transfer stays in place until the engine has had this news.
+    let transfer = unsafe { &*transfer.cast::<Transfer>() };
+    transfer.inbox.news.borrow_mut().push_back(News::Ended { key: transfer.key, request, status });
+}
+
+pub(crate) unsafe extern "C" fn on_fetched(
+    request: *mut c_void,
+    status: ucs_status_t,
+    _len: usize,
+    transfer: *mut c_void,
+) {
+    // SAFETY: the same arguments mean the same.
+    unsafe { on_done(request, status, transfer) }
+}
+
+pub(crate) unsafe extern "C" fn on_broken(inbox: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
+    // SAFETY: see the module.
+    let inbox = unsafe { &*inbox.cast::<Inbox>() };
+    inbox.broken.borrow_mut().extend(NonNull::new(endpoint).map(Endpoint));
+}
+
+/// # Safety
+/// Unless `len` is 0, that many bytes at `start` are readable for `'a`.
+#[inline]
+unsafe fn slice<'a>(start: *const c_void, len: usize) -> &'a [u8] {
+    // SAFETY: the caller's promise.
+    if len == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start.cast(), len) } }
+}

@@ -1,0 +1,103 @@
+//! Plenum's network transport: a [`Link`] on UCX, and so on InfiniBand, RoCE and TCP.
+//!
+//! Each message is one active message, with the link's header as its own. `engine` holds the state,
+//! `worker` calls UCX, `inbox` is called by it, and `keeper` goes on calling when the owner stops.
+
+mod engine;
+mod inbox;
+mod keeper;
+mod library;
+mod tuning;
+mod worker;
+
+use std::{
+    ffi::CStr,
+    hash::{BuildHasher, RandomState},
+};
+
+use plenum_components::{
+    Result, export_plugin,
+    link::{Event, Link, Outgoing, Peer, Sent, Sizes, Ticket},
+    plugin::Plugin,
+};
+
+use crate::{engine::Engine, keeper::Keeper};
+
+/// A UCX worker of its own, and endpoints to the peers that it has sent to.
+///
+/// Dropping it waits, for a bounded time, until what it has sent no longer needs this process.
+pub struct UcpLink {
+    keeper: Keeper,
+    address: Vec<u8>,
+    sizes: Sizes,
+    /// The last short payload, out of the reach of the keeper's thread.
+    short: Vec<u8>,
+}
+
+export_plugin!(UcpLink);
+
+impl Plugin for UcpLink {
+    const NAME: &'static CStr = c"ucp";
+    const SCORE: u32 = 10;
+
+    fn probe() -> Result<String> {
+        let (major, minor, release) = library::version(library::load()?);
+        Ok(format!("UCX {major}.{minor}.{release}"))
+    }
+
+    fn open(peers: usize) -> Result<Self> {
+        let (worker, plan) = tuning::open_worker(peers)?;
+        // Forked ranks inherit the hasher's keys.
+        let identity = RandomState::new().hash_one(std::process::id());
+        let engine = Engine::new(worker, identity, plan.rendezvous);
+        let address = engine.address()?;
+        Ok(Self { keeper: Keeper::start(engine)?, address, sizes: plan.sizes, short: vec![] })
+    }
+}
+
+impl Link for UcpLink {
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn sizes(&self) -> Sizes {
+        self.sizes
+    }
+
+    fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        self.keeper.engine().connect(peer, address)
+    }
+
+    #[inline]
+    fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        self.keeper.engine().send(message)
+    }
+
+    #[inline]
+    fn poll(&mut self, _from: Option<Peer>) -> Option<Event<'_>> {
+        self.keeper.engine().poll(&mut self.short)
+    }
+
+    fn release(&mut self, handle: u64) {
+        self.keeper.engine().release(handle);
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        handle: u64,
+        into: *mut u8,
+        len: usize,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        // SAFETY: the caller has the same duty.
+        unsafe { self.keeper.engine().fetch(handle, into, len, ticket) }
+    }
+
+    fn is_gone(&mut self, peer: Peer) -> bool {
+        self.keeper.engine().is_gone(peer)
+    }
+
+    fn abort(&mut self, peer: Peer) {
+        self.keeper.engine().abort(peer);
+    }
+}

@@ -1,0 +1,121 @@
+//! The UCX settings that Plenum chooses for its own worker, and the sizes of pieces that suit them.
+
+use std::{env, ffi::CStr, fs, path::PathBuf};
+
+use plenum_components::{Result, link::Sizes};
+
+use crate::worker::Worker;
+
+/// Settings that go together: if the user has set one of them, UCX gets none of ours.
+struct Group {
+    /// How the user's names for them begin, after `UCX_`.
+    prefixes: &'static [&'static str],
+    /// The user's name without its prefix, the pattern for `ucp_config_modify`, and our value.
+    /// That function wants a transport's prefix in some versions and refuses it in others.
+    settings: &'static [(&'static str, &'static CStr, &'static CStr)],
+}
+
+const TCP: &[&str] = &["", "TCP_"];
+const SHARED_MEMORY: &[&str] = &["", "MM_", "POSIX_", "SYSV_"];
+
+const ALWAYS: &[Group] = &[
+    // A piece fits one segment, so UCX neither cuts it up nor puts it together again.
+    Group {
+        prefixes: TCP,
+        settings: &[
+            ("TX_SEG_SIZE", c"*TX_SEG_SIZE", c"257k"),
+            ("RX_SEG_SIZE", c"*RX_SEG_SIZE", c"257k"),
+        ],
+    },
+    Group {
+        prefixes: SHARED_MEMORY,
+        settings: &[
+            ("SEG_SIZE", c"MM_SEG_SIZE", c"65472"),
+            ("FIFO_SIZE", c"MM_FIFO_SIZE", c"64"),
+            ("RX_BUFS_GROW", c"MM_RX_BUFS_GROW", c"128"),
+        ],
+    },
+    // Without this, UCX passes shared memory over for endpoints that report failures.
+    Group { prefixes: SHARED_MEMORY, settings: &[("ERROR_HANDLING", c"MM_ERROR_HANDLING", c"y")] },
+    // UCX cannot stop a put over TCP from landing after its transfer was broken off.
+    Group { prefixes: TCP, settings: &[("PUT_ENABLE", c"*PUT_ENABLE", c"n")] },
+    // No call may wait for a host that does not answer.
+    Group { prefixes: TCP, settings: &[("CONN_NB", c"*CONN_NB", c"y")] },
+    Group { prefixes: &[""], settings: &[("KEEPALIVE_INTERVAL", c"KEEPALIVE_INTERVAL", c"1s")] },
+];
+
+const WITHOUT_RDMA: &[Group] = &[
+    // Closing an endpoint in the middle of a zero-copy send corrupts UCX's TCP stream. Its short
+    // protocol also writes straight from our buffer, and copies only what the socket does not take.
+    Group { prefixes: &[""], settings: &[("ZCOPY_THRESH", c"ZCOPY_THRESH", c"inf")] },
+    Group { prefixes: &[""], settings: &[("RNDV_THRESH", c"RNDV_THRESH", c"inf")] },
+];
+
+/// The names of the UCX settings that the user has made, in the environment or in a `ucx.conf`.
+struct UserSettings(Vec<String>);
+
+impl UserSettings {
+    fn read() -> Self {
+        let named = ["HOME", "UCX_CONFIG_DIR"].into_iter().filter_map(env::var_os);
+        let folders = named.map(PathBuf::from).chain(["/etc/ucx".into(), ".".into()]);
+        let files: Vec<_> =
+            folders.filter_map(|folder| fs::read_to_string(folder.join("ucx.conf")).ok()).collect();
+        let in_files = (files.iter().flat_map(|file| file.lines()))
+            .filter_map(|line| Some(line.split_once('=')?.0.trim().to_owned()));
+        let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok()).chain(in_files);
+        Self(names.filter_map(|name| Some(name.strip_prefix("UCX_")?.to_owned())).collect())
+    }
+
+    fn has(&self, prefix: &str, name: &str) -> bool {
+        self.0.iter().any(|set| set.strip_prefix(prefix) == Some(name))
+    }
+
+    /// The patterns and values of our settings that the user has left to us.
+    fn defaults(&self, rdma: bool) -> impl Iterator<Item = (&'static CStr, &'static CStr)> {
+        let is_ours = |group: &&Group| {
+            let mut names = group.settings.iter().map(|setting| setting.0);
+            !names.any(|name| group.prefixes.iter().any(|prefix| self.has(prefix, name)))
+        };
+        let groups = ALWAYS.iter().chain(if rdma { &[] } else { WITHOUT_RDMA });
+        let settings = groups.filter(is_ours).flat_map(|group| group.settings);
+        settings.map(|&(_, pattern, value)| (pattern, value))
+    }
+}
+
+/// How messages travel, given what UCX has to work with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Plan {
+    /// Without RDMA, even the largest piece fits one segment. So it needs nothing of the receiver's
+    /// endpoint, and still arrives after the receiver has aborted that.
+    pub(crate) sizes: Sizes,
+    /// Whether UCX may leave a long payload at its sender until it is fetched. That saves copies
+    /// where an adapter moves the bytes; elsewhere it only adds a round trip.
+    pub(crate) rendezvous: bool,
+}
+
+/// Opens a worker that is set up for the transports that it finds.
+pub(crate) fn open_worker(peers: usize) -> Result<(Worker, Plan)> {
+    let user = UserSettings::read();
+    // UCX names its transports only after it has taken its settings: so guess, and check.
+    let guess = fs::read_dir("/dev/infiniband").is_ok_and(|mut devices| devices.next().is_some());
+    let mut worker = Worker::open(peers, user.defaults(guess))?;
+    let transports = worker.transports();
+    let has = |starts: &[&str]| {
+        transports.iter().any(|name| starts.iter().any(|start| name.starts_with(start)))
+    };
+    let rdma = has(&["rc_", "dc_", "srd"]);
+    if rdma != guess {
+        worker = Worker::open(peers, user.defaults(rdma))?;
+    }
+    let (least, usual, largest) = if rdma {
+        (256 << 10, 1 << 20, 16 << 20)
+    } else if has(&["posix", "sysv", "xpmem"]) {
+        (32 << 10, 60 << 10, 63 << 10)
+    } else {
+        (256 << 10, 256 << 10, 256 << 10)
+    };
+    let sizes = Sizes { least, usual, largest };
+    let plan = Plan { sizes, rendezvous: rdma || user.has("", "RNDV_THRESH") };
+    log::debug!("UCX has {transports:?}: {plan:?}");
+    Ok((worker, plan))
+}
