@@ -6,6 +6,7 @@
 mod context;
 mod diagnosis;
 mod engine;
+pub mod launch;
 mod library;
 mod lock;
 pub mod raw;
@@ -14,6 +15,7 @@ mod team;
 
 pub use context::Context;
 pub use diagnosis::board;
+pub use launch::init;
 pub use library::Library;
 pub use plenum_components::{Datatype, Error, ErrorKind, Kind, Op, Result, settings::Settings};
 pub use setup::{Bootstrap, Component, machine::Machine};

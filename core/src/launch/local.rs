@@ -1,0 +1,246 @@
+//! Starts ranks on this host and sees that they end together.
+
+use std::{
+    fmt,
+    io::{self, PipeWriter},
+    marker::PhantomData,
+    os::{
+        fd::{AsFd, AsRawFd, RawFd},
+        unix::{
+            net::UnixStream,
+            process::{CommandExt, ExitStatusExt},
+        },
+    },
+    process::{Child, Command, ExitStatus},
+    sync::mpsc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use plenum_components::error;
+
+use super::{channel, cores};
+use crate::Result;
+
+/// After a failure, the others get this long to say what they saw, and as long again after SIGTERM.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// Starts processes that find each other through [`bootstrap`](super::bootstrap).
+///
+/// ```
+/// # use {plenum::launch::Launcher, std::process::Command};
+/// let ending = Launcher::new(4).start(|_rank| Command::new("true"))?.wait();
+/// assert!(ending.success(), "{ending}");
+/// # Ok::<(), plenum::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Launcher {
+    ranks: usize,
+    bind: bool,
+    keep_going: bool,
+    time_limit: Option<Duration>,
+}
+
+/// Running ranks. They are killed when this is dropped, or when the thread that started them ends.
+pub struct Job {
+    launcher: Launcher,
+    children: Vec<Child>,
+    /// Never written: closing one kills its rank.
+    lifelines: Vec<PipeWriter>,
+    started: Instant,
+    stays_on_its_thread: PhantomData<*const ()>,
+}
+
+/// How a job ended. It prints as a sentence about the first failure.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Ending {
+    /// Each rank's status.
+    pub statuses: Vec<ExitStatus>,
+    /// The first rank that failed.
+    pub first_failure: Option<usize>,
+    /// Whether the time limit ended the job.
+    pub timed_out: bool,
+}
+
+impl Launcher {
+    /// The most ranks that it starts.
+    pub const MAX_RANKS: usize = 4096;
+
+    /// A launcher of `ranks` processes.
+    pub fn new(ranks: usize) -> Self {
+        Self { ranks, bind: true, keep_going: false, time_limit: None }
+    }
+
+    /// Whether each rank is bound to a core of its own, if there are enough. By default it is.
+    #[must_use]
+    pub fn bind(self, bind: bool) -> Self {
+        Self { bind, ..self }
+    }
+
+    /// Whether the others go on when a rank fails. By default they are ended.
+    #[must_use]
+    pub fn keep_going(self, keep_going: bool) -> Self {
+        Self { keep_going, ..self }
+    }
+
+    /// Makes [`Job::wait`] end the ranks that still run this long after their start.
+    #[must_use]
+    pub fn time_limit(self, limit: Duration) -> Self {
+        Self { time_limit: Some(limit), ..self }
+    }
+
+    /// Starts `command(rank)` for each rank, with `PLENUM_RANK` and `PLENUM_SIZE` set. The command
+    /// may be a wrapper, such as `unshare` or a shell, that keeps descriptors open.
+    pub fn start(self, mut command: impl FnMut(usize) -> Command) -> Result<Job> {
+        let (ranks, most) = (self.ranks, Self::MAX_RANKS);
+        if !(1..=most).contains(&ranks) {
+            return Err(error!(Invalid, "a local job has 1 to {most} ranks, not {ranks}"));
+        }
+        let shares = cores::share_out(ranks).filter(|_| self.bind);
+        let mut job = Job {
+            launcher: self,
+            children: Vec::new(),
+            lifelines: Vec::new(),
+            started: Instant::now(),
+            stays_on_its_thread: PhantomData,
+        };
+        let mut sockets = Vec::new();
+        for rank in 0..ranks {
+            let mut command = command(rank);
+            let socket = job.spawn(&mut command, shares.as_ref().map(|shares| shares[rank]));
+            sockets.push(socket.map_err(|cause| {
+                let program = command.get_program().display();
+                error!(NoResource, "cannot start {program} as rank {rank}: {cause}")
+            })?);
+        }
+        thread::spawn(move || channel::run_hub(&sockets));
+        Ok(job)
+    }
+}
+
+impl Job {
+    /// Starts the next rank, and gives the hub's end of its socket.
+    fn spawn(
+        &mut self,
+        command: &mut Command,
+        cpus: Option<libc::cpu_set_t>,
+    ) -> io::Result<UnixStream> {
+        let (rank, size) = (self.children.len(), self.launcher.ranks);
+        let ((hub_end, socket), (lifeline, held)) = (UnixStream::pair()?, io::pipe()?);
+        let channel = channel::describe(rank, size, socket.as_fd(), lifeline.as_fd())?;
+        command.env(channel::VARIABLE, channel);
+        command.env("PLENUM_RANK", rank.to_string()).env("PLENUM_SIZE", size.to_string());
+        let inherited = [socket.as_raw_fd(), lifeline.as_raw_fd()];
+        // SAFETY: the closure makes only system calls, which are safe between fork and exec.
+        unsafe { command.pre_exec(move || prepare_rank(inherited, cpus.as_ref())) };
+        self.children.push(command.spawn()?);
+        self.lifelines.push(held);
+        Ok(hub_end)
+    }
+
+    /// The processes, by rank: for their ids and pipes, or to kill one.
+    pub fn children(&mut self) -> &mut [Child] {
+        &mut self.children
+    }
+
+    /// Waits until all ranks have ended.
+    pub fn wait(mut self) -> Ending {
+        let (report, reports) = mpsc::channel();
+        for (rank, child) in self.children.iter().enumerate() {
+            let (report, pid) = (report.clone(), child.id());
+            thread::spawn(move || {
+                await_end(pid);
+                report.send(rank)
+            });
+        }
+        let mut statuses = vec![None; self.children.len()];
+        let (mut first_failure, mut timed_out) = (None, false);
+        let mut deadline = self.launcher.time_limit.map(|limit| self.started + limit);
+        let (mut ending, mut signal) = (false, libc::SIGTERM);
+        while statuses.contains(&None) {
+            let left = deadline.map_or(Duration::MAX, |at| at.duration_since(Instant::now()));
+            if let Ok(rank) = reports.recv_timeout(left) {
+                let status = self.children[rank].wait().unwrap_or(ExitStatus::from_raw(255 << 8));
+                statuses[rank] = Some(status);
+                if !status.success() && first_failure.is_none() {
+                    first_failure = Some(rank);
+                    if !self.launcher.keep_going {
+                        (ending, deadline) = (true, Some(Instant::now() + GRACE));
+                    }
+                }
+            } else {
+                timed_out |= !ending;
+                self.signal(signal);
+                (ending, signal, deadline) = (true, libc::SIGKILL, Some(Instant::now() + GRACE));
+            }
+        }
+        Ending { statuses: statuses.into_iter().flatten().collect(), first_failure, timed_out }
+    }
+
+    fn signal(&mut self, signal: i32) {
+        for child in &mut self.children {
+            if matches!(child.try_wait(), Ok(None)) {
+                // SAFETY: the child has not been reaped, so the id is still its own.
+                unsafe { libc::kill(child.id() as i32, signal) };
+            }
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        self.signal(libc::SIGKILL);
+        self.children.iter_mut().for_each(|child| drop(child.wait()));
+    }
+}
+
+/// Runs in the child, between fork and exec.
+fn prepare_rank(inherited: [RawFd; 2], cpus: Option<&libc::cpu_set_t>) -> io::Result<()> {
+    // SAFETY: each call changes only this process, and reads no more than the set.
+    unsafe {
+        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        if let Some(cpus) = cpus {
+            libc::sched_setaffinity(0, size_of_val(cpus), cpus);
+        }
+        if inherited.iter().any(|&fd| libc::fcntl(fd, libc::F_SETFD, 0) < 0) {
+            return Err(io::Error::last_os_error());
+        }
+    }
+    Ok(())
+}
+
+/// Returns once child `pid` has ended. It is not reaped, so that its id cannot be reused yet.
+fn await_end(pid: u32) {
+    // SAFETY: `waitid` only fills the zeroed record.
+    while unsafe {
+        libc::waitid(libc::P_PID, pid, &mut std::mem::zeroed(), libc::WEXITED | libc::WNOWAIT) < 0
+    } && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
+    {}
+}
+
+impl Ending {
+    /// Whether every rank exited with 0, in time.
+    pub fn success(&self) -> bool {
+        self.first_failure.is_none() && !self.timed_out
+    }
+
+    /// The status for the launcher to exit with: that of the first failure, as a shell would give it.
+    pub fn exit_code(&self) -> u8 {
+        match self.first_failure.map(|rank| self.statuses[rank]) {
+            _ if self.timed_out => 124,
+            Some(status) => status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8,
+            None => 0,
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.first_failure {
+            _ if self.timed_out => f.write_str("the job ran out of time"),
+            Some(rank) => write!(f, "rank {rank} ended with {}", self.statuses[rank]),
+            None => f.write_str("all ranks succeeded"),
+        }
+    }
+}
