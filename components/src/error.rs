@@ -23,11 +23,13 @@ pub enum ErrorKind {
     TimedOut,
     /// A transport or one of the caller's callbacks failed.
     Transport,
+    /// A member's program gave up on the team.
+    Aborted,
 }
 
 /// An error that says what happened. Cheap to clone, and one word wide.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Arc<(ErrorKind, String)>);
+pub struct Error(Arc<(ErrorKind, String, Option<usize>)>);
 
 /// The result of anything that can fail in Plenum.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -36,7 +38,19 @@ impl Error {
     /// An error of `kind`, explained by `message`.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new((kind, message.into())))
+        Self(Arc::new((kind, message.into(), None)))
+    }
+
+    /// The same error, blamed on the end of the member `rank`.
+    #[must_use]
+    pub fn with_lost_rank(mut self, rank: Option<usize>) -> Self {
+        Arc::make_mut(&mut self.0).2 = rank;
+        self
+    }
+
+    /// If a collective failed because a member is gone, that member's rank in the team.
+    pub fn lost_rank(&self) -> Option<usize> {
+        self.0.2
     }
 
     /// What went wrong.

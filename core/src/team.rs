@@ -100,6 +100,13 @@ impl Team {
         })
     }
 
+    /// Gives up on the team. Its pending and later collectives fail on every member, with `reason`.
+    pub fn abort(&self, reason: &str) {
+        if let Ok(mut engine) = self.shared.engine.lock() {
+            engine.give_up(self.id, reason);
+        }
+    }
+
     /// For each member, its rank in this process's context, if it belongs to that.
     pub fn context_ranks(&self) -> Result<Vec<Option<usize>>> {
         let engine = self.shared.engine.lock()?;

@@ -44,6 +44,7 @@ impl Engine {
             "dead rank: {name} has ended or cannot be reached, but {} needs it",
             self.name_call(task)
         )
+        .with_lost_rank(Some(self.teams[self.jobs[task as usize].team].rank_of(peer)))
     }
 
     fn mismatch(&self, team: TeamId, call: &Record, ours: &str, peer: Peer, theirs: &str) -> Error {
@@ -112,6 +113,13 @@ impl Engine {
                 team,
                 Error::new(cause.kind(), format!("{} failed: {cause}", self.name_call(task))),
             ),
+        }
+    }
+
+    /// Fails a team because this rank's program will not go on with it.
+    pub(crate) fn give_up(&mut self, team: TeamId, reason: &str) {
+        if !self.directory.closed {
+            self.fail(team, error!(Aborted, "{} aborted the team: {reason}", self.own_name(team)));
         }
     }
 

@@ -24,7 +24,8 @@ struct Notice {
     about: Record,
     /// In an answer: that call as the peer has it, or else the peer's last call, if any.
     known: Record,
-    /// In an answer: how many messages the peer has sent to the asker.
+    /// In an answer: how many messages the peer has sent to the asker. In a failure: the lost
+    /// rank plus one, or zero.
     sent: u32,
     kind: u8,
     /// In an answer, whether the peer is past the call. In a failure, the kind of error.
@@ -107,9 +108,10 @@ impl Engine {
 
     fn tell_failure(&self, peer: Peer, key: u64, error: &Error) {
         let about = Record { key, ..Record::zeroed() };
+        let sent = error.lost_rank().map_or(0, |rank| (rank as u32).wrapping_add(1));
         self.notify(
             peer,
-            Notice { about, kind: FAILURE, detail: error.kind() as u8, ..Notice::zeroed() },
+            Notice { about, sent, kind: FAILURE, detail: error.kind() as u8, ..Notice::zeroed() },
             &error.to_string(),
         );
     }
@@ -130,7 +132,8 @@ impl Engine {
                     let kind = ErrorKind::from_repr(notice.detail).unwrap_or(ErrorKind::Transport);
                     self.accept_failure(
                         notice.about.key,
-                        Error::new(kind, String::from_utf8_lossy(text)),
+                        Error::new(kind, String::from_utf8_lossy(text))
+                            .with_lost_rank((notice.sent as usize).checked_sub(1)),
                     );
                 }
                 _ => {}

@@ -30,6 +30,8 @@ pub(crate) struct TeamState {
     roster: Rc<Roster>,
     active_sets: FxHashMap<ActiveSet, Rc<Shape>>,
     pub(crate) numbering: Numbering,
+    /// As [`Teams::generations`], for subsets of this team. They are forgotten with it.
+    generations: FxHashMap<u64, u32>,
     /// The first error, which every later call gets too.
     pub(crate) failure: Option<Error>,
     pub(super) requests: usize,
@@ -113,7 +115,11 @@ impl Engine {
         let kin = members
             .iter()
             .fold(mix(0, id), |hash, peer| mix(hash, self.directory.identity_of(peer)));
-        let generation = self.teams.generations.entry(kin).or_default();
+        let generations = match parent {
+            Some(parent) => &mut self.teams[parent].generations,
+            None => &mut self.teams.generations,
+        };
+        let generation = generations.entry(kin).or_default();
         *generation = generation.wrapping_add(1);
         let hash = mix(kin, u64::from(*generation));
         self.add_team(roster, members, rank, hash, u16::try_from(id).ok())
@@ -143,6 +149,7 @@ impl Engine {
             roster,
             active_sets: FxHashMap::default(),
             numbering: Numbering::default(),
+            generations: FxHashMap::default(),
             failure: self.watch.failure_of(key),
             requests: 0,
             running: 0,
