@@ -1,7 +1,48 @@
 //! Collective communication: allreduce, alltoall, broadcast and their kin.
 //!
-//! A [`Library`] holds the settings and plug-ins. A [`Context`] connects this process with the others
-//! of a job. A [`Team`] is an ordered set of them, on which collectives run.
+//! A [`Team`] is an ordered set of processes, on which collectives run. Its methods describe a
+//! collective over slices, as a [`Call`]. [`Call::run`] waits for the end, and [`Call::start`] lets
+//! it overlap other work within a [`scope`].
+//!
+//! ```
+//! use plenum::{Op, Settings, Team};
+//!
+//! /// Scales a vector that is spread over the team to length one.
+//! fn normalise(team: &Team, part: &mut [f64]) -> plenum::Result<()> {
+//!     let mut squares = [part.iter().map(|x| x * x).sum::<f64>()];
+//!     team.allreduce_in_place(&mut squares, Op::Sum).run()?;
+//!     part.iter_mut().for_each(|x| *x /= squares[0].sqrt());
+//!     Ok(())
+//! }
+//!
+//! plenum::launch::threads(4, &Settings::default(), |team| {
+//!     let mut part = [3.0];
+//!     normalise(team, &mut part)?;
+//!     assert_eq!(part, [0.5]);
+//!     Ok(())
+//! })?;
+//! # Ok::<(), plenum::Error>(())
+//! ```
+//!
+//! # Getting a team
+//!
+//! [`init`] gives the team of all processes of a job, and [`launch::threads`] runs ranks as
+//! threads. [`Team::split`] and [`Team::subset`] make smaller teams.
+//!
+//! Underneath, a [`Library`] holds the settings and plug-ins, and a [`Context`] connects this process
+//! with the others. A program with a launcher of its own makes one from a [`Bootstrap`].
+//!
+//! # Order
+//!
+//! All members of a team make the same calls on it in the same order. Any number may be in flight, on
+//! any number of teams, and any thread may make them.
+//!
+//! # Errors
+//!
+//! An [`Error`] has a [kind](ErrorKind) for the program, and a message that names the calls, ranks and
+//! hosts involved. Calls that do not fit together, a dead member and a timeout all fail the team:
+//! its pending and later calls return the same error, and leave their outputs unspecified. Other
+//! teams go on, and [`Error::lost_rank`] says whom to leave out of the next.
 
 mod context;
 mod diagnosis;
@@ -12,14 +53,19 @@ mod lock;
 pub mod raw;
 mod setup;
 mod team;
+mod typed;
 
+pub use bytemuck::Pod;
 pub use context::Context;
 pub use diagnosis::board;
+pub use half::{bf16, f16};
 pub use launch::init;
 pub use library::Library;
+pub use num_complex::Complex;
 pub use plenum_components::{Datatype, Error, ErrorKind, Kind, Op, Result, settings::Settings};
 pub use setup::{Bootstrap, Component, machine::Machine};
 pub use team::{Team, TeamCreation};
+pub use typed::{Block, Call, Custom, Number, Operation, Pending, Scope, scope};
 
 /// The most members of a context or team.
 pub const MAX_MEMBERS: usize = 1 << 20;

@@ -210,6 +210,15 @@ impl Request {
         if self.status() == Status::OK { Ok(()) } else { Err(shared.engine.lock()?.failure(task)) }
     }
 
+    /// As [`Team::abort`], for the request's team.
+    pub(crate) fn abort(&self, reason: &str) {
+        let (shared, task) = self.parts();
+        if let Ok(mut engine) = shared.engine.lock() {
+            let team = engine.jobs[task as usize].team;
+            engine.give_up(team, reason);
+        }
+    }
+
     /// Frees the request. One in flight stays as it is, and gives an error.
     #[inline]
     pub fn finalize(self) -> Result<()> {

@@ -8,9 +8,11 @@ mod channel;
 mod cores;
 mod local;
 mod pmix;
+mod threads;
 
 pub use cores::cores;
 pub use local::{Ending, Job, Launcher};
+pub use threads::{ThreadBootstrap, threads};
 
 use plenum_components::error;
 
