@@ -1,0 +1,347 @@
+//! The header's constants, without their `UCC_`, and its structs. Enumerations stay integers, because
+//! C may store any number in them.
+
+use std::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
+
+use plenum::raw::{Handle, Status};
+
+pub(crate) const API_MAJOR: u32 = 1;
+pub(crate) const API_MINOR: u32 = 8;
+
+pub(crate) const MEMORY_TYPE_HOST: u32 = 0;
+pub(crate) const MEMORY_TYPE_UNKNOWN: u32 = 5;
+
+pub(crate) const DATATYPE_GENERIC: u64 = 1;
+pub(crate) const DATATYPE_SHIFT: u64 = 3;
+pub(crate) const DATATYPE_CLASS_MASK: u64 = 7;
+pub(crate) const GENERIC_DT_OPS_FIELD_FLAGS: u64 = 1 << 0;
+pub(crate) const GENERIC_DT_OPS_FLAG_CONTIG: u64 = 1 << 0;
+pub(crate) const GENERIC_DT_OPS_FLAG_REDUCE: u64 = 1 << 1;
+
+pub(crate) const THREAD_SINGLE: u32 = 0;
+pub(crate) const THREAD_MULTIPLE: u32 = 2;
+pub(crate) const NO_SYNC_COLLECTIVES: u32 = 0;
+pub(crate) const LIB_PARAM_FIELD_THREAD_MODE: u64 = 1 << 0;
+pub(crate) const LIB_ATTR_FIELD_THREAD_MODE: u64 = 1 << 0;
+pub(crate) const LIB_ATTR_FIELD_COLL_TYPES: u64 = 1 << 1;
+pub(crate) const LIB_ATTR_FIELD_REDUCTION_TYPES: u64 = 1 << 2;
+pub(crate) const LIB_ATTR_FIELD_SYNC_TYPE: u64 = 1 << 3;
+
+pub(crate) const CONTEXT_SHARED: u32 = 1;
+pub(crate) const CONTEXT_PARAM_FIELD_TYPE: u64 = 1 << 0;
+pub(crate) const CONTEXT_PARAM_FIELD_OOB: u64 = 1 << 2;
+pub(crate) const CONTEXT_ATTR_FIELD_TYPE: u64 = 1 << 0;
+pub(crate) const CONTEXT_ATTR_FIELD_SYNC_TYPE: u64 = 1 << 1;
+pub(crate) const CONTEXT_ATTR_FIELD_CTX_ADDR: u64 = 1 << 2;
+pub(crate) const CONTEXT_ATTR_FIELD_CTX_ADDR_LEN: u64 = 1 << 3;
+pub(crate) const CONTEXT_ATTR_FIELD_WORK_BUFFER_SIZE: u64 = 1 << 4;
+
+pub(crate) const COLLECTIVE_INIT_ORDERED: u32 = 2;
+pub(crate) const COLLECTIVE_EP_RANGE_CONTIG: u32 = 0;
+pub(crate) const EP_MAP_FULL: u32 = 1;
+pub(crate) const EP_MAP_STRIDED: u32 = 2;
+pub(crate) const EP_MAP_ARRAY: u32 = 3;
+pub(crate) const EP_MAP_CB: u32 = 4;
+pub(crate) const TEAM_PARAM_FIELD_EP: u64 = 1 << 2;
+pub(crate) const TEAM_PARAM_FIELD_EP_LIST: u64 = 1 << 3;
+pub(crate) const TEAM_PARAM_FIELD_EP_RANGE: u64 = 1 << 4;
+pub(crate) const TEAM_PARAM_FIELD_TEAM_SIZE: u64 = 1 << 5;
+pub(crate) const TEAM_PARAM_FIELD_OOB: u64 = 1 << 7;
+pub(crate) const TEAM_PARAM_FIELD_EP_MAP: u64 = 1 << 10;
+pub(crate) const TEAM_PARAM_FIELD_ID: u64 = 1 << 11;
+pub(crate) const TEAM_ATTR_FIELD_POST_ORDERING: u64 = 1 << 0;
+pub(crate) const TEAM_ATTR_FIELD_OUTSTANDING_CALLS: u64 = 1 << 1;
+pub(crate) const TEAM_ATTR_FIELD_EP: u64 = 1 << 2;
+pub(crate) const TEAM_ATTR_FIELD_EP_RANGE: u64 = 1 << 3;
+pub(crate) const TEAM_ATTR_FIELD_SYNC_TYPE: u64 = 1 << 4;
+pub(crate) const TEAM_ATTR_FIELD_MEM_PARAMS: u64 = 1 << 5;
+pub(crate) const TEAM_ATTR_FIELD_SIZE: u64 = 1 << 6;
+pub(crate) const TEAM_ATTR_FIELD_EPS: u64 = 1 << 7;
+
+pub(crate) const MEM_MAP_MODE_EXPORT: u32 = 0;
+pub(crate) const MEM_MAP_MODE_IMPORT: u32 = 1;
+
+pub(crate) const COLL_ARGS_FIELD_FLAGS: u64 = 1 << 0;
+pub(crate) const COLL_ARGS_FIELD_TAG: u64 = 1 << 1;
+pub(crate) const COLL_ARGS_FIELD_CB: u64 = 1 << 2;
+pub(crate) const COLL_ARGS_FIELD_ACTIVE_SET: u64 = 1 << 4;
+pub(crate) const COLL_ARGS_FLAG_IN_PLACE: u64 = 1 << 0;
+pub(crate) const COLL_ARGS_FLAG_PERSISTENT: u64 = 1 << 1;
+pub(crate) const COLL_ARGS_FLAG_COUNT_64BIT: u64 = 1 << 2;
+pub(crate) const COLL_ARGS_FLAG_DISPLACEMENTS_64BIT: u64 = 1 << 3;
+pub(crate) const COLL_ARGS_FLAG_TIMEOUT: u64 = 1 << 6;
+pub(crate) const COLL_ARGS_HINT_OPTIMIZE_LATENCY: u64 = 1 << 26;
+
+pub(crate) const EE_CPU_THREAD: u32 = 1;
+pub(crate) const EVENT_COLLECTIVE_POST: u32 = 1 << 0;
+
+/// A field that holds junk unless a mask, a flag or the caller's role says otherwise.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(crate) struct Maybe<T: Copy>(MaybeUninit<T>);
+
+impl<T: Copy> Maybe<T> {
+    /// # Safety
+    /// The API obliges the caller to have set the field.
+    #[inline]
+    pub(crate) unsafe fn get(&self) -> T {
+        // SAFETY: the caller's promise.
+        unsafe { self.0.assume_init() }
+    }
+
+    /// # Safety
+    /// `bit` in `mask` obliges the caller to have set the field.
+    #[inline]
+    pub(crate) unsafe fn get_if(&self, mask: u64, bit: u64) -> Option<T> {
+        // SAFETY: the caller's promise.
+        (mask & bit != 0).then(|| unsafe { self.get() })
+    }
+
+    /// Answers a query, if `bit` in `mask` asks it.
+    pub(crate) fn set_if(&mut self, mask: u64, bit: u64, value: T) {
+        if mask & bit != 0 {
+            self.0.write(value);
+        }
+    }
+}
+
+/// So many words that the library never looks at.
+type Unread<const WORDS: usize> = Maybe<[u64; WORDS]>;
+
+#[repr(C)]
+pub(crate) struct ReduceCbParams {
+    pub(crate) mask: u64,
+    pub(crate) src1: *const u8,
+    pub(crate) src2: *const u8,
+    pub(crate) dst: *mut u8,
+    pub(crate) n_vectors: usize,
+    pub(crate) count: usize,
+    pub(crate) stride: usize,
+    pub(crate) dt: usize,
+    pub(crate) cb_ctx: usize,
+}
+
+pub(crate) type ReduceCb = unsafe extern "C" fn(*const ReduceCbParams) -> Status;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Reduce {
+    pub(crate) cb: Option<ReduceCb>,
+    pub(crate) cb_ctx: usize,
+}
+
+#[repr(C)]
+pub(crate) struct GenericDtOps {
+    pub(crate) mask: u64,
+    pub(crate) flags: Maybe<u64>,
+    pub(crate) contig_size: Maybe<usize>,
+    _packing: Unread<6>,
+    pub(crate) reduce: Maybe<Reduce>,
+}
+
+/// The parameters of a library, and its attributes too.
+#[repr(C)]
+pub(crate) struct LibAttr {
+    pub(crate) mask: u64,
+    pub(crate) thread_mode: Maybe<u32>,
+    pub(crate) coll_types: Maybe<u64>,
+    pub(crate) reduction_types: Maybe<u64>,
+    pub(crate) sync_type: Maybe<u32>,
+}
+
+pub(crate) type Allgather =
+    unsafe extern "C" fn(*mut u8, *mut u8, usize, *mut c_void, *mut *mut c_void) -> Status;
+pub(crate) type OnRequest = unsafe extern "C" fn(*mut c_void) -> Status;
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct OobColl {
+    pub(crate) allgather: Option<Allgather>,
+    pub(crate) req_test: Option<OnRequest>,
+    pub(crate) req_free: Option<OnRequest>,
+    pub(crate) coll_info: *mut c_void,
+    pub(crate) n_oob_eps: u32,
+    pub(crate) oob_ep: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct MemMap {
+    pub(crate) address: usize,
+    pub(crate) len: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct MemMapParams {
+    pub(crate) segments: *const MemMap,
+    pub(crate) n_segments: u64,
+}
+
+#[repr(C)]
+pub(crate) struct ContextParams {
+    pub(crate) mask: u64,
+    pub(crate) r#type: Maybe<u32>,
+    _sync_type: Maybe<u32>,
+    pub(crate) oob: Maybe<OobColl>,
+    _id_and_memory: Unread<3>,
+}
+
+#[repr(C)]
+pub(crate) struct ContextAttr {
+    pub(crate) mask: u64,
+    pub(crate) r#type: Maybe<u32>,
+    pub(crate) sync_type: Maybe<u32>,
+    pub(crate) ctx_addr: Maybe<*const c_void>,
+    pub(crate) ctx_addr_len: Maybe<usize>,
+    pub(crate) global_work_buffer_size: Maybe<u64>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct EpMapStrided {
+    pub(crate) start: u64,
+    pub(crate) stride: i64,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct EpMapArray {
+    pub(crate) map: *const c_void,
+    pub(crate) elem_size: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct EpMapCb {
+    pub(crate) cb: Option<unsafe extern "C" fn(u64, *mut c_void) -> u64>,
+    pub(crate) cb_ctx: *mut c_void,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) union EpMapForm {
+    pub(crate) strided: EpMapStrided,
+    pub(crate) array: EpMapArray,
+    pub(crate) cb: EpMapCb,
+    _full: (),
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct EpMap {
+    pub(crate) r#type: u32,
+    pub(crate) ep_num: u64,
+    pub(crate) form: EpMapForm,
+}
+
+#[repr(C)]
+pub(crate) struct TeamParams {
+    pub(crate) mask: u64,
+    _flags_ordering_and_outstanding: Unread<3>,
+    pub(crate) ep: Maybe<u64>,
+    pub(crate) ep_list: Maybe<*const u64>,
+    pub(crate) ep_range: Maybe<u32>,
+    pub(crate) team_size: Maybe<u64>,
+    _sync_type: Maybe<u32>,
+    pub(crate) oob: Maybe<OobColl>,
+    _connections_and_memory: Unread<7>,
+    pub(crate) ep_map: Maybe<EpMap>,
+    pub(crate) id: Maybe<u64>,
+}
+
+#[repr(C)]
+pub(crate) struct TeamAttr {
+    pub(crate) mask: u64,
+    pub(crate) ordering: Maybe<u32>,
+    pub(crate) outstanding_colls: Maybe<u64>,
+    pub(crate) ep: Maybe<u64>,
+    pub(crate) ep_range: Maybe<u32>,
+    pub(crate) sync_type: Maybe<u32>,
+    pub(crate) mem_params: Maybe<MemMapParams>,
+    pub(crate) size: Maybe<u32>,
+    pub(crate) eps: Maybe<*const u64>,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct BufferInfo {
+    pub(crate) buffer: usize,
+    pub(crate) count: u64,
+    pub(crate) datatype: u64,
+    pub(crate) mem_type: u32,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct BufferInfoV {
+    pub(crate) buffer: usize,
+    pub(crate) counts: *const c_void,
+    pub(crate) displacements: Maybe<*const c_void>,
+    pub(crate) datatype: u64,
+    pub(crate) mem_type: u32,
+}
+
+#[repr(C)]
+pub(crate) union Side {
+    pub(crate) info: BufferInfo,
+    pub(crate) info_v: BufferInfoV,
+    _unused: (),
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct CollCallback {
+    pub(crate) cb: Option<unsafe extern "C" fn(*mut c_void, Status)>,
+    pub(crate) data: *mut c_void,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct ActiveSet {
+    pub(crate) start: usize,
+    pub(crate) stride: isize,
+    pub(crate) size: usize,
+}
+
+/// It ends before the two memory handles, which callers built for older versions do not have.
+#[repr(C)]
+pub(crate) struct CollArgs {
+    pub(crate) mask: u64,
+    pub(crate) coll_type: u32,
+    pub(crate) src: Side,
+    pub(crate) dst: Side,
+    pub(crate) op: Maybe<u32>,
+    pub(crate) flags: Maybe<u64>,
+    pub(crate) root: Maybe<usize>,
+    _error_type: Maybe<u32>,
+    pub(crate) tag: Maybe<u16>,
+    _global_work_buffer: Unread<1>,
+    pub(crate) cb: Maybe<CollCallback>,
+    pub(crate) timeout: Maybe<f64>,
+    pub(crate) active_set: Maybe<ActiveSet>,
+}
+
+pub(crate) type CollReq = Option<NonNull<Handle>>;
+
+#[repr(C)]
+pub(crate) struct EeParams {
+    pub(crate) ee_type: u32,
+    _stream_and_size: Unread<2>,
+}
+
+#[repr(C)]
+pub(crate) struct Event {
+    pub(crate) ev_type: u32,
+    pub(crate) ev_context: Maybe<usize>,
+    pub(crate) ev_context_size: Maybe<usize>,
+    pub(crate) req: Maybe<CollReq>,
+}
+
+impl Event {
+    pub(crate) fn new(ev_type: u32, req: CollReq) -> Self {
+        let nothing = Maybe(MaybeUninit::new(0));
+        let req = Maybe(MaybeUninit::new(req));
+        Self { ev_type, ev_context: nothing, ev_context_size: nothing, req }
+    }
+}

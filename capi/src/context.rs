@@ -1,0 +1,94 @@
+//! `ucc_context_h`.
+
+use plenum::{Bootstrap, raw::Status};
+
+use crate::{
+    abi::{self, ContextAttr, ContextParams},
+    config::ContextConfig,
+    handle::{Class, Handle, Object, lock},
+    library::{Contexts, Library},
+    oob::Oob,
+    pointers::{In, InOut, Out},
+    status::guard,
+};
+
+/// No collective needs a work buffer, but OpenSHMEM allocates this many longs, and cannot allocate none.
+const WORK_BUFFER_LONGS: u64 = 1;
+
+pub(crate) struct Context {
+    pub(crate) core: plenum::Context,
+    siblings: Contexts,
+    r#type: u32,
+    /// The process id and the rank. It names the context; no call takes it.
+    address: [u64; 2],
+}
+
+impl Object for Context {
+    const CLASS: Class = Class::Context;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_context_create(
+    library: Handle<Library>,
+    params: In<ContextParams>,
+    config: Handle<ContextConfig>,
+    mut context: Out<Handle<Context>>,
+) -> Status {
+    guard("ucc_context_create", || {
+        let (library, params) = (library.get()?, params.get("params")?);
+        let (settings, context) = (lock(&config.get()?.0).clone(), context.get("context")?);
+        // SAFETY: these are the fields' bits.
+        let (r#type, oob) = unsafe {
+            (
+                params.r#type.get_if(params.mask, abi::CONTEXT_PARAM_FIELD_TYPE),
+                params.oob.get_if(params.mask, abi::CONTEXT_PARAM_FIELD_OOB),
+            )
+        };
+        let mut oob = oob.map(Oob::new).transpose()?;
+        let bootstrap = oob.as_mut().map(|oob| oob as &mut dyn Bootstrap);
+        let concurrent = library.thread_mode == abi::THREAD_MULTIPLE;
+        // SAFETY: in the other thread modes, the caller has promised to call from one thread.
+        let core = unsafe { plenum::Context::with(&library.core, settings, bootstrap, concurrent) }?;
+        let handle = context.write(Handle::new(Context {
+            core: core.clone(),
+            siblings: library.contexts.clone(),
+            r#type: r#type.unwrap_or(abi::CONTEXT_SHARED),
+            address: [std::process::id().into(), core.rank() as u64],
+        }));
+        lock(&library.contexts).insert(handle.address(), core);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_context_progress(context: Handle<Context>) -> Status {
+    guard("ucc_context_progress", || context.get().map(|context| context.core.progress()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_context_get_attr(
+    context: Handle<Context>,
+    mut attr: InOut<ContextAttr>,
+) -> Status {
+    guard("ucc_context_get_attr", || {
+        let (Context { r#type, address, .. }, attr) = (context.get()?, attr.get("attr")?);
+        let mask = attr.mask;
+        attr.r#type.set_if(mask, abi::CONTEXT_ATTR_FIELD_TYPE, *r#type);
+        attr.sync_type.set_if(mask, abi::CONTEXT_ATTR_FIELD_SYNC_TYPE, abi::NO_SYNC_COLLECTIVES);
+        attr.ctx_addr.set_if(mask, abi::CONTEXT_ATTR_FIELD_CTX_ADDR, address.as_ptr().cast());
+        attr.ctx_addr_len.set_if(mask, abi::CONTEXT_ATTR_FIELD_CTX_ADDR_LEN, size_of_val(address));
+        let work_buffer = &mut attr.global_work_buffer_size;
+        work_buffer.set_if(mask, abi::CONTEXT_ATTR_FIELD_WORK_BUFFER_SIZE, WORK_BUFFER_LONGS);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_context_destroy(handle: Handle<Context>) -> Status {
+    guard("ucc_context_destroy", || {
+        let context = handle.get()?;
+        context.core.close()?;
+        lock(&context.siblings).remove(&handle.address());
+        handle.destroy()
+    })
+}

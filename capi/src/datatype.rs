@@ -1,0 +1,149 @@
+//! `ucc_datatype_t`: the number of a predefined type, or the handle of a generic one.
+
+use std::sync::Arc;
+
+use plenum::{
+    Datatype, Op, Result,
+    raw::{Combine, Reduction, Status},
+};
+use plenum_components::error;
+
+use crate::{
+    abi::{self, GenericDtOps, ReduceCb, ReduceCbParams},
+    client::Quirks,
+    handle::{Class, Handle, Object},
+    pointers::{In, Out, null},
+    status::{describe, guard},
+};
+
+/// A datatype as the caller passed it.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(transparent)]
+pub(crate) struct Type(pub(crate) u64);
+
+struct Generic {
+    /// Bytes in an element, if it is contiguous.
+    size: Option<usize>,
+    reduce: Option<(ReduceCb, usize)>,
+}
+
+impl Object for Generic {
+    const CLASS: Class = Class::Datatype;
+}
+
+impl Type {
+    #[inline]
+    fn predefined(self) -> Option<Datatype> {
+        // The class bits move to the top, where any that is set puts the number out of range.
+        let number = self.0.rotate_right(abi::DATATYPE_SHIFT as u32);
+        Datatype::from_repr(number.try_into().ok()?)
+    }
+
+    fn generic(self) -> Result<Handle<Generic>> {
+        if self.0 & abi::DATATYPE_CLASS_MASK != abi::DATATYPE_GENERIC {
+            // OpenSHMEM passes -1 for a type that it has no name for, and expects to fall back.
+            return Err(error!(Unsupported, "there is no datatype {:#x}", self.0));
+        }
+        // SAFETY: the API allows no value of this class but those of `ucc_dt_create_generic`.
+        Ok(unsafe { Handle::at((self.0 - abi::DATATYPE_GENERIC) as usize) })
+    }
+
+    /// Bytes in one element.
+    #[inline]
+    pub(crate) fn size(self) -> Result<usize> {
+        self.predefined().map_or_else(|| self.generic_size(), |datatype| Ok(datatype.size()))
+    }
+
+    #[cold]
+    fn generic_size(self) -> Result<usize> {
+        let size = self.generic()?.get()?.size;
+        size.ok_or_else(|| error!(Unsupported, "the generic datatype is not contiguous"))
+    }
+
+    /// The reduction of this type by `op`, which a generic type's callback replaces.
+    #[inline]
+    pub(crate) fn reduction(self, op: impl FnOnce() -> u32, quirks: Quirks) -> Result<Reduction> {
+        let Some(datatype) = self.predefined() else { return self.generic_reduction() };
+        quirks.check_reduction(datatype)?;
+        let number = op();
+        match number.try_into().ok().and_then(Op::from_repr) {
+            Some(op) => Reduction::builtin(datatype, op),
+            None => Err(error!(Unsupported, "there is no operation {}", number as i32)),
+        }
+    }
+
+    #[cold]
+    fn generic_reduction(self) -> Result<Reduction> {
+        let (size, handle) = (self.generic_size()?, self.generic()?);
+        let Some((callback, context)) = handle.get()?.reduce else {
+            return Err(error!(Unsupported, "the generic datatype has no reduce callback"));
+        };
+        let datatype = handle.address();
+        Ok(Reduction::custom(Arc::new(Reducer { size, callback, context, datatype })))
+    }
+}
+
+struct Reducer {
+    size: usize,
+    callback: ReduceCb,
+    context: usize,
+    datatype: usize,
+}
+
+impl Combine for Reducer {
+    fn element_size(&self) -> usize {
+        self.size
+    }
+
+    fn combine(&self, total: &mut [u8], next: &[u8]) -> Result<()> {
+        let dst = total.as_mut_ptr();
+        let params = ReduceCbParams {
+            mask: 0,
+            src1: dst,
+            src2: next.as_ptr(),
+            dst,
+            n_vectors: 1,
+            count: next.len() / self.size,
+            stride: next.len(),
+            dt: self.datatype,
+            cb_ctx: self.context,
+        };
+        // SAFETY: the parameters are as the header describes them.
+        match unsafe { (self.callback)(&params) } {
+            Status::OK => Ok(()),
+            status => Err(error!(Transport, "the reduce callback returned {:?}", describe(status))),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_dt_create_generic(
+    ops: In<GenericDtOps>,
+    _packing_context: usize,
+    mut datatype: Out<Type>,
+) -> Status {
+    guard("ucc_dt_create_generic", || {
+        let (ops, datatype) = (ops.get("ops")?, datatype.get("datatype")?);
+        // SAFETY: these are the fields' bits.
+        let (size, reduce) = unsafe {
+            let flags = ops.flags.get_if(ops.mask, abi::GENERIC_DT_OPS_FIELD_FLAGS).unwrap_or(0);
+            let reduce = ops.reduce.get_if(flags, abi::GENERIC_DT_OPS_FLAG_REDUCE);
+            (ops.contig_size.get_if(flags, abi::GENERIC_DT_OPS_FLAG_CONTIG), reduce)
+        };
+        if size == Some(0) {
+            return Err(error!(Invalid, "contig_size is zero"));
+        }
+        let reduce = match reduce {
+            Some(reduce) => Some((reduce.cb.ok_or_else(|| null("reduce.cb"))?, reduce.cb_ctx)),
+            None => None,
+        };
+        let handle = Handle::new(Generic { size, reduce });
+        datatype.write(Type(handle.address() as u64 | abi::DATATYPE_GENERIC));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_dt_destroy(datatype: Type) {
+    guard("ucc_dt_destroy", || datatype.generic()?.destroy());
+}

@@ -1,0 +1,100 @@
+//! `ucc_lib_h`, and the version.
+
+use std::{
+    collections::BTreeMap,
+    ffi::c_char,
+    sync::{Arc, Mutex},
+};
+
+use plenum::{Datatype, Op, raw::Reduction, raw::Status};
+use plenum_components::error;
+
+use crate::{
+    abi::{self, LibAttr},
+    config::LibraryConfig,
+    handle::{Class, Handle, Object, lock},
+    pointers::{In, InOut, Out},
+    status::guard,
+};
+
+/// A library's contexts, by the address of their handle, to be closed if it goes first.
+pub(crate) type Contexts = Arc<Mutex<BTreeMap<usize, plenum::Context>>>;
+
+pub(crate) struct Library {
+    pub(crate) core: plenum::Library,
+    pub(crate) thread_mode: u32,
+    pub(crate) from_named_file: bool,
+    pub(crate) contexts: Contexts,
+}
+
+impl Object for Library {
+    const CLASS: Class = Class::Library;
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_get_version(major: Out<u32>, minor: Out<u32>, release: Out<u32>) {
+    for (mut place, number) in [(major, abi::API_MAJOR), (minor, abi::API_MINOR), (release, 0)] {
+        if let Ok(place) = place.get("a version number") {
+            place.write(number);
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_get_version_string() -> *const c_char {
+    c"1.8.0".as_ptr()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_init_version(
+    major: u32,
+    minor: u32,
+    params: In<LibAttr>,
+    config: Handle<LibraryConfig>,
+    mut library: Out<Handle<Library>>,
+) -> Status {
+    guard("ucc_init", || {
+        let (params, config, library) = (params.get("params")?, config.get()?, library.get("lib")?);
+        if major != abi::API_MAJOR || minor > abi::API_MINOR {
+            log::warn!("the program was built for UCC {major}.{minor}, and this is UCC 1.8");
+        }
+        // SAFETY: this is the field's bit.
+        let asked =
+            unsafe { params.thread_mode.get_if(params.mask, abi::LIB_PARAM_FIELD_THREAD_MODE) };
+        let thread_mode = asked.unwrap_or(abi::THREAD_SINGLE);
+        if thread_mode > abi::THREAD_MULTIPLE {
+            return Err(error!(Invalid, "there is no thread mode {thread_mode}"));
+        }
+        library.write(Handle::new(Library {
+            core: plenum::Library::with_settings(lock(&config.settings).clone()),
+            thread_mode,
+            from_named_file: config.from_named_file,
+            contexts: Contexts::default(),
+        }));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_lib_get_attr(library: Handle<Library>, mut attr: InOut<LibAttr>) -> Status {
+    guard("ucc_lib_get_attr", || {
+        let (library, attr) = (library.get()?, attr.get("attr")?);
+        let operations = (0..=u8::MAX)
+            .map_while(Op::from_repr)
+            .filter(|&op| Reduction::builtin(Datatype::Int32, op).is_ok())
+            .fold(0, |bits, op| bits | 1 << op as u8);
+        attr.thread_mode.set_if(attr.mask, abi::LIB_ATTR_FIELD_THREAD_MODE, library.thread_mode);
+        attr.coll_types.set_if(attr.mask, abi::LIB_ATTR_FIELD_COLL_TYPES, u16::MAX.into());
+        attr.reduction_types.set_if(attr.mask, abi::LIB_ATTR_FIELD_REDUCTION_TYPES, operations);
+        attr.sync_type.set_if(attr.mask, abi::LIB_ATTR_FIELD_SYNC_TYPE, abi::NO_SYNC_COLLECTIVES);
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_finalize(library: Handle<Library>) -> Status {
+    guard("ucc_finalize", || {
+        lock(&library.get()?.contexts).values().try_for_each(plenum::Context::close)?;
+        library.destroy()
+    })
+}

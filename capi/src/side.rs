@@ -1,0 +1,189 @@
+//! The source or destination of a collective: from elements, counts and displacements to bytes.
+
+use std::{ffi::c_void, ptr};
+
+use plenum::{
+    Error, Result,
+    raw::{BlockList, Blocks, Buf},
+};
+use plenum_components::{Memory, error};
+
+use crate::{
+    abi::{self, BufferInfo, BufferInfoV},
+    datatype::Type,
+    pointers::null,
+};
+
+/// Memory that holds elements of one size.
+#[derive(Clone, Copy)]
+pub(crate) struct Elements {
+    /// An integer, because it may be NULL with absolute addresses for displacements.
+    base: usize,
+    size: usize,
+    memory: u32,
+}
+
+impl Elements {
+    #[inline(always)]
+    pub(crate) fn new(base: usize, datatype: u64, memory: u32) -> Result<Self> {
+        Ok(Self { base, size: Type(datatype).size()?, memory })
+    }
+
+    /// The `count` elements that start `displacement` elements from the base.
+    ///
+    /// # Safety
+    /// The caller of the collective has named them.
+    #[inline(always)]
+    unsafe fn run(self, displacement: i64, count: u64) -> Result<Buf> {
+        if count == 0 {
+            return Ok(Buf::EMPTY);
+        }
+        let len = (count as usize).checked_mul(self.size).filter(|&len| len <= Buf::MAX_LEN);
+        let offset = (displacement as isize).checked_mul(self.size as isize);
+        let start = offset.and_then(|offset| self.base.checked_add_signed(offset));
+        let on_host = matches!(self.memory, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN);
+        match (start, len) {
+            (Some(start @ 1..), Some(len)) if on_host && start.checked_add(len).is_some() => {
+                // SAFETY: the API leaves a collective's buffers to the library while it runs.
+                Ok(unsafe { Buf::new(ptr::with_exposed_provenance(start), len) })
+            }
+            _ => Err(self.fault(displacement, count)),
+        }
+    }
+
+    #[cold]
+    fn fault(self, displacement: i64, count: u64) -> Error {
+        let Self { base, size, memory } = self;
+        match memory.try_into().ok().and_then(Memory::from_repr) {
+            None if memory != abi::MEMORY_TYPE_UNKNOWN => {
+                error!(Invalid, "there is no memory type {memory}")
+            }
+            Some(memory) if memory != Memory::Host => {
+                error!(Unsupported, "{memory} memory is not supported")
+            }
+            _ if base == 0 && displacement == 0 => {
+                error!(Invalid, "the buffer of {count} elements is NULL")
+            }
+            _ => error!(
+                Invalid,
+                "{count} elements of {size} bytes, {displacement} elements from {base:#x}, do not \
+                 fit in memory"
+            ),
+        }
+    }
+}
+
+impl BufferInfo {
+    /// All the elements.
+    ///
+    /// # Safety
+    /// The caller of the collective has filled this side in.
+    #[inline(always)]
+    pub(crate) unsafe fn whole(self) -> Result<Buf> {
+        // SAFETY: the caller's promise.
+        unsafe { Elements::new(self.buffer, self.datatype, self.mem_type)?.run(0, self.count) }
+    }
+
+    /// The elements as one equal block for each of `members`. The core checks that none is left over.
+    ///
+    /// # Safety
+    /// As for [`Self::whole`].
+    #[inline(always)]
+    pub(crate) unsafe fn blocks(self, members: usize) -> Result<Blocks> {
+        let elements = Elements::new(self.buffer, self.datatype, self.mem_type)?;
+        // SAFETY: the caller's promise.
+        let whole = unsafe { elements.run(0, self.count) }?;
+        // A division can cost as much as the rest of init.
+        let each = match members.is_power_of_two() {
+            true => self.count as usize >> members.trailing_zeros(),
+            false => self.count as usize / members,
+        };
+        Ok(Blocks::Even { whole, stride: each * elements.size })
+    }
+}
+
+/// An array of counts or displacements, whose entries have 32 bits whatever its C type says, unless
+/// a flag widens them.
+#[derive(Clone, Copy)]
+struct Array {
+    start: *const c_void,
+    wide: bool,
+}
+
+impl Array {
+    fn new(start: *const c_void, wide: u64, name: &str) -> Result<Self> {
+        if start.is_null() { Err(null(name)) } else { Ok(Self { start, wide: wide != 0 }) }
+    }
+
+    /// # Safety
+    /// The array has an entry for `member`.
+    #[inline]
+    unsafe fn get<Narrow: Into<i64>>(self, member: usize) -> i64 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.wide {
+                true => self.start.cast::<i64>().add(member).read_unaligned(),
+                false => self.start.cast::<Narrow>().add(member).read_unaligned().into(),
+            }
+        }
+    }
+}
+
+impl BufferInfoV {
+    fn counts(self, flags: u64) -> Result<Array> {
+        Array::new(self.counts, flags & abi::COLL_ARGS_FLAG_COUNT_64BIT, "counts")
+    }
+
+    pub(crate) fn elements(self) -> Result<Elements> {
+        Elements::new(self.buffer, self.datatype, self.mem_type)
+    }
+
+    /// The block of each of `members`, at its displacement.
+    ///
+    /// # Safety
+    /// The caller of the collective has filled this side in, with arrays as wide as `flags` say.
+    pub(crate) unsafe fn blocks(self, members: usize, flags: u64) -> Result<Blocks> {
+        let (elements, counts) = (self.elements()?, self.counts(flags)?);
+        let wide = flags & abi::COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+        let mut list = BlockList::default();
+        // SAFETY: the caller's promise.
+        unsafe {
+            let displacements = Array::new(self.displacements.get(), wide, "displacements")?;
+            for member in 0..members {
+                let count = counts.get::<u32>(member) as u64;
+                list.push(elements.run(displacements.get::<i32>(member), count)?);
+            }
+        }
+        Ok(Blocks::Varied(list))
+    }
+
+    /// Blocks of these counts, one after another in `elements`.
+    ///
+    /// # Safety
+    /// As for [`Self::blocks`], without the displacements, and `elements` holds all the blocks.
+    pub(crate) unsafe fn packed(
+        self,
+        elements: Elements,
+        members: usize,
+        flags: u64,
+    ) -> Result<Blocks> {
+        let (counts, mut list, mut at) = (self.counts(flags)?, BlockList::default(), 0);
+        for member in 0..members {
+            // SAFETY: the caller's promise.
+            let count = unsafe { counts.get::<u32>(member) };
+            // SAFETY: as above.
+            list.push(unsafe { elements.run(at, count as u64) }?);
+            at += count;
+        }
+        Ok(Blocks::Varied(list))
+    }
+
+    /// The block of `member` alone, at the start of the buffer.
+    ///
+    /// # Safety
+    /// As for [`Self::blocks`], without the displacements.
+    pub(crate) unsafe fn block_at_start(self, member: usize, flags: u64) -> Result<Buf> {
+        // SAFETY: the caller's promise.
+        unsafe { self.elements()?.run(0, self.counts(flags)?.get::<u32>(member) as u64) }
+    }
+}

@@ -1,0 +1,69 @@
+//! The way out of every function: errors and panics become a line in the log and a status.
+
+use std::{
+    ffi::{CStr, c_char},
+    panic::{self, AssertUnwindSafe},
+};
+
+use plenum::{Error, ErrorKind, Result, raw::Status};
+
+/// What a function's body gives when it succeeds.
+pub(crate) trait Success {
+    fn status(self) -> Status;
+}
+
+impl Success for () {
+    #[inline]
+    fn status(self) -> Status {
+        Status::OK
+    }
+}
+
+impl Success for Status {
+    #[inline]
+    fn status(self) -> Status {
+        self
+    }
+}
+
+/// Runs the body of the C `function`.
+#[inline(always)]
+pub(crate) fn guard<T: Success>(function: &str, body: impl FnOnce() -> Result<T>) -> Status {
+    match panic::catch_unwind(AssertUnwindSafe(body)) {
+        Ok(Ok(success)) => success.status(),
+        Ok(Err(error)) => report(function, error),
+        // The panic hook has printed the cause.
+        Err(_) => report(function, Error::new(ErrorKind::Transport, "internal error")),
+    }
+}
+
+#[cold]
+fn report(function: &str, error: Error) -> Status {
+    // A refusal is routine: the caller does the collective another way.
+    let refused = error.kind() == ErrorKind::Unsupported;
+    log::log!(if refused { log::Level::Debug } else { log::Level::Error }, "{function}: {error}");
+    error.kind().into()
+}
+
+pub(crate) fn describe(status: Status) -> &'static CStr {
+    match status.0 {
+        0 => c"Success",
+        1 => c"Operation in progress",
+        2 => c"Operation initialized",
+        -1 => c"Operation is not supported",
+        -2 => c"Not implemented",
+        -3 => c"Invalid parameter",
+        -4 => c"Out of memory",
+        -5 => c"Resources are not available",
+        -6 => c"Failed; the log has the cause",
+        -7 => c"Not found",
+        -8 => c"Timeout expired",
+        -9 => c"Input or output failed",
+        _ => c"Unknown status",
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_status_string(status: Status) -> *const c_char {
+    describe(status).as_ptr()
+}

@@ -1,0 +1,126 @@
+//! `ucc_team_h`.
+
+use std::{
+    ptr,
+    sync::{Mutex, OnceLock, TryLockError},
+};
+
+use plenum::{MAX_REQUESTS, Result, TeamCreation, raw::Status};
+use plenum_components::error;
+
+use crate::{
+    abi::{self, MemMapParams, TeamAttr, TeamParams},
+    client::Quirks,
+    context::Context,
+    handle::{Class, Handle, Object},
+    members::Members,
+    pointers::{In, InOut, Out},
+    status::guard,
+};
+
+#[derive(Default)]
+pub(crate) struct Team {
+    made: OnceLock<Made>,
+    /// Only for a team that brings its own allgather.
+    creation: Mutex<Option<TeamCreation>>,
+    /// The answer to the `eps` query, once somebody has asked.
+    eps: OnceLock<Box<[u64]>>,
+}
+
+/// A team on which collectives can run.
+pub(crate) struct Made {
+    pub(crate) core: plenum::Team,
+    pub(crate) quirks: Quirks,
+}
+
+impl Object for Team {
+    const CLASS: Class = Class::Team;
+}
+
+impl Team {
+    #[inline]
+    pub(crate) fn made(&self) -> Result<&Made> {
+        self.made.get().ok_or_else(|| error!(Invalid, "the team's creation has not succeeded yet"))
+    }
+
+    fn finish(&self, core: plenum::Team) -> Result<()> {
+        _ = self.made.set(Made { quirks: Quirks::of(&core)?, core });
+        Ok(())
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_team_create_post(
+    contexts: In<Handle<Context>>,
+    count: u32,
+    params: In<TeamParams>,
+    mut handle: Out<Handle<Team>>,
+) -> Status {
+    guard("ucc_team_create_post", || {
+        let context = match count {
+            0 => return Err(error!(Invalid, "a team needs a context")),
+            1 => &contexts.get("contexts")?.get()?.core,
+            _ => return Err(error!(Unsupported, "a team has one context, not {count}")),
+        };
+        let (handle, mut team) = (handle.get("team")?, Team::default());
+        match Members::read(params.get("params")?, context.rank())? {
+            Members::Listed { ranks, id } => team.finish(context.team(ranks, id)?)?,
+            Members::Meeting { oob, rank } => {
+                team.creation = Some(context.meet(Box::new(oob), rank)).into();
+            }
+        }
+        handle.write(Handle::new(team));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_team_create_test(team: Handle<Team>) -> Status {
+    guard("ucc_team_create_test", || {
+        let team = team.get()?;
+        let mut creation = match team.creation.try_lock() {
+            Ok(creation) => creation,
+            // The allgather's `req_test` may run the caller's progress engine, and so come back here.
+            Err(TryLockError::WouldBlock) => return Ok(Status::IN_PROGRESS),
+            Err(TryLockError::Poisoned(_)) => return Err(error!(Invalid, "it has already failed")),
+        };
+        if let Some(meeting) = &mut *creation {
+            let Some(core) = meeting.poll()? else { return Ok(Status::IN_PROGRESS) };
+            team.finish(core)?;
+            *creation = None;
+        }
+        Ok(Status::OK)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -> Status {
+    guard("ucc_team_get_attr", || {
+        let (team, attr) = (team.get()?, attr.get("attr")?);
+        let (core, mask) = (&team.made()?.core, attr.mask);
+        let (limit, no_memory) =
+            (MAX_REQUESTS as u64, MemMapParams { segments: ptr::null(), n_segments: 0 });
+        attr.ordering.set_if(mask, abi::TEAM_ATTR_FIELD_POST_ORDERING, abi::COLLECTIVE_INIT_ORDERED);
+        attr.outstanding_colls.set_if(mask, abi::TEAM_ATTR_FIELD_OUTSTANDING_CALLS, limit);
+        attr.ep.set_if(mask, abi::TEAM_ATTR_FIELD_EP, core.rank() as u64);
+        attr.ep_range.set_if(mask, abi::TEAM_ATTR_FIELD_EP_RANGE, abi::COLLECTIVE_EP_RANGE_CONTIG);
+        attr.sync_type.set_if(mask, abi::TEAM_ATTR_FIELD_SYNC_TYPE, abi::NO_SYNC_COLLECTIVES);
+        attr.mem_params.set_if(mask, abi::TEAM_ATTR_FIELD_MEM_PARAMS, no_memory);
+        attr.size.set_if(mask, abi::TEAM_ATTR_FIELD_SIZE, core.size() as u32);
+        if mask & abi::TEAM_ATTR_FIELD_EPS != 0 {
+            let eps = team.eps.get_or_init(|| (0..core.size() as u64).collect());
+            attr.eps.set_if(mask, abi::TEAM_ATTR_FIELD_EPS, eps.as_ptr());
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_team_destroy(team: Handle<Team>) -> Status {
+    guard("ucc_team_destroy", || {
+        match team.get()?.made.get().map_or(Ok(0), |made| made.core.in_flight())? {
+            0 => team.destroy(),
+            calls => Err(error!(Invalid, "the team still has {calls} collectives in flight")),
+        }
+    })
+}
