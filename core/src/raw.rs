@@ -15,7 +15,9 @@ pub use plenum_components::{
     Fan, Gather, Reduce, ReduceScatter, Reduction, Scatter,
 };
 
-use crate::{Bootstrap, Context, ErrorKind, Library, Result, Settings, Team, context::Shared};
+use crate::{
+    Bootstrap, Context, ErrorKind, Library, Result, Settings, Team, context::Shared, engine::Engine,
+};
 
 /// Where a request stands. The numbers are those of `ucc_status_t`, because C reads them directly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -175,9 +177,25 @@ impl Request {
     /// Starts the collective. An error means that it was not started; how it ends is its status.
     #[inline]
     pub fn post(&self) -> Result<()> {
+        self.start(Engine::post)
+    }
+
+    /// Puts the request in progress, but starts nothing until [`Request::release`].
+    pub fn hold(&self) -> Result<()> {
+        let (shared, task) = self.parts();
+        shared.engine.lock()?.hold(task)
+    }
+
+    /// Starts a held request.
+    pub fn release(&self) -> Result<()> {
+        self.start(Engine::release)
+    }
+
+    #[inline]
+    fn start(&self, how: impl FnOnce(&mut Engine, Task) -> Result<()>) -> Result<()> {
         let (shared, task) = self.parts();
         let mut engine = shared.engine.lock()?;
-        engine.post(task)?;
+        how(&mut engine, task)?;
         let finished = engine.callbacks.pop_back();
         shared.unlock(engine);
         // This comes last: the callback may finalize the request.

@@ -9,7 +9,7 @@ use std::{
 use plenum_components::{error, mix, selection::Table};
 
 use crate::{
-    Bootstrap, Context, Result,
+    Bootstrap, Context, Result, Settings,
     context::Shared,
     engine::{Engine, TeamId},
     setup::Meeting,
@@ -120,6 +120,11 @@ impl Team {
         T: Send,
     {
         Ok(look(self.shared.engine.lock()?.teams[self.id].shape.table()))
+    }
+
+    /// Shows `look` the settings that the members agreed on.
+    pub fn with_settings<T: Send>(&self, look: impl FnOnce(&Settings) -> T + Send) -> Result<T> {
+        Ok(look(self.shared.engine.lock()?.teams[self.id].roster.settings()))
     }
 
     /// Advances every collective in flight on the team's context.

@@ -236,8 +236,9 @@ impl Engine {
     }
 
     pub(super) fn unfinished_calls(&self) -> FxHashSet<u64> {
-        let unfinished =
-            self.jobs.iter().filter(|job| matches!(job.phase, Phase::Initialized | Phase::Running));
+        let unfinished = self.jobs.iter().filter(|job| {
+            matches!(job.phase, Phase::Initialized | Phase::Held { .. } | Phase::Running)
+        });
         unfinished.map(|job| job.id().id).collect()
     }
 

@@ -18,6 +18,10 @@ use crate::{
 pub(crate) enum Phase {
     Free,
     Initialized,
+    /// Posted behind a trigger that has yet to come; `again` if it has run before.
+    Held {
+        again: bool,
+    },
     Running,
     /// Its team has failed, but a link still uses its buffers.
     Failing,
@@ -176,6 +180,32 @@ impl Engine {
         Ok(())
     }
 
+    pub(crate) fn hold(&mut self, task: Task) -> Result<()> {
+        let job = &mut self.jobs[task as usize];
+        job.phase = match job.phase {
+            Phase::Initialized => Phase::Held { again: false },
+            Phase::Succeeded if job.persistent => Phase::Held { again: true },
+            phase => return Err(refusal_to_post(phase)),
+        };
+        job.handle.publish(Status::IN_PROGRESS);
+        Ok(())
+    }
+
+    /// Posts a held request. Somebody may be waiting on its status, so a refusal shows there too.
+    pub(crate) fn release(&mut self, task: Task) -> Result<()> {
+        let job = &mut self.jobs[task as usize];
+        job.phase = match job.phase {
+            Phase::Held { again: false } => Phase::Initialized,
+            Phase::Held { again: true } => Phase::Succeeded,
+            _ => return Err(error!(Invalid, "the request is not held")),
+        };
+        self.post(task).inspect_err(|error| {
+            let job = &mut self.jobs[task as usize];
+            job.phase = Phase::Failed;
+            job.handle.publish(error.kind().into());
+        })
+    }
+
     /// Takes the first step at once. Most short calls end here.
     #[inline]
     fn start(&mut self, task: Task) {
@@ -259,7 +289,7 @@ impl Engine {
     #[inline]
     pub(crate) fn finalize(&mut self, task: Task) -> Result<Option<Arc<Shared>>> {
         match self.jobs[task as usize].phase {
-            Phase::Running | Phase::Failing => {
+            Phase::Held { .. } | Phase::Running | Phase::Failing => {
                 return Err(error!(Invalid, "the request is still in flight"));
             }
             Phase::Free => return Err(error!(Invalid, "the request has already been finalized")),
@@ -309,7 +339,7 @@ impl Engine {
 #[cold]
 fn refusal_to_post(phase: Phase) -> Error {
     let reason = match phase {
-        Phase::Running | Phase::Failing => "is already in flight",
+        Phase::Held { .. } | Phase::Running | Phase::Failing => "is already in flight",
         Phase::Succeeded => "has run and is not persistent",
         Phase::Failed => "has failed",
         Phase::Free | Phase::Initialized => "has been finalized",

@@ -27,7 +27,7 @@ pub(crate) struct TeamState {
     /// What people know the team by: the caller's id, if that is a small number.
     pub(crate) label: u32,
     pub(crate) shape: Rc<Shape>,
-    roster: Rc<Roster>,
+    pub(crate) roster: Rc<Roster>,
     active_sets: FxHashMap<ActiveSet, Rc<Shape>>,
     pub(crate) numbering: Numbering,
     /// As [`Teams::generations`], for subsets of this team. They are forgotten with it.

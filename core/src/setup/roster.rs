@@ -55,6 +55,10 @@ impl Roster {
         }
     }
 
+    pub(crate) fn settings(&self) -> &Settings {
+        self.planner.settings()
+    }
+
     pub(crate) fn size(&self) -> usize {
         self.places.len()
     }
