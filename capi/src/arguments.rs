@@ -57,8 +57,11 @@ impl<'a> Arguments<'a> {
             persistent: flags & abi::COLL_ARGS_FLAG_PERSISTENT != 0,
             blocking: flags & abi::COLL_ARGS_HINT_OPTIMIZE_LATENCY != 0,
             tag,
-            active_set: set
-                .map(|abi::ActiveSet { start, stride, size }| ActiveSet { start, stride, size }),
+            active_set: set.map(|abi::ActiveSet { start, stride, size }| ActiveSet {
+                start,
+                stride,
+                size,
+            }),
             timeout: seconds.map_or(Ok(None), timeout)?,
             callback: callback.and_then(|cb| Some(Callback { function: cb.cb?, data: cb.data })),
         })
@@ -223,7 +226,10 @@ impl<'a> Arguments<'a> {
             let elements = Elements::new(input.buffer, input.datatype, input.mem_type)?;
             let src = output.packed(elements, members, self.flags)?;
             if src.total() > input.whole()?.len() {
-                return Err(error!(Invalid, "the counts add up to more than src's {}", input.count));
+                return Err(error!(
+                    Invalid,
+                    "the counts add up to more than src's {}", input.count
+                ));
             }
             let reduction = self.reduction(input.datatype, output.datatype)?;
             Ok(ReduceScatter { src, dst: output.block_at_start(rank, self.flags)?, reduction })

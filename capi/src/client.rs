@@ -15,10 +15,12 @@ pub(crate) struct Quirks {
 impl Quirks {
     pub(crate) fn of(team: &Team) -> Result<Self> {
         let bit = |kind: Kind, refused: bool| u16::from(refused) << kind as u8;
-        Ok(match team.context_settings().prefix() {
+        let (prefix, ompi_scatter) =
+            team.with_settings(|agreed| (agreed.prefix().map(String::from), agreed.ompi_scatter))?;
+        Ok(match prefix.as_deref() {
             Some("OMPI") => {
-                let serves_scatter = team.with_settings(|agreed| agreed.ompi_scatter)?;
-                Self { kinds: bit(Kind::Scatter, !serves_scatter), float128: true }
+                let kinds = bit(Kind::Scatter, !ompi_scatter) | bit(Kind::Scatterv, !ompi_scatter);
+                Self { kinds, float128: true }
             }
             Some("OSHMEM") => {
                 let ranks = team.context_ranks()?.into_iter();
@@ -44,7 +46,10 @@ impl Quirks {
     #[inline]
     pub(crate) fn check_reduction(self, datatype: Datatype) -> Result<()> {
         if datatype == Datatype::Float128 && self.float128 {
-            return Err(error!(Unsupported, "from Open MPI, float128 may be either of two formats"));
+            return Err(error!(
+                Unsupported,
+                "from Open MPI, float128 may be either of two formats"
+            ));
         }
         Ok(())
     }

@@ -30,7 +30,8 @@ extern "C" fn ucc_collective_init(
     team: Handle<Team>,
 ) -> Status {
     guard("ucc_collective_init", || {
-        let (args, team, request) = (args.get("args")?, team.get()?.made()?, request.get("request")?);
+        let (args, team, request) =
+            (args.get("args")?, team.get()?.made()?, request.get("request")?);
         // SAFETY: the header asks this of the caller.
         let arguments = unsafe { Arguments::new(args, team) };
         let options = arguments.options()?;

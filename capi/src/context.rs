@@ -48,7 +48,8 @@ extern "C" fn ucc_context_create(
         let bootstrap = oob.as_mut().map(|oob| oob as &mut dyn Bootstrap);
         let concurrent = library.thread_mode == abi::THREAD_MULTIPLE;
         // SAFETY: in the other thread modes, the caller has promised to call from one thread.
-        let core = unsafe { plenum::Context::with(&library.core, settings, bootstrap, concurrent) }?;
+        let core =
+            unsafe { plenum::Context::with(&library.core, settings, bootstrap, concurrent) }?;
         let handle = context.write(Handle::new(Context {
             core: core.clone(),
             siblings: library.contexts.clone(),

@@ -65,7 +65,8 @@ impl Members {
 
 fn one_size(given: [Option<u64>; 3]) -> Result<usize> {
     let mut sizes = given.into_iter().flatten();
-    let size = sizes.next().ok_or_else(|| error!(Invalid, "no oob, ep_map or team_size is given"))?;
+    let size =
+        sizes.next().ok_or_else(|| error!(Invalid, "no oob, ep_map or team_size is given"))?;
     if let Some(other) = sizes.find(|&other| other != size) {
         return Err(error!(Invalid, "the team's size is given both as {size} and as {other}"));
     }

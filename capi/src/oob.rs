@@ -61,8 +61,9 @@ impl Bootstrap for Oob {
         let (mut all, mut request) = (vec![0; mine.len() * self.size()], ptr::null_mut());
         let info = self.given.coll_info;
         // SAFETY: both buffers have the sizes that the header promises, and outlast the exchange.
-        let status =
-            unsafe { allgather(mine.as_mut_ptr(), all.as_mut_ptr(), mine.len(), info, &mut request) };
+        let status = unsafe {
+            allgather(mine.as_mut_ptr(), all.as_mut_ptr(), mine.len(), info, &mut request)
+        };
         self.exchange = Some(Exchange { request, _mine: mine, all });
         check("allgather", status)
     }

@@ -100,7 +100,11 @@ extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -
         let (core, mask) = (&team.made()?.core, attr.mask);
         let (limit, no_memory) =
             (MAX_REQUESTS as u64, MemMapParams { segments: ptr::null(), n_segments: 0 });
-        attr.ordering.set_if(mask, abi::TEAM_ATTR_FIELD_POST_ORDERING, abi::COLLECTIVE_INIT_ORDERED);
+        attr.ordering.set_if(
+            mask,
+            abi::TEAM_ATTR_FIELD_POST_ORDERING,
+            abi::COLLECTIVE_INIT_ORDERED,
+        );
         attr.outstanding_colls.set_if(mask, abi::TEAM_ATTR_FIELD_OUTSTANDING_CALLS, limit);
         attr.ep.set_if(mask, abi::TEAM_ATTR_FIELD_EP, core.rank() as u64);
         attr.ep_range.set_if(mask, abi::TEAM_ATTR_FIELD_EP_RANGE, abi::COLLECTIVE_EP_RANGE_CONTIG);
