@@ -8,14 +8,12 @@ use std::{
     collections::VecDeque,
     ffi::c_void,
     ptr::NonNull,
-    rc::Rc,
 };
 
-use bytemuck::{Pod, Zeroable};
 use plenum_components::link::{Header, Ticket};
 use plenum_ucx_sys::*;
 
-use crate::worker::Endpoint;
+use crate::{transfer::Transfer, worker::Endpoint};
 
 /// Up to this size, a payload is cheaper to copy than to hold and release.
 pub(crate) const SHORT: usize = 256;
@@ -25,30 +23,6 @@ const MAX_KEPT: usize = 32;
 
 /// Buffers kept for copies of later payloads.
 const MAX_SPARE: usize = 32;
-
-/// An active message's header.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Envelope {
-    pub(crate) header: Header,
-    /// The sending link. It travels only if the payload may have to be fetched from there.
-    pub(crate) origin: u64,
-}
-
-impl Envelope {
-    #[inline]
-    pub(crate) fn bytes(&self, with_origin: bool) -> &[u8] {
-        if with_origin { bytemuck::bytes_of(self) } else { bytemuck::bytes_of(&self.header) }
-    }
-}
-
-/// What UCX points at while an operation goes on.
-pub(crate) struct Transfer {
-    pub(crate) envelope: Envelope,
-    /// The number by which the engine knows it.
-    pub(crate) key: usize,
-    pub(crate) inbox: Rc<Inbox>,
-}
 
 /// A payload that has arrived, or can be fetched.
 pub(crate) enum Parcel {
@@ -74,10 +48,20 @@ pub(crate) enum News {
     },
 }
 
+/// What the engine sees to by itself, on whichever thread drives it.
+pub(crate) enum Chore {
+    Broken(Endpoint),
+    /// The link `origin` has a word for this one.
+    Word {
+        origin: u64,
+        word: u64,
+    },
+}
+
 #[derive(Default)]
 pub(crate) struct Inbox {
     pub(crate) news: RefCell<VecDeque<News>>,
-    pub(crate) broken: RefCell<Vec<Endpoint>>,
+    pub(crate) chores: RefCell<Vec<Chore>>,
     pub(crate) kept: Cell<usize>,
     spare: RefCell<Vec<Vec<u8>>>,
 }
@@ -123,9 +107,14 @@ pub(crate) unsafe extern "C" fn on_message(
         log::debug!("dropped a message of {len} bytes whose header says {}", header.len);
         return UCS_OK;
     }
+    let origin = bytemuck::try_pod_read_unaligned(origin).ok();
+    if let (Some(origin), 0) = (origin, len) {
+        inbox.chores.borrow_mut().push(Chore::Word { origin, word: header.step });
+        return UCS_OK;
+    }
     let has = |flag| about.recv_attr & flag != 0;
     let (parcel, status) = if has(UCP_AM_RECV_ATTR_FLAG_RNDV) {
-        let origin = bytemuck::try_pod_read_unaligned(origin).unwrap_or_default();
+        let origin = origin.unwrap_or_default();
         let via = NonNull::new(about.reply_ep).filter(|_| has(UCP_AM_RECV_ATTR_FIELD_REPLY_EP));
         (Parcel::Offered { offer: data, origin, via: via.map(Endpoint) }, UCS_INPROGRESS)
     } else if len > SHORT && has(UCP_AM_RECV_ATTR_FLAG_DATA) && inbox.kept.get() < MAX_KEPT {
@@ -162,7 +151,7 @@ pub(crate) unsafe extern "C" fn on_fetched(
 pub(crate) unsafe extern "C" fn on_broken(inbox: *mut c_void, endpoint: ucp_ep_h, _: ucs_status_t) {
     // SAFETY: see the module.
     let inbox = unsafe { &*inbox.cast::<Inbox>() };
-    inbox.broken.borrow_mut().extend(NonNull::new(endpoint).map(Endpoint));
+    inbox.chores.borrow_mut().extend(NonNull::new(endpoint).map(Endpoint).map(Chore::Broken));
 }
 
 /// # Safety

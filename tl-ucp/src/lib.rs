@@ -7,6 +7,7 @@ mod engine;
 mod inbox;
 mod keeper;
 mod library;
+mod transfer;
 mod tuning;
 mod worker;
 

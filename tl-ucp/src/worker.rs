@@ -9,12 +9,14 @@ use std::{
     rc::Rc,
 };
 
-use plenum_components::{Error, Result, error};
+use bytemuck::bytes_of;
+use plenum_components::{Error, Result, error, link::Header};
 use plenum_ucx_sys::*;
 
 use crate::{
-    inbox::{self, Inbox, Transfer},
+    inbox::{self, Inbox},
     library::{self, OLDEST, hushing},
+    transfer::{PACKING, Transfer},
 };
 
 /// The number of our one kind of active message.
@@ -24,6 +26,8 @@ pub(crate) struct Worker {
     ucx: &'static Ucx,
     context: ucp_context_h,
     handle: ucp_worker_h,
+    /// UCX's number for [`PACKING`].
+    packing: u64,
     /// Where UCX's callbacks leave their news.
     pub(crate) inbox: Rc<Inbox>,
 }
@@ -44,8 +48,12 @@ impl Worker {
         settings: impl Iterator<Item = Setting<'a>>,
     ) -> Result<Self> {
         let ucx = library::load()?;
-        let mut worker =
-            Self { ucx, context: null_mut(), handle: null_mut(), inbox: Rc::default() };
+        let (context, handle) = (null_mut(), null_mut());
+        let mut worker = Self { ucx, context, handle, packing: 0, inbox: Rc::default() };
+        // SAFETY: the functions are static.
+        let status =
+            unsafe { (ucx.ucp_dt_create_generic)(&PACKING, null_mut(), &mut worker.packing) };
+        worker.check("make a datatype", status)?;
         worker.create_context(peers, settings)?;
         let params = ucp_worker_params_t {
             field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS,
@@ -115,23 +123,21 @@ impl Worker {
     /// The names of the transports that UCX may use. It tells them only in print, on lines such as
     /// `# resource 1 : md 1 dev 1 flags -- tcp/lo`.
     pub(crate) fn transports(&self) -> Vec<String> {
-        let (mut start, mut len) = (null_mut(), 0);
-        // SAFETY: once the stream is closed, `start` has `len` bytes, which are ours to free.
-        let text = unsafe {
-            let stream = libc::open_memstream(&mut start, &mut len);
-            if stream.is_null() {
-                return vec![];
-            }
-            (self.ucx.ucp_context_print_info)(self.context, stream);
-            libc::fclose(stream);
-            let text = std::slice::from_raw_parts(start.cast::<u8>(), len).to_vec();
-            libc::free(start.cast());
-            text
-        };
-        let text = String::from_utf8_lossy(&text);
+        // SAFETY: see the module.
+        let text = printed(|to| unsafe { (self.ucx.ucp_context_print_info)(self.context, to) });
         let resources = text.lines().filter(|line| line.contains(" resource "));
         let names = resources.filter_map(|line| line.split_once('/')?.0.rsplit(' ').next());
         names.map(str::to_owned).collect()
+    }
+
+    /// Whether messages on `endpoint` go by TCP: `# lane[0]: 1:tcp/lo.0 md[1] -> md[1]/tcp am`.
+    ///
+    /// # Safety
+    /// `endpoint` is open.
+    pub(crate) unsafe fn uses_tcp(&self, Endpoint(endpoint): Endpoint) -> bool {
+        // SAFETY: see the module, and the caller's promise.
+        let text = printed(|to| unsafe { (self.ucx.ucp_ep_print_info)(endpoint.as_ptr(), to) });
+        text.lines().any(|line| line.contains(":tcp/") && line.split(' ').any(|word| word == "am"))
     }
 
     pub(crate) fn address(&self) -> Result<Vec<u8>> {
@@ -174,31 +180,73 @@ impl Worker {
         Ok(Endpoint(NonNull::new(endpoint).expect("UCX reported success")))
     }
 
-    /// Sends `transfer`'s envelope and `payload`.
+    /// Sends a message if UCX's short protocol takes it this instant.
     ///
     /// # Safety
-    /// `to` is open. If the transfer goes on, it and `payload` stay in place until it ends.
+    /// `to` is open.
     #[inline]
-    pub(crate) unsafe fn send(
+    pub(crate) unsafe fn try_send(&self, to: Endpoint, header: &Header, payload: &[u8]) -> Started {
+        let params = ucp_request_param_t {
+            op_attr_mask: UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+            memory_type: UCS_MEMORY_TYPE_HOST,
+            ..Default::default()
+        };
+        let (start, len) = (payload.as_ptr().cast(), payload.len());
+        // SAFETY: the caller's promise; UCX keeps no pointer.
+        unsafe { self.send(to, bytes_of(header), start, len, &params) }
+            .filter(|&status| status != UCS_ERR_NO_RESOURCE)
+    }
+
+    /// Sends `transfer`'s header and source eagerly, as soon as there is room.
+    ///
+    /// # Safety
+    /// `to` is open. If the transfer goes on, it and its source stay in place until it ends.
+    pub(crate) unsafe fn send_packed(&self, to: Endpoint, transfer: &Transfer) -> Started {
+        let (header, element) = (&transfer.envelope.header, std::ptr::from_ref(transfer).cast());
+        let mut params = params(transfer, inbox::on_done as _, UCP_AM_SEND_FLAG_EAGER);
+        if header.len > 0 {
+            params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+            params.datatype = self.packing;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.send(to, bytes_of(header), element, header.len.min(1) as usize, &params) }
+    }
+
+    /// Sends `transfer`'s envelope and source, by whichever protocol UCX finds best.
+    ///
+    /// # Safety
+    /// As for [`Self::send_packed`].
+    pub(crate) unsafe fn send_in_place(&self, to: Endpoint, transfer: &Transfer) -> Started {
+        let Transfer { envelope, source, .. } = transfer;
+        let params = params(transfer, inbox::on_done as _, UCP_AM_SEND_FLAG_REPLY);
+        let len = envelope.header.len as usize;
+        // SAFETY: the caller's promise.
+        unsafe { self.send(to, bytes_of(envelope), source.get().cast(), len, &params) }
+    }
+
+    /// Sends `transfer`'s envelope alone.
+    ///
+    /// # Safety
+    /// As for [`Self::send_packed`].
+    pub(crate) unsafe fn send_envelope(&self, to: Endpoint, transfer: &Transfer) -> Started {
+        let params = params(transfer, inbox::on_done as _, UCP_AM_SEND_FLAG_EAGER);
+        // SAFETY: the caller's promise.
+        unsafe { self.send(to, bytes_of(&transfer.envelope), null(), 0, &params) }
+    }
+
+    #[inline]
+    unsafe fn send(
         &self,
-        to: Endpoint,
-        transfer: &Transfer,
-        payload: &[u8],
-        may_wait: bool,
+        Endpoint(to): Endpoint,
+        header: &[u8],
+        data: *const c_void,
+        count: usize,
+        params: &ucp_request_param_t,
     ) -> Started {
-        let flags = if may_wait { UCP_AM_SEND_FLAG_REPLY } else { UCP_AM_SEND_FLAG_EAGER };
-        let envelope = transfer.envelope.bytes(may_wait);
-        // SAFETY: see the module, and the caller's promise.
+        let (start, len) = (header.as_ptr().cast(), header.len());
+        // SAFETY: the callers' promises.
         started(unsafe {
-            (self.ucx.ucp_am_send_nbx)(
-                to.0.as_ptr(),
-                MESSAGE_ID,
-                envelope.as_ptr().cast(),
-                envelope.len(),
-                payload.as_ptr().cast(),
-                payload.len(),
-                &params(transfer, inbox::on_done as _, flags),
-            )
+            (self.ucx.ucp_am_send_nbx)(to.as_ptr(), MESSAGE_ID, start, len, data, count, params)
         })
     }
 
@@ -263,6 +311,23 @@ impl Worker {
     }
 }
 
+/// What `print` writes to a C stream.
+fn printed(print: impl FnOnce(*mut libc::FILE)) -> String {
+    let (mut start, mut len) = (null_mut(), 0);
+    // SAFETY: once the stream is closed, `start` has `len` bytes, which are ours to free.
+    unsafe {
+        let stream = libc::open_memstream(&mut start, &mut len);
+        if stream.is_null() {
+            return String::new();
+        }
+        print(stream);
+        libc::fclose(stream);
+        let text = String::from_utf8_lossy(std::slice::from_raw_parts(start.cast(), len)).into();
+        libc::free(start.cast());
+        text
+    }
+}
+
 #[inline]
 fn started(answer: ucs_status_ptr_t) -> Started {
     let code = answer as isize;
@@ -290,6 +355,9 @@ impl Drop for Worker {
         hushing("", || unsafe {
             if !self.handle.is_null() {
                 (self.ucx.ucp_worker_destroy)(self.handle);
+            }
+            if self.packing != 0 {
+                (self.ucx.ucp_dt_destroy)(self.packing);
             }
             if !self.context.is_null() {
                 (self.ucx.ucp_cleanup)(self.context);

@@ -3,7 +3,6 @@
 mod closing;
 mod peers;
 
-use bytemuck::Zeroable;
 use plenum_components::{
     Result, error,
     link::{Event, Held, Outgoing, Payload, Peer, Sent, Ticket},
@@ -13,10 +12,15 @@ use plenum_ucx_sys::{UCS_OK, ucs_status_t};
 use slab::Slab;
 
 use crate::{
-    inbox::{Envelope, News, Parcel, SHORT, Transfer},
+    inbox::{Chore, News, Parcel, SHORT},
+    transfer::Transfer,
     worker::{Endpoint, Started, Worker},
 };
 use peers::Remote;
+
+/// Up to this size, no protocol beats a copy.
+const ALWAYS_EAGER: usize = 4096;
+const _: () = assert!(Mailbox::MAX_NOTICE <= ALWAYS_EAGER);
 
 pub(crate) struct Engine {
     /// First, so that UCX is gone before anything that it points at.
@@ -32,6 +36,8 @@ pub(crate) struct Engine {
     transfers: Vec<Box<Transfer>>,
     /// The payloads that the caller has a handle for.
     parcels: Slab<Parcel>,
+    /// What links have said whose addresses are not known yet.
+    early_words: Vec<(u64, u64)>,
 }
 
 // SAFETY: the worker allows any thread, one at a time, and every clone of the inbox moves with it.
@@ -43,6 +49,8 @@ enum Purpose {
     Send {
         ticket: Ticket,
         to: Peer,
+        /// UCX has the payload's address, so only closing the endpoint frees it.
+        in_place: bool,
     },
     Fetch {
         ticket: Ticket,
@@ -58,8 +66,8 @@ enum Purpose {
 
 impl Engine {
     pub(crate) fn new(worker: Worker, identity: u64, rendezvous: bool) -> Self {
-        let (peers, running, transfers, parcels) = Default::default();
-        Self { worker, identity, rendezvous, peers, running, transfers, parcels }
+        let (peers, running, transfers, parcels, early_words) = Default::default();
+        Self { worker, identity, rendezvous, peers, running, transfers, parcels, early_words }
     }
 
     /// Starts an operation, and remembers its `purpose` if it goes on.
@@ -71,9 +79,8 @@ impl Engine {
     ) -> Started {
         let key = self.running.vacant_key();
         if key == self.transfers.len() {
-            let envelope = Envelope { origin: self.identity, ..Zeroable::zeroed() };
-            let inbox = self.worker.inbox.clone();
-            self.transfers.push(Box::new(Transfer { envelope, key, inbox }));
+            let transfer = Transfer::new(key, self.identity, self.worker.inbox.clone());
+            self.transfers.push(Box::new(transfer));
         }
         let started = operation(&self.worker, &mut self.transfers[key]);
         if started.is_none() {
@@ -91,13 +98,25 @@ impl Engine {
     #[inline]
     pub(crate) fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let Outgoing { to, header, payload, ticket, .. } = message;
-        let endpoint = self.endpoint(to)?;
-        let may_wait = self.rendezvous && payload.len() > Mailbox::MAX_NOTICE;
-        let started = self.start(Purpose::Send { ticket, to }, |worker, transfer| {
-            transfer.envelope.header = *header;
-            // SAFETY: the endpoint is open, and `Sent::Lent` binds the caller to keep the payload.
-            unsafe { worker.send(endpoint, transfer, payload, may_wait) }
-        });
+        self.do_chores();
+        let endpoint = self.opened(to)?;
+        self.peers[to].owes_receipt = true;
+        let in_place = self.rendezvous && payload.len() > ALWAYS_EAGER;
+        // SAFETY: the endpoint is open, and `Sent::Lent` binds the caller to keep the payload.
+        let started = unsafe {
+            let at_once = (!in_place).then(|| self.worker.try_send(endpoint, header, payload));
+            at_once.flatten().or_else(|| {
+                self.start(Purpose::Send { ticket, to, in_place }, |worker, transfer| {
+                    transfer.envelope.header = *header;
+                    transfer.source.set(payload.as_ptr());
+                    if in_place {
+                        worker.send_in_place(endpoint, transfer)
+                    } else {
+                        worker.send_packed(endpoint, transfer)
+                    }
+                })
+            })
+        };
         self.sent("send", started)
     }
 
@@ -105,8 +124,25 @@ impl Engine {
     #[inline]
     pub(crate) fn progress(&mut self) -> bool {
         let worked = self.worker.progress();
-        self.close_broken();
+        self.do_chores();
         worked
+    }
+
+    #[inline]
+    fn do_chores(&mut self) {
+        if !self.worker.inbox.chores.borrow().is_empty() {
+            self.do_waiting_chores();
+        }
+    }
+
+    #[cold]
+    fn do_waiting_chores(&mut self) {
+        for chore in self.worker.inbox.chores.take() {
+            match chore {
+                Chore::Broken(endpoint) => self.has_broken(endpoint),
+                Chore::Word { origin, word } => self.hear(origin, word),
+            }
+        }
     }
 
     /// The next event. A short payload is put in `short`.
@@ -126,7 +162,7 @@ impl Engine {
                     return Some(Event::Arrived(header, self.hand_out(parcel)));
                 }
                 News::Cancelled(ticket) => {
-                    let error = error!(Transport, "UCX could not send: the connection has ended");
+                    let error = error!(Transport, "the send was broken off");
                     return Some(Event::Returned(ticket, Err(error)));
                 }
                 News::Ended { key, request, status } => {
@@ -154,6 +190,7 @@ impl Engine {
     }
 
     fn end(&mut self, key: usize, status: ucs_status_t) -> Option<Event<'static>> {
+        self.transfers[key].clear();
         let (ticket, action) = match self.running.remove(key) {
             Purpose::Send { ticket, .. } => (ticket, "send"),
             Purpose::Fetch { ticket, .. } => (ticket, "receive"),

@@ -12,13 +12,15 @@ use crate::{
 
 #[derive(Default)]
 pub(super) struct Remote {
-    identity: u64,
+    pub(super) identity: u64,
     /// Its worker's address. Empty for a peer that this link was not told about.
     address: Box<[u8]>,
     pub(super) endpoint: Option<Endpoint>,
     /// Endpoints that have failed since one last reached it. One proves nothing: a peer that lives
     /// breaks an endpoint too, by aborting its own.
     failures: u8,
+    /// Messages have gone to it since its last receipt.
+    pub(super) owes_receipt: bool,
 }
 
 impl Engine {
@@ -35,12 +37,14 @@ impl Engine {
         }
         let remote = &mut self.peers[peer];
         (remote.identity, remote.address) = (u64::from_le_bytes(*identity), address.into());
+        for (origin, word) in std::mem::take(&mut self.early_words) {
+            self.hear(origin, word);
+        }
         Ok(())
     }
 
     #[inline]
-    pub(super) fn endpoint(&mut self, peer: Peer) -> Result<Endpoint> {
-        self.close_broken();
+    pub(super) fn opened(&mut self, peer: Peer) -> Result<Endpoint> {
         match self.peers.get(peer).and_then(|remote| remote.endpoint) {
             Some(endpoint) => Ok(endpoint),
             None => self.open(peer),
@@ -79,13 +83,13 @@ impl Engine {
                 if is_lost(self) {
                     break;
                 }
-                let _ = self.endpoint(peer);
+                let _ = self.opened(peer);
             }
         });
         is_lost(self)
     }
 
-    /// Closes the endpoints on which buffers are lent for `peer`: UCX cancels in no other way.
+    /// Frees every buffer that is lent for `peer`. An endpoint is closed only if nothing else will do.
     pub(crate) fn abort(&mut self, peer: Peer) {
         let Some(&Remote { identity, .. }) = self.peers.get(peer) else { return };
         hushing("", || {
@@ -94,15 +98,35 @@ impl Engine {
             while let Some(endpoint) = self.lender(peer, identity) {
                 self.close(endpoint);
             }
+            self.give_up_sends(peer);
             self.progress();
         });
     }
 
-    /// An open endpoint that has a transfer with `peer`, whose link is `identity`.
+    /// Returns the tickets of the sends to `peer`, without waiting for UCX. Those in place must have
+    /// lost their endpoint: UCX then reads no more, but 1.13 does not say so if a queue is full.
+    fn give_up_sends(&mut self, peer: Peer) {
+        let inbox = &self.worker.inbox;
+        for (key, purpose) in &mut self.running {
+            if let Purpose::Send { ticket, to, in_place } = *purpose
+                && to == peer
+                && !inbox.has_ended(key)
+            {
+                if !in_place {
+                    // SAFETY: its ticket has not been returned yet.
+                    unsafe { self.transfers[key].detach() };
+                }
+                inbox.news.borrow_mut().push_back(News::Cancelled(ticket));
+                *purpose = Purpose::Forgotten;
+            }
+        }
+    }
+
+    /// An open endpoint through which UCX has the address of a buffer lent for `peer`, whose link is `identity`.
     fn lender(&self, peer: Peer, identity: u64) -> Option<Endpoint> {
         self.running.iter().find_map(|(key, &purpose)| {
             let endpoint = match purpose {
-                Purpose::Send { to, .. } if to == peer => self.peers[peer].endpoint,
+                Purpose::Send { to, in_place: true, .. } if to == peer => self.peers[peer].endpoint,
                 Purpose::Fetch { origin, via, .. } if origin == identity => via,
                 _ => None,
             };
@@ -110,40 +134,24 @@ impl Engine {
         })
     }
 
-    #[inline]
-    pub(super) fn close_broken(&mut self) {
-        if !self.worker.inbox.broken.borrow().is_empty() {
-            self.count_failures();
-        }
-    }
-
-    #[cold]
-    fn count_failures(&mut self) {
-        for endpoint in self.worker.inbox.broken.take() {
-            if let Some(remote) = self.peers.iter_mut().find(|it| it.endpoint == Some(endpoint)) {
-                remote.failures = remote.failures.saturating_add(1);
-                self.close(endpoint);
-            }
+    pub(super) fn has_broken(&mut self, endpoint: Endpoint) {
+        if let Some(remote) = self.peers.iter_mut().find(|it| it.endpoint == Some(endpoint)) {
+            remote.failures = remote.failures.saturating_add(1);
+            self.close(endpoint);
         }
     }
 
     /// Closes an open endpoint at once, and forgets it.
     fn close(&mut self, endpoint: Endpoint) {
-        let peer = self.peers.iter().position(|remote| remote.endpoint == Some(endpoint));
-        let inbox = &self.worker.inbox;
-        for (key, purpose) in &mut self.running {
-            match purpose {
-                Purpose::Fetch { via, .. } if *via == Some(endpoint) => *via = None,
-                // UCX will read no more of it, but 1.13 does not say so while the peer's queue is full.
-                &mut Purpose::Send { ticket, to } if Some(to) == peer && !inbox.has_ended(key) => {
-                    inbox.news.borrow_mut().push_back(News::Cancelled(ticket));
-                    *purpose = Purpose::Forgotten;
-                }
-                _ => {}
+        for (_, purpose) in &mut self.running {
+            if let Purpose::Fetch { via, .. } = purpose {
+                via.take_if(|via| *via == endpoint);
             }
         }
-        if let Some(peer) = peer {
-            self.peers[peer].endpoint = None;
+        if let Some(peer) = self.peers.iter().position(|it| it.endpoint == Some(endpoint)) {
+            let remote = &mut self.peers[peer];
+            (remote.endpoint, remote.owes_receipt) = (None, false);
+            self.give_up_sends(peer);
         }
         self.disconnect(endpoint, Purpose::Forgotten);
     }

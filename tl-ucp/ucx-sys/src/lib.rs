@@ -93,8 +93,7 @@ macro_rules! functions {
 constants! {
     UCS_OK: ucs_status_t = 0;
     UCS_INPROGRESS: ucs_status_t = 1;
-    UCS_ERR_CANCELED: ucs_status_t = -16;
-    UCS_ERR_CONNECTION_RESET: ucs_status_t = -25;
+    UCS_ERR_NO_RESOURCE: ucs_status_t = -2;
     UCS_ERR_LAST: ucs_status_t = -100;
     UCS_THREAD_MODE_SERIALIZED: c_uint = 1;
     UCS_MEMORY_TYPE_HOST: c_uint = 0;
@@ -115,8 +114,10 @@ constants! {
     UCP_EP_CLOSE_FLAG_FORCE: u32 = 1 << 0;
     UCP_OP_ATTR_FIELD_CALLBACK: u32 = 1 << 1;
     UCP_OP_ATTR_FIELD_USER_DATA: u32 = 1 << 2;
+    UCP_OP_ATTR_FIELD_DATATYPE: u32 = 1 << 3;
     UCP_OP_ATTR_FIELD_FLAGS: u32 = 1 << 4;
     UCP_OP_ATTR_FIELD_MEMORY_TYPE: u32 = 1 << 6;
+    UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL: u32 = 1 << 18;
     UCP_AM_HANDLER_PARAM_FIELD_ID: u64 = 1 << 0;
     UCP_AM_HANDLER_PARAM_FIELD_FLAGS: u64 = 1 << 1;
     UCP_AM_HANDLER_PARAM_FIELD_CB: u64 = 1 << 2;
@@ -189,6 +190,14 @@ structures! {
         cb: Option<ucp_am_recv_callback_t>,
         arg: *mut c_void,
     }
+    ucp_generic_dt_ops_t {
+        start_pack: Option<unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void>,
+        start_unpack: Option<unsafe extern "C" fn(*mut c_void, *mut c_void, usize) -> *mut c_void>,
+        packed_size: Option<unsafe extern "C" fn(*mut c_void) -> usize>,
+        pack: Option<unsafe extern "C" fn(*mut c_void, usize, *mut c_void, usize) -> usize>,
+        unpack: Option<unsafe extern "C" fn(*mut c_void, usize, *const c_void, usize) -> ucs_status_t>,
+        finish: Option<unsafe extern "C" fn(*mut c_void)>,
+    }
     ucp_am_recv_param_t {
         recv_attr: u64,
         reply_ep: ucp_ep_h,
@@ -213,10 +222,13 @@ functions! {
     ucp_worker_progress(ucp_worker_h) -> c_uint;
     ucp_worker_flush_nbx(ucp_worker_h, *const ucp_request_param_t) -> ucs_status_ptr_t;
     ucp_ep_create(ucp_worker_h, *const ucp_ep_params_t, *mut ucp_ep_h) -> ucs_status_t;
+    ucp_ep_print_info(ucp_ep_h, *mut libc::FILE);
     ucp_ep_flush_nbx(ucp_ep_h, *const ucp_request_param_t) -> ucs_status_ptr_t;
     ucp_ep_close_nbx(ucp_ep_h, *const ucp_request_param_t) -> ucs_status_ptr_t;
     ucp_am_send_nbx(ucp_ep_h, c_uint, *const c_void, usize, *const c_void, usize, *const ucp_request_param_t) -> ucs_status_ptr_t;
     ucp_am_recv_data_nbx(ucp_worker_h, *mut c_void, *mut c_void, usize, *const ucp_request_param_t) -> ucs_status_ptr_t;
     ucp_am_data_release(ucp_worker_h, *mut c_void);
+    ucp_dt_create_generic(*const ucp_generic_dt_ops_t, *mut c_void, *mut u64) -> ucs_status_t;
+    ucp_dt_destroy(u64);
     ucp_request_free(*mut c_void);
 }

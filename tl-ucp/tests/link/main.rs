@@ -1,0 +1,113 @@
+//! The link between real processes, on the system's UCX and on the one beside Open MPI.
+
+mod ending;
+mod faults;
+mod job;
+mod post;
+
+use std::{env, fs, thread};
+
+use job::{EVERY_SETUP, SHM, TCP, run};
+use plenum_components::{
+    link::{Link, Sent},
+    mailbox::Mailbox,
+    plugin::Plugin,
+};
+use plenum_tl_ucp::UcpLink;
+use post::Post;
+
+fn exchange(post: &mut Post, ranks: usize, lengths: &[usize]) {
+    let mut expected = vec![];
+    for peer in 0..ranks {
+        for (step, &len) in (0..).zip(lengths) {
+            post.send(peer, step, len).unwrap();
+            expected.push((peer, step));
+        }
+    }
+    post.settle(expected.len());
+    post.received.sort_unstable();
+    assert_eq!(post.received, expected);
+}
+
+#[test]
+fn every_size_arrives_once_at_every_rank() {
+    run(3, EVERY_SETUP, 1, |job| {
+        let mut post = Post::open(&job, "link");
+        let around_powers = (0..21).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]);
+        let lengths: Vec<_> = around_powers.chain([post.link.sizes().largest as usize]).collect();
+        exchange(&mut post, job.size, &lengths);
+    });
+}
+
+#[test]
+fn short_messages_are_done_at_once_and_notices_are_never_remote() {
+    run(2, &[SHM, TCP, &[("UCX_TLS", "tcp,self"), ("UCX_RNDV_THRESH", "1")]], 1, |job| {
+        let (mut post, peer) = (Post::open(&job, "link"), 1 - job.rank);
+        post.greet(peer);
+        job.publish("greeted", &[]);
+        job.read(peer, "greeted");
+        post.holds_offers = true;
+        for (step, len) in (0..).zip([0, 8, 200, Mailbox::MAX_NOTICE]) {
+            assert_eq!(post.send(peer, step, len), Ok(Sent::Done));
+        }
+        post.settle(4);
+    });
+}
+
+#[test]
+fn links_of_one_process_work_side_by_side_and_change_threads() {
+    run(2, &[SHM, TCP], 1, |job| {
+        let posts = ["a", "b", "c"].map(|name| Post::open(&job, name));
+        thread::scope(|scope| {
+            for mut post in posts {
+                scope.spawn(move || exchange(&mut post, 2, &[0, 100, 5000, 300_000]));
+            }
+        });
+    });
+}
+
+#[test]
+fn one_host_uses_shared_memory_though_tcp_is_there() {
+    let sockets = || {
+        let files = fs::read_dir("/proc/self/fd").unwrap();
+        let targets = files.filter_map(|file| fs::read_link(file.ok()?.path()).ok());
+        targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+    };
+    run(2, &[&[("UCX_TLS", "sm,tcp,self")]], 1, |job| {
+        let mut post = Post::open(&job, "link");
+        let before = sockets();
+        job.publish("counted", &[]);
+        job.read(1 - job.rank, "counted");
+        exchange(&mut post, 2, &[8, 60_000]);
+        assert_eq!(sockets(), before);
+    });
+}
+
+#[test]
+fn the_users_settings_win() {
+    const OWN_SIZE: job::Setup = &[("UCX_TLS", "posix"), ("UCX_MM_FIFO_SIZE", "2")];
+    run(2, &[OWN_SIZE, &[("UCX_TLS", "posix")]], 1, |job| {
+        let mut post = Post::open(&job, "link");
+        post.greet(1 - job.rank);
+        if job.rank == 1 {
+            job.publish("greeted", &[]);
+            return post.settle(8);
+        }
+        job.read(1, "greeted");
+        job.signal(1, libc::SIGSTOP);
+        let done = (0..8).filter(|&step| post.send(1, step, 8) == Ok(Sent::Done)).count();
+        job.signal(1, libc::SIGCONT);
+        assert_eq!(done < 8, env::var("UCX_MM_FIFO_SIZE").is_ok(), "{done} found room");
+        post.settle(0);
+    });
+}
+
+#[test]
+fn bad_input_is_an_error_that_names_the_cause() {
+    run(1, &[TCP], 1, |job| {
+        assert!(UcpLink::probe().unwrap().starts_with("UCX 1."));
+        let mut post = Post::open(&job, "link");
+        assert!(post.link.connect(1, &[1, 2]).unwrap_err().to_string().contains("no UCX address"));
+        assert!(post.send(7, 0, 0).unwrap_err().to_string().contains("no address for peer 7"));
+    });
+}
