@@ -76,7 +76,9 @@ async fn swap_and_fold(
     dst: Buf,
 ) -> Outcome {
     let pieces = group.pieces(own.len(), reduction.element_size());
-    let others = members.clone().filter(|&member| member != group.rank());
+    // Starting after this member, so that no member is everybody's first.
+    let later = members.clone().filter(|&member| member > group.rank());
+    let others = later.chain(members.clone().filter(|&member| member < group.rank()));
     for turn in 0..pieces.count() + 1 {
         if let Some(piece) = pieces.get(turn) {
             group.send_piece(others.clone(), piece, own).await?;

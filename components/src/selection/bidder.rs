@@ -49,6 +49,9 @@ impl Bidder {
             }
         } else {
             texts.push(defaults::ON_A_NETWORK);
+            if facts.layout.hosts > 1 && facts.layout.max_ppn > 1 {
+                texts.push(defaults::SHARING_PORTS);
+            }
         }
         names::warn_of_unknown(&offer.name, &own.tune);
         Self {

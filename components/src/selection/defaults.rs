@@ -26,21 +26,45 @@ pub(super) const IN_CACHE_GROUPS: &str = "\
     barrier,allreduce,bcast,reduce:@leaders#\
     allreduce:8k-inf:@rails";
 
-/// Networks. The limits are where the simulator's model has two algorithms draw level.
+/// Networks. The limits are near where the simulator's model has two algorithms draw level, except
+/// that nothing is direct beyond 16 members: the model has no congestion, and no cost of connecting.
 pub(super) const ON_A_NETWORK: &str = "\
-    barrier:[5-inf]:@dissemination#\
-    fanin,fanout,allreduce,bcast,reduce:[5-inf]:@knomial#\
-    allreduce:8k-inf:[3-inf]:@circulant#\
+    barrier:[13-inf]:@dissemination#\
+    fanin,fanout,allreduce,bcast,reduce:[13-inf]:@knomial#\
+    allreduce:24k-inf:[3-4]:@sliced#\
+    allreduce:6k-inf:[5-16]:@sliced#\
+    allreduce:24k-inf:[17-inf]:@circulant#\
+    allreduce:2m-inf:[17-64]:@ring#\
+    bcast,reduce:8k-inf:[5-12]:@knomial#\
     bcast,reduce:32k-inf:[3-inf]:@double_tree#\
-    allgather,allgatherv,reduce_scatter,reduce_scatterv:[9-inf]:@circulant#\
-    alltoall:0-8k:[16-inf]:@bruck";
+    allgather,allgatherv,reduce_scatter,reduce_scatterv:[17-inf]:@circulant#\
+    allgather:8m-inf:[17-256]:@ring#\
+    allgatherv,reduce_scatterv:2m-inf:[17-inf]:@ring#\
+    reduce_scatter:32k-inf:[17-inf]:@ring#\
+    alltoall:0-16k:[32-127]:@bruck#\
+    alltoall:0-96k:[128-1023]:@bruck#\
+    alltoall:0-512k:[1024-inf]:@bruck";
+
+/// Over those, if members share a host's port. A ring crosses it once, not once for each of them.
+pub(super) const SHARING_PORTS: &str = "\
+    allreduce:64k-inf:[5-32]:@ring#\
+    allreduce:512k-inf:[33-256]:@ring#\
+    allgather,allgatherv,reduce_scatterv:64k-inf:[5-32]:@ring#\
+    allgather,allgatherv,reduce_scatterv:256k-inf:[33-256]:@ring#\
+    allgather,allgatherv,reduce_scatterv:4m-inf:[257-inf]:@ring#\
+    reduce_scatter:2k-inf:[5-inf]:@ring";
 
 /// The hierarchy across hosts. A score of 0 leaves a range to the network's flat algorithms.
 pub(super) const ACROSS_HOSTS: &str = "\
     barrier,allreduce,bcast,reduce,allgather,alltoall:@leaders#\
-    allreduce:8k-inf:@rails#\
-    allgather:1m-inf:0#\
-    alltoall:8k-inf:0";
+    allreduce:2k-inf:@rails#\
+    allgather,alltoall:[3-4]:0#\
+    allgather:64k-inf:[5-32]:0#\
+    allgather:256k-inf:[33-256]:0#\
+    allgather:4m-inf:0#\
+    alltoall:2k-inf:[5-63]:0#\
+    alltoall:16k-inf:[64-511]:0#\
+    alltoall:64k-inf:0";
 
 /// Above any transport's, so that the hierarchy wins wherever it bids.
 pub(super) const HIERARCHY_SCORE: u32 = 30;

@@ -151,11 +151,10 @@ impl Job {
             (0..size).map(|member| Memory::new(case, member, size)).collect();
         let collectives: Vec<_> = memories.iter_mut().map(Memory::describe).collect();
         let mut report = self.run(&collectives, Model::CLUSTER, Some(seed));
-        if case.kind == Kind::Allreduce {
-            report.result = memories[0].output().to_vec();
-            assert!(memories.iter().all(|memory| memory.output() == report.result), "bits differ");
-        }
-        memories.iter().for_each(Memory::check);
+        memories[0].check(None);
+        let twin = (case.kind == Kind::Allreduce).then(|| memories[0].output());
+        memories[1..].iter().for_each(|memory| memory.check(twin));
+        report.result = twin.unwrap_or_default().to_vec();
         report
     }
 

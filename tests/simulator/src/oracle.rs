@@ -112,8 +112,9 @@ impl Memory {
         &self.words[self.span(1, 0)]
     }
 
-    /// Checks that the output is right, and that nothing else has changed.
-    pub(crate) fn check(&self) {
+    /// Checks that the output is right, and that nothing else has changed. An allreduce's result is
+    /// worked out for one member, and the rest must have the same bits as that `twin`.
+    pub(crate) fn check(&self, twin: Option<&[u64]>) {
         use Kind::*;
         let (member, root, mut expected) = (self.member, self.case.root, self.before());
         for block in 0..self.sides[1].blocks.len() {
@@ -122,7 +123,10 @@ impl Memory {
             match self.case.kind {
                 Barrier | Fanin | Fanout => {}
                 Bcast => self.write_input(words, root, 0),
-                Allreduce | Reduce => self.write_sum(words, found, 0),
+                Allreduce | Reduce => match twin {
+                    Some(twin) => words.copy_from_slice(twin),
+                    None => self.write_sum(words, found, 0),
+                },
                 ReduceScatter | ReduceScatterv => self.write_sum(words, found, member),
                 Allgather | Allgatherv | Gather | Gatherv => self.write_input(words, block, 0),
                 Scatter | Scatterv => self.write_input(words, root, member),

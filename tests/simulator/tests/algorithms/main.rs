@@ -1,7 +1,10 @@
 //! Every algorithm, run by the simulator.
 
+mod costs;
 mod flat;
 mod hierarchy;
+mod large;
+mod selection;
 
 use plenum_components::{ALGORITHMS, Kind, mix};
 use plenum_simulator::{Arithmetic, Case, Job, Setup};
