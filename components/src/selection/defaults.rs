@@ -14,17 +14,18 @@ pub(super) const MANY_ON_ONE_HOST: &str = "\
     barrier:@dissemination#\
     fanin,fanout:@knomial#\
     allreduce,bcast,reduce:@knomial#\
-    allreduce:2k-inf:@circulant#\
-    bcast,reduce:64k-inf:@double_tree#\
-    allgather,allgatherv:0-64k:@circulant#\
-    reduce_scatter:0-1k:@circulant#\
-    reduce_scatterv:0-64k:@circulant#\
-    alltoall:0-2k:[32-inf]:@bruck";
+    allreduce,reduce:2k-inf:@circulant#\
+    allreduce,reduce:2k-inf:[2-24]:@sliced#\
+    allreduce,reduce:16k-inf:[25-64]:@sliced#\
+    bcast:4k-inf:[2-64]:@direct#\
+    allgather,allgatherv,reduce_scatterv:0-16k:[25-inf]:@circulant#\
+    reduce_scatter:0-256:[25-inf]:@circulant#\
+    alltoall:0-4k:[25-inf]:@bruck";
 
 /// Over those, if the members fall into L3 or NUMA groups.
 pub(super) const IN_CACHE_GROUPS: &str = "\
     barrier,allreduce,bcast,reduce:@leaders#\
-    allreduce:8k-inf:@rails";
+    allreduce:1k-inf:@rails";
 
 /// Networks. The limits are near where the simulator's model has two algorithms draw level, except
 /// that nothing is direct beyond 16 members: the model has no congestion, and no cost of connecting.
@@ -63,8 +64,7 @@ pub(super) const ACROSS_HOSTS: &str = "\
     allgather:256k-inf:[33-256]:0#\
     allgather:4m-inf:0#\
     alltoall:2k-inf:[5-63]:0#\
-    alltoall:16k-inf:[64-511]:0#\
-    alltoall:64k-inf:0";
+    alltoall:4k-inf:0";
 
 /// Above any transport's, so that the hierarchy wins wherever it bids.
 pub(super) const HIERARCHY_SCORE: u32 = 30;
