@@ -185,7 +185,7 @@ fn handovers(rank: usize, size: usize, root: usize) -> impl DoubleEndedIterator<
     (0..depth(size)).rev().filter_map(move |level| {
         let (half, member) = (1 << level, |place| (place + root) % size);
         let (giver, taker) = (place & !half, place | half);
-        (place % half == 0 && taker < size).then(|| Handover {
+        (place.is_multiple_of(half) && taker < size).then(|| Handover {
             peer: member(place ^ half),
             blocks: Span { first: member(taker), count: half.min(size - taker) },
             gives: place == giver,

@@ -94,13 +94,28 @@ impl<'a> Group<'a> {
     }
 
     /// Runs `collective` among the members of `shape`, by whichever algorithm suits them.
-    pub(crate) async fn stage(self, shape: &Shape, collective: Collective) -> Outcome {
+    pub(crate) fn stage(
+        self,
+        shape: &Shape,
+        collective: Collective,
+    ) -> impl Future<Output = Outcome> {
+        self.stage_abreast(1, shape, collective)
+    }
+
+    /// As [`Group::stage`], for one of `count` like stages that share the same wires. Its algorithm
+    /// is chosen for the bytes of them all.
+    pub(crate) async fn stage_abreast(
+        self,
+        count: usize,
+        shape: &Shape,
+        collective: Collective,
+    ) -> Outcome {
         if shape.size() == 1 {
             poll_fn(|_| self.call.poll_returned(None)).await?;
             return Ok(collective.run_alone()?);
         }
         let (kind, bytes) = collective.kind_and_bytes(shape.size());
-        let choice = shape.table().choose_stage(kind, bytes);
+        let choice = shape.table().choose_stage(kind, bytes * count);
         let choice = choice.ok_or_else(|| error!(Unsupported, "no transport offers {kind}"))?;
         let group = Group { call: self.call, shape, tuning: &choice.tuning, step: self.step };
         (choice.algorithm.start)(group, &collective).await

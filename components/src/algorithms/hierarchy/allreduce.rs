@@ -50,7 +50,9 @@ pub(crate) async fn rails(group: Group<'_>, call: &Allreduce) -> Outcome {
                 group.stage(part, Collective::ReduceScatter(scatter)).await
             }
             Stage::Across => match split.rail(part.rank()) {
-                Some(rail) if !own.is_empty() => group.stage(rail, in_place(call, own)).await,
+                Some(rail) if !own.is_empty() => {
+                    group.stage_abreast(split.rails, rail, in_place(call, own)).await
+                }
                 _ => Ok(()),
             },
             Stage::After => {

@@ -21,7 +21,7 @@ fn log(k: usize, p: usize) -> usize {
 
 /// The children of the root of a k-nomial tree: the numbers below `p` with one non-zero digit.
 fn children(k: usize, p: usize) -> usize {
-    (1..p).filter(|place| place % k.pow(place.ilog(k)) == 0).count()
+    (1..p).filter(|place| place.is_multiple_of(k.pow(place.ilog(k)))).count()
 }
 
 /// The rounds of an algorithm, and the most bytes that a member sends or receives.

@@ -99,3 +99,11 @@ fn rails_share_the_network_among_as_many_as_the_smallest_host_has() {
     assert_eq!(thirds.collect::<Vec<_>>(), [1, 1, 1, 0, 0, 1, 1, 1]);
     assert!(report.traffic.iter().all(|traffic| traffic.shared_messages > 0));
 }
+
+#[test]
+fn thin_rails_of_a_long_vector_save_bytes_and_not_rounds() {
+    let (bytes, job) = (128 << 10, Setup::new(32 * 8, |member| member / 8).job());
+    let report = job.measure(Case::of(Kind::Allreduce, bytes), Model::CLUSTER);
+    let from_first_host = report.traffic[..8].iter().map(|traffic| traffic.sent_off_host);
+    assert_eq!(from_first_host.sum::<usize>(), 2 * bytes * 31 / 32);
+}
