@@ -50,7 +50,8 @@ fn defaults() {
         for (kind, bytes) in CALLS {
             let reports = jobs.iter().map(|job| job.measure(Case::of(kind, bytes), Model::CLUSTER));
             let cells = reports.map(|report| format!("{:.1} {}", report.time / 1e3, report.choice));
-            row(&format!("{kind} {}", format_size(bytes as u64)), cells);
+            let size = if bytes == 0 { String::new() } else { format_size(bytes as u64) };
+            row(format!("{kind} {size}").trim_end(), cells);
         }
         println!();
     }
