@@ -6,7 +6,7 @@ use std::{
     task::{Poll, Waker},
 };
 
-use plenum_components::{error, mix, selection::Table};
+use plenum_components::{error, mix, selection::Table, settings::Layout};
 
 use crate::{
     Bootstrap, Context, Result, Settings,
@@ -112,6 +112,11 @@ impl Team {
         let engine = self.shared.engine.lock()?;
         let members = engine.teams[self.id].shape.members();
         Ok(members.iter().map(|peer| engine.context_rank(peer)).collect())
+    }
+
+    /// How its members lie on their hosts.
+    pub fn layout(&self) -> Result<Layout> {
+        Ok(self.shared.engine.lock()?.teams[self.id].layout())
     }
 
     /// Shows `look` which transport and algorithm serves which call.

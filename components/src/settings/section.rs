@@ -23,6 +23,19 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// The layout of ranks that run on `hosts`, one entry for each rank.
+    pub fn of(hosts: impl IntoIterator<Item = u64>) -> Self {
+        let mut ppn = BTreeMap::new();
+        hosts.into_iter().for_each(|host| *ppn.entry(host).or_insert(0) += 1);
+        let counts = || ppn.values().copied();
+        Self {
+            team_size: counts().sum(),
+            hosts: ppn.len(),
+            min_ppn: counts().min().unwrap_or(0),
+            max_ppn: counts().max().unwrap_or(0),
+        }
+    }
+
     /// The header of a section for exactly this layout, such as `[team_size=8 ppn=4 nnodes=2]`.
     pub fn header(&self) -> String {
         let (team_size, hosts) = ((self.team_size, self.team_size), (self.hosts, self.hosts));

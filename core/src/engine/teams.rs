@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use plenum_components::{Kind, Ranks, Shape, error, link::Peer, mix};
+use plenum_components::{Kind, Ranks, Shape, error, link::Peer, mix, settings::Layout};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
@@ -170,6 +170,10 @@ impl Engine {
 }
 
 impl TeamState {
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::of(self.shape.members().iter().map(|peer| self.roster.place(peer).host))
+    }
+
     /// The rank of `peer`, which must be a member.
     pub(crate) fn rank_of(&self, peer: Peer) -> usize {
         self.shape.members().position(peer).unwrap_or(usize::MAX)

@@ -10,7 +10,7 @@ use plenum_components::{
     error,
     link::{Link, Peer, Sizes},
     mailbox::LinkId,
-    settings::Backing,
+    settings::{Backing, Layout},
 };
 use plenum_tl_shm::Shm;
 use rustc_hash::FxHashSet;
@@ -128,8 +128,11 @@ impl<'a> Meeting<'a> {
             }
         }
         let needs_plugin = size > 1 && (hosts > 1 || transports.is_empty());
-        let rescored =
-            |name| settings.transport(name).tune.rules.iter().any(|rule| rule.score.is_some());
+        let layout = Layout::of(self.cards.iter().map(|card| card.host));
+        let rescored = |name| {
+            let tune = settings.for_layout(&layout).transport(name).tune;
+            tune.rules.iter().any(|rule| rule.score.is_some())
+        };
         for name in plugins.split_whitespace().filter(|name| size > 1 && settings.tls.allows(name))
         {
             if needs_plugin

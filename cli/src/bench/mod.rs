@@ -1,0 +1,10 @@
+//! What `perftest` and `tune` measure with: memory, data with known results, and timed calls.
+
+mod buffer;
+mod pattern;
+mod timing;
+mod workload;
+
+pub(crate) use buffer::MEMORIES;
+pub(crate) use timing::{Schedule, Times};
+pub(crate) use workload::{Counts, Operation, Spec, Workload};

@@ -1,0 +1,284 @@
+//! One operation at one size, with its buffers.
+//!
+//! Every operation reads a list of blocks and writes a list of blocks. Both lie in one buffer, so
+//! that a call in place differs only in where they start.
+
+use std::ops::Range;
+
+use anyhow::{Context, Result, bail};
+use plenum::{Datatype, Kind, Op, Team, raw::*};
+use plenum_components::{Memory, kernels, mix};
+use strum::VariantArray;
+
+use super::{
+    buffer::{Buffer, PAGE},
+    pattern::{self, Reduced},
+};
+
+/// A collective, or one of the library's local loops.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Operation {
+    Collective(Kind),
+    Memcpy,
+    Reducedt,
+    ReducedtStrided,
+}
+
+impl Operation {
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        let collectives = Kind::VARIANTS.iter().copied().map(Self::Collective);
+        collectives.chain([Self::Memcpy, Self::Reducedt, Self::ReducedtStrided])
+    }
+
+    pub(crate) fn kind(self) -> Option<Kind> {
+        if let Self::Collective(kind) = self { Some(kind) } else { None }
+    }
+
+    pub(crate) fn reduces(self) -> bool {
+        use Kind::*;
+        self.kind().map_or(self != Self::Memcpy, |kind| {
+            matches!(kind, Allreduce | Reduce | ReduceScatter | ReduceScatterv)
+        })
+    }
+
+    pub(crate) fn moves_data(self) -> bool {
+        !matches!(self.kind(), Some(Kind::Barrier | Kind::Fanin | Kind::Fanout))
+    }
+}
+
+impl From<Operation> for &'static str {
+    fn from(operation: Operation) -> Self {
+        match operation {
+            Operation::Collective(kind) => kind.into(),
+            Operation::Memcpy => "memcpy",
+            Operation::Reducedt => "reducedt",
+            Operation::ReducedtStrided => "reducedt_strided",
+        }
+    }
+}
+
+/// All about a workload but its size.
+#[derive(Clone, Copy)]
+pub(crate) struct Spec {
+    pub(crate) operation: Operation,
+    pub(crate) datatype: Datatype,
+    pub(crate) op: Op,
+    pub(crate) memory: Memory,
+    pub(crate) in_place: bool,
+    /// How many blocks a local operation reads.
+    pub(crate) inputs: usize,
+    pub(crate) seed: u64,
+}
+
+/// How many elements are in a block.
+#[derive(Clone)]
+pub(crate) enum Counts {
+    Each(usize),
+    /// For alltoallv: a row for each sender, with a column for each receiver.
+    Matrix(Vec<usize>),
+}
+
+/// Blocks that follow each other in the buffer.
+struct Side {
+    start: usize,
+    /// Where each block starts within the side, and where the last one ends.
+    edges: Vec<usize>,
+}
+
+impl Side {
+    fn new(counts: impl Iterator<Item = usize>, size: usize) -> Option<Self> {
+        let mut edges = vec![0usize];
+        for count in counts {
+            edges.push(edges.last()?.checked_add(count.checked_mul(size)?)?);
+        }
+        (*edges.last()? <= Buf::MAX_LEN).then_some(Self { start: 0, edges })
+    }
+
+    fn blocks(&self) -> usize {
+        self.edges.len() - 1
+    }
+
+    fn block(&self, number: usize) -> Range<usize> {
+        self.start + self.edges[number]..self.start + self.edges[number + 1]
+    }
+
+    fn whole(&self) -> Range<usize> {
+        self.start..self.start + self.edges[self.blocks()]
+    }
+}
+
+pub(crate) struct Workload {
+    pub(crate) spec: Spec,
+    rank: usize,
+    ranks: usize,
+    reduction: Option<Reduction>,
+    buffer: Buffer,
+    src: Side,
+    dst: Side,
+    /// The starts of the source's blocks, for a local operation.
+    inputs: Vec<*const u8>,
+}
+
+impl Workload {
+    pub(crate) fn new(spec: Spec, counts: &Counts, team: &Team) -> Result<Self> {
+        use Kind::*;
+        let (rank, ranks) = (team.rank(), team.size());
+        let (sources, results) = match spec.operation.kind() {
+            None if spec.operation == Operation::Memcpy => (spec.inputs, spec.inputs),
+            None => (spec.inputs, 1),
+            Some(Barrier | Fanin | Fanout) => (0, 0),
+            Some(Allreduce | Reduce | Bcast) => (1, 1),
+            Some(Allgather | Allgatherv | Gather | Gatherv) => (1, ranks),
+            Some(ReduceScatter | ReduceScatterv | Scatter | Scatterv) => (ranks, 1),
+            Some(Alltoall | Alltoallv) => (ranks, ranks),
+        };
+        let count = |from: usize, to: usize| match counts {
+            Counts::Each(count) => *count,
+            Counts::Matrix(matrix) => matrix[from * ranks + to],
+        };
+        let size = spec.datatype.size();
+        let src = Side::new((0..sources).map(|to| count(rank, to)), size);
+        let dst = Side::new((0..results).map(|from| count(from, rank)), size);
+        let (mut src, mut dst) = src.zip(dst).context("no memory is as large as that count")?;
+        if spec.operation.kind() == Some(Bcast) || (spec.in_place && sources == results) {
+        } else if spec.in_place && sources == 1 {
+            src.start = dst.block(rank).start;
+        } else if spec.in_place {
+            dst.start = src.block(rank).start;
+        } else {
+            dst.start = src.whole().end.next_multiple_of(PAGE);
+        }
+        let reduction =
+            spec.operation.reduces().then(|| Reduction::builtin(spec.datatype, spec.op));
+        let over = if spec.operation.kind().is_some() { ranks } else { spec.inputs };
+        let reduction = reduction.transpose()?.map(|reduction| reduction.over(over));
+        let buffer = Buffer::new(spec.memory, src.whole().end.max(dst.whole().end))?;
+        Ok(Self { spec, rank, ranks, reduction, buffer, src, dst, inputs: Vec::new() })
+    }
+
+    /// The bytes that it reads and writes on a rank that uses both sides.
+    pub(crate) fn bytes(&self) -> (usize, usize) {
+        (self.src.whole().len(), self.dst.whole().len())
+    }
+
+    /// The size that selection goes by.
+    pub(crate) fn selection_bytes(&mut self) -> usize {
+        // SAFETY: the collective is not run.
+        unsafe { self.collective(self.rank) }.kind_and_bytes(self.ranks).1
+    }
+
+    /// # Safety
+    /// The workload must outlive the collective, and be left alone while that runs.
+    #[inline]
+    pub(super) unsafe fn collective(&mut self, root: usize) -> Collective {
+        use Kind::*;
+        use plenum::raw::{self as call, Collective as C};
+        let kind = self.spec.operation.kind().expect("local operations are run by themselves");
+        // SAFETY: the caller's promise.
+        let (src, dst) =
+            unsafe { (self.buffer.region(self.src.whole()), self.buffer.region(self.dst.whole())) };
+        let varied = matches!(kind, Allgatherv | Alltoallv | Gatherv | ReduceScatterv | Scatterv);
+        let blocks = |whole: Buf, side: &Side, used: bool| match (varied, used) {
+            (false, true) => Blocks::Even { whole, stride: side.edges[1] },
+            (false, false) => Blocks::NONE,
+            (true, _) => {
+                let blocks = side.edges.windows(2).filter(|_| used);
+                Blocks::Varied(blocks.map(|at| whole.slice(at[0], at[1] - at[0])).collect())
+            }
+        };
+        let (sources, results) =
+            (|used| blocks(src, &self.src, used), |used| blocks(dst, &self.dst, used));
+        let reduction = || self.reduction.clone().expect("a reduction has one");
+        let is_root = self.rank == root;
+        match kind {
+            Barrier => C::Barrier(call::Barrier),
+            Fanin => C::Fanin(Fan { root }),
+            Fanout => C::Fanout(Fan { root }),
+            Bcast => C::Bcast(call::Bcast { buf: dst, root }),
+            Allreduce => C::Allreduce(call::Allreduce { src, dst, reduction: reduction() }),
+            Reduce => {
+                let dst = if is_root { dst } else { Buf::EMPTY };
+                C::Reduce(call::Reduce { src, dst, reduction: reduction(), root })
+            }
+            ReduceScatter | ReduceScatterv => C::ReduceScatter(call::ReduceScatter {
+                src: sources(true),
+                dst,
+                reduction: reduction(),
+            }),
+            Allgather | Allgatherv => C::Allgather(call::Allgather { src, dst: results(true) }),
+            Gather | Gatherv => C::Gather(call::Gather { src, dst: results(is_root), root }),
+            Scatter | Scatterv => C::Scatter(call::Scatter { src: sources(is_root), dst, root }),
+            Alltoall | Alltoallv => {
+                C::Alltoall(call::Alltoall { src: sources(true), dst: results(true) })
+            }
+        }
+    }
+
+    /// Runs an operation that is no collective.
+    pub(super) fn run_locally(&mut self) -> plenum::Result<()> {
+        let (store, len) = (kernels::Store::Cached, self.src.edges[1]);
+        // SAFETY: the two sides are apart, hold these blocks, and are used only during this call.
+        unsafe {
+            let src = self.buffer.region(self.src.whole()).start();
+            let dst = self.buffer.region(self.dst.whole()).start();
+            let offsets = (0..self.spec.inputs).map(|input| input * len);
+            let Some(reduction) = &self.reduction else {
+                offsets.for_each(|at| kernels::copy(dst.add(at), src.add(at), len, store));
+                return Ok(());
+            };
+            self.inputs.clear();
+            self.inputs.extend(offsets.map(|at| src.add(at).cast_const()));
+            reduction.fold(dst, &self.inputs, len, store)
+        }
+    }
+
+    fn reduced(&self, round: u64, block: usize) -> Reduced {
+        let Spec { datatype, op, seed, operation, inputs, .. } = self.spec;
+        let inputs = if operation.kind().is_some() { self.ranks } else { inputs };
+        Reduced { seed: mix(mix(seed, round), block as u64), datatype, op, inputs }
+    }
+
+    /// Spoils the output and writes the inputs, which are different in each `round`.
+    pub(crate) fn prepare(&mut self, round: u64) {
+        self.buffer.fill(self.dst.whole(), &[0xee; PAGE]);
+        for block in 0..self.src.blocks() {
+            let range = self.src.block(block);
+            let tile = match (&self.reduction, self.spec.operation.kind()) {
+                (None, _) => pattern::moved(mix(self.spec.seed, round), self.rank, block),
+                (Some(_), None) => self.reduced(round, 0).input(block, range.len()),
+                (Some(_), Some(_)) => self.reduced(round, block).input(self.rank, range.len()),
+            };
+            self.buffer.fill(range, &tile);
+        }
+    }
+
+    /// Checks the output of one call on the inputs of `round`.
+    pub(super) fn verify(&self, round: u64, root: usize) -> Result<()> {
+        use Kind::*;
+        let (kind, rank) = (self.spec.operation.kind(), self.rank);
+        if matches!(kind, Some(Reduce | Gather | Gatherv)) && rank != root {
+            return Ok(());
+        }
+        let own = if kind.is_some() && self.src.blocks() > 1 { rank } else { 0 };
+        for block in 0..self.dst.blocks() {
+            let bytes = self.buffer.read(self.dst.block(block));
+            let fault = if self.reduction.is_some() {
+                self.reduced(round, own).fault(&bytes)
+            } else {
+                let (from, sent_as) = match kind {
+                    None => (rank, block),
+                    Some(Bcast | Scatter | Scatterv) => (root, own),
+                    Some(_) => (block, own),
+                };
+                let tile = pattern::moved(mix(self.spec.seed, round), from, sent_as);
+                let offset = pattern::first_difference(&bytes, &tile);
+                offset.map(|offset| format!("byte {offset} is not the one that rank {from} sent"))
+            };
+            if let Some(fault) = fault {
+                let name: &str = self.spec.operation.into();
+                bail!("wrong result of {name} on rank {rank}: in {} bytes, {fault}", bytes.len());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,81 @@
+//! The `plenum` tool. Under the names `ucc_perftest` and `ucc_info` it is those programs.
+
+mod bench;
+mod chart;
+mod compare;
+mod job;
+mod output;
+mod perftest;
+mod saved;
+mod values;
+
+use std::{env, io, path::Path, process::ExitCode};
+
+use anyhow::{Result, anyhow};
+use clap::{Parser, error::ErrorKind};
+use job::Reported;
+use output::note;
+
+const EXAMPLES: &str = "\
+Examples:
+  plenum info                               what is installed, and what would run
+  plenum perftest                           time allreduce on this host
+  plenum tune --ranks 8 --output ucc.conf   find the fastest settings for 8 ranks
+  plenum run -- mpirun -n 8 ./app           run an MPI program on Plenum
+  plenum status                             see who waits for whom";
+
+/// Measure, inspect, tune and launch collective communication
+#[derive(Parser)]
+#[command(name = "plenum", version, after_help = EXAMPLES)]
+enum Command {
+    Perftest(Box<perftest::Flags>),
+    Compare(compare::Flags),
+}
+
+fn main() -> ExitCode {
+    run().map_or_else(|error| report(&error).into(), |()| ExitCode::SUCCESS)
+}
+
+fn run() -> Result<()> {
+    let program = env::args_os().next().unwrap_or_default();
+    match Path::new(&program).file_name().and_then(|name| name.to_str()) {
+        Some("ucc_perftest") => perftest::run(parse()?, env::args_os().len() == 1),
+        _ => match parse()? {
+            Command::Perftest(flags) => perftest::run(*flags, true),
+            Command::Compare(flags) => compare::run(flags),
+        },
+    }
+}
+
+/// Reads the command line. A mistake in it takes one line to explain, and ends with status 2.
+fn parse<T: Parser>() -> Result<T> {
+    T::try_parse().map_err(|error| {
+        if !error.use_stderr()
+            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            error.exit();
+        }
+        let text = error.to_string();
+        let is_advice = |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
+        let parts = text.trim_start_matches("error: ").split("\n\n").filter(is_advice);
+        let parts: Vec<_> =
+            parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        note!("{}; see --help", parts.join("; "));
+        anyhow!(Reported(2))
+    })
+}
+
+/// Prints `error`, unless it has been or is only a reader that has left, and gives the exit status.
+fn report(error: &anyhow::Error) -> u8 {
+    if let Some(Reported(status)) = error.downcast_ref() {
+        *status
+    } else if error
+        .downcast_ref()
+        .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
+    {
+        0
+    } else {
+        note!("{error:#}");
+        1
+    }
+}

@@ -1,0 +1,182 @@
+//! `plenum perftest`, also known as `ucc_perftest`.
+
+mod flags;
+mod sizes;
+mod table;
+
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+pub(crate) use flags::Flags;
+use plenum::{Kind, launch};
+use sizes::Generator;
+
+use crate::{
+    bench::{Counts, Operation, Spec, Times, Workload},
+    chart,
+    job::Job,
+    output::{check_writable, describe_layout, save, say},
+    saved::{self, Row},
+};
+
+/// The reference's count, when `-b` or `-e` is left out.
+const USUAL_COUNT: usize = 128;
+/// The bytes from the first row to the last, when no count is given.
+const SWEEP: (usize, usize) = (8, 4 << 20);
+
+/// With `sweeps`, a command line without counts gets many sizes, and not the reference's one.
+pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
+    flags.check()?;
+    let size = flags.datatype.size();
+    let (min, max) = match (flags.begin, flags.end) {
+        (None, None) if sweeps && flags.generator.is_none() => {
+            flags.bandwidth = true;
+            (SWEEP.0.div_ceil(size), SWEEP.1 / size)
+        }
+        (Some(begin), end) => (begin, end.unwrap_or(USUAL_COUNT.max(begin))),
+        (None, end) => (end.unwrap_or(USUAL_COUNT).min(USUAL_COUNT), end.unwrap_or(USUAL_COUNT)),
+    };
+    let generator = flags.generator.take().unwrap_or(Generator::Series { min, max });
+    let is_local = flags.operations.iter().all(|operation| operation.kind().is_none());
+    let usual_ranks = if is_local { 1 } else { launch::cores().len().clamp(2, 8) };
+    flags.ranks.run(usual_ranks, |job| measure_all(&job, &flags, &generator))
+}
+
+fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
+    let ranks = job.world.size();
+    job.on_rank_0(|| {
+        ensure!(flags.root < ranks, "-r {}: the ranks are 0 to {}", flags.root, ranks - 1);
+        let files = [&flags.json, &flags.csv].into_iter().flatten().chain([&flags.chart]);
+        files.flatten().try_for_each(|file| check_writable(file))
+    })?;
+    let sizes =
+        job.together(generator.rows(flags.factor, ranks, flags.datatype.size(), flags.seed))?;
+    let has_table = flags.json != Some(None) && flags.csv != Some(None);
+    let print = |text: String| {
+        job.on_rank_0(|| {
+            Ok(if has_table {
+                say!("{text}")?
+            })
+        })
+    };
+    let layout = describe_layout(&job.world.layout()?);
+    let mut rows = Vec::new();
+    for &operation in &flags.operations {
+        let (spec, start) = (flags.spec(operation), Instant::now());
+        let gap = if rows.is_empty() { "" } else { "\n" };
+        print(format!("{gap}{}", table::header(flags, &spec, &layout)))?;
+        for counts in sizes.iter().take(if operation.moves_data() { usize::MAX } else { 1 }) {
+            let row = measure(job, flags, spec, counts)?;
+            print(table::line(flags, &row))?;
+            rows.push(row);
+        }
+        print(format!("Total time: {:.2} ms", start.elapsed().as_secs_f64() * 1e3))?;
+    }
+    job.on_rank_0(|| deliver(flags, &rows))
+}
+
+fn deliver(flags: &Flags, rows: &[Row]) -> Result<()> {
+    let texts = [(&flags.json, saved::to_json(rows)?), (&flags.csv, saved::to_csv(rows)?)];
+    for (wanted, text) in &texts {
+        if let Some(Some(file)) = wanted {
+            save(file, text.as_bytes())?;
+        }
+    }
+    if let Some(file) = &flags.chart {
+        save(file, chart::draw(&[("", rows)])?.as_bytes())?;
+    }
+    if let Some((_, text)) = texts.iter().find(|(wanted, _)| **wanted == Some(None)) {
+        say!("{}", text.trim_end())?;
+    }
+    Ok(())
+}
+
+fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row> {
+    let (team, size) = (&job.world, spec.datatype.size());
+    let mut workload = job.together(Workload::new(spec, counts, team))?;
+    let (src, dst) = workload.bytes();
+    // With a matrix, the sides differ from rank to rank.
+    let larger = job.gather(&[src.max(dst)])?.into_iter().max().unwrap_or(0);
+    let schedule = flags.schedule(larger / size);
+    workload.prepare(0);
+    let (times, verdict) = job.together(workload.time(team, schedule))?;
+    job.together(verdict)?;
+
+    let times = job.gather(&[times])?;
+    let mean = |of: fn(&Times) -> f64| times.iter().map(of).sum::<f64>() / times.len() as f64;
+    let highest = |of: fn(&Times) -> f64| times.iter().map(of).fold(f64::MIN, f64::max);
+    let (avg_us, max_us) = (mean(|rank| rank.mean), highest(|rank| rank.mean));
+    let min_us = -highest(|rank| -rank.mean);
+    let (transport, algorithm) = served_by(job, &mut workload)?;
+    let bytes = match counts {
+        Counts::Matrix(_) => larger,
+        _ if spec.operation.kind().is_none() => src / spec.inputs,
+        _ => src,
+    };
+    let bytes = spec.operation.moves_data().then_some(bytes);
+    let on_bus = bus_bytes(spec.operation, src, dst, larger, team.size());
+    let rate = |time: f64| on_bus.map(|bytes| bytes / time.max(1e-3) / 1e3);
+    // Only the root moves all those bytes, and it is the slowest.
+    let all_move_them = !matches!(spec.operation.kind(), Some(Kind::Gather | Kind::Scatter));
+    Ok(Row {
+        collective: <&str>::from(spec.operation).into(),
+        ranks: team.size(),
+        hosts: team.layout()?.hosts,
+        memory: spec.memory.to_string(),
+        datatype: spec.datatype.to_string(),
+        op: spec.operation.reduces().then(|| spec.op.to_string()),
+        in_place: spec.in_place,
+        persistent: schedule.persistent,
+        count: bytes.map(|bytes| bytes / size),
+        bytes,
+        iterations: schedule.iterations,
+        avg_us,
+        min_us,
+        max_us,
+        median_us: mean(|rank| rank.median),
+        p99_us: highest(|rank| rank.p99),
+        avg_gb_per_s: rate(avg_us).filter(|_| all_move_them),
+        max_gb_per_s: rate(min_us).filter(|_| all_move_them),
+        min_gb_per_s: rate(max_us),
+        transport,
+        algorithm,
+        checked: schedule.check && spec.operation.moves_data(),
+    })
+}
+
+/// The transport and algorithm, as the trace would name them.
+fn served_by(job: &Job, workload: &mut Workload) -> Result<(String, String)> {
+    let needs_peers = |kind: &Kind| {
+        job.world.size() > 1
+            && (workload.bytes() != (0, 0)
+                || !workload.spec.operation.moves_data()
+                || matches!(kind, Kind::Alltoallv | Kind::Gatherv | Kind::Scatterv))
+    };
+    let choice = match workload.spec.operation.kind().filter(needs_peers) {
+        Some(kind) => crate::job::choice(&job.world, kind, workload.selection_bytes())?,
+        None => None,
+    };
+    let (transport, algorithm) = choice.unwrap_or(("self".into(), "local"));
+    Ok((transport, algorithm.into()))
+}
+
+/// The bytes that the best algorithm must move through a rank's busiest link, as the reference counts them.
+fn bus_bytes(
+    operation: Operation,
+    src: usize,
+    dst: usize,
+    larger: usize,
+    ranks: usize,
+) -> Option<f64> {
+    use Kind::*;
+    let (src, dst, larger, ranks) = (src as f64, dst as f64, larger as f64, ranks as f64);
+    let Some(kind) = operation.kind() else { return Some(src + dst) };
+    match kind {
+        Allreduce => Some(src * 2.0 * (ranks - 1.0) / ranks),
+        Allgather | Allgatherv | Alltoall | Alltoallv | ReduceScatter | Gather | Scatter => {
+            Some(larger * (ranks - 1.0) / ranks)
+        }
+        Bcast | Reduce => Some(src),
+        Barrier | Fanin | Fanout | Gatherv | Scatterv | ReduceScatterv => None,
+    }
+}

@@ -1,0 +1,95 @@
+//! Saved runs of `perftest`, as JSON and CSV. Both carry a version, which changes when a field is
+//! removed or changes its meaning.
+
+use std::{fs, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+const FORMAT: &str = "plenum-perftest";
+const VERSION: u32 = 1;
+
+/// One size of one collective. What does not apply is `None`.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Row {
+    pub(crate) collective: String,
+    pub(crate) ranks: usize,
+    pub(crate) hosts: usize,
+    pub(crate) memory: String,
+    pub(crate) datatype: String,
+    pub(crate) op: Option<String>,
+    pub(crate) in_place: bool,
+    pub(crate) persistent: bool,
+    pub(crate) count: Option<usize>,
+    pub(crate) bytes: Option<usize>,
+    pub(crate) iterations: usize,
+    pub(crate) avg_us: f64,
+    pub(crate) min_us: f64,
+    pub(crate) max_us: f64,
+    pub(crate) median_us: f64,
+    pub(crate) p99_us: f64,
+    pub(crate) avg_gb_per_s: Option<f64>,
+    pub(crate) max_gb_per_s: Option<f64>,
+    pub(crate) min_gb_per_s: Option<f64>,
+    pub(crate) transport: String,
+    pub(crate) algorithm: String,
+    pub(crate) checked: bool,
+}
+
+/// What a JSON file and each line of a CSV file start with.
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    format: String,
+    version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Document {
+    #[serde(flatten)]
+    stamp: Stamp,
+    rows: Vec<Row>,
+}
+
+impl Stamp {
+    fn current() -> Self {
+        Self { format: FORMAT.into(), version: VERSION }
+    }
+
+    fn check(stamp: Option<Self>) -> Result<()> {
+        let stamp = stamp.filter(|stamp| stamp.format == FORMAT);
+        let Self { version, .. } =
+            stamp.context("it is not a whole run from perftest --json or --csv")?;
+        ensure!(
+            version == VERSION,
+            "it has format version {version}, and this tool reads {VERSION}"
+        );
+        Ok(())
+    }
+}
+
+pub(crate) fn to_json(rows: &[Row]) -> Result<String> {
+    Ok(serde_json::to_string_pretty(&Document { stamp: Stamp::current(), rows: rows.into() })?
+        + "\n")
+}
+
+pub(crate) fn to_csv(rows: &[Row]) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    rows.iter().try_for_each(|row| writer.serialize((Stamp::current(), row)))?;
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// The rows of a file in either format.
+pub(crate) fn load(path: &Path) -> Result<Vec<Row>> {
+    let read = || {
+        let text = fs::read_to_string(path)?;
+        if text.trim_start_matches('\u{feff}').trim_start().starts_with('{') {
+            let text = text.trim_start_matches('\u{feff}');
+            Stamp::check(serde_json::from_str(text).ok())?;
+            return Ok(serde_json::from_str::<Document>(text)?.rows);
+        }
+        let reader = || csv::Reader::from_reader(text.as_bytes());
+        Stamp::check(reader().deserialize().next().and_then(Result::ok))?;
+        anyhow::Ok(reader().deserialize().collect::<Result<_, _>>()?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
