@@ -4,10 +4,16 @@
 //! but one of them for as long as it likes; the last must be copied out and returned at once. So a
 //! peer that is polling can always be sent to, whatever other calls it has left waiting.
 
+use std::collections::VecDeque;
+
 use bytemuck::{Pod, Zeroable};
 
 /// The most loans to one peer. Seven chunks to each of seven peers stay under 8 MiB.
 pub(crate) const MAX_LOANS: usize = 7;
+
+/// So many chunks take turns. By the time one is written again it has left its reader's own cache,
+/// where taking it back would cost most.
+const ROTATION: usize = if cfg!(test) { 1 } else { 12 };
 
 /// What a cell holds in place of a long payload.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -29,14 +35,14 @@ pub(crate) struct Account {
     /// Those of them that may be held.
     holdable: u32,
     /// The peer's `returned` bits, when last seen.
-    seen: u32,
+    pub(crate) seen: u32,
 }
 
 /// A context's pool.
 pub(crate) struct Chunks {
     /// For each chunk used so far, how many peers still read it. The rest were never touched.
     readers: Vec<u32>,
-    free: Vec<u32>,
+    free: VecDeque<u32>,
     capacity: usize,
     quota: u32,
 }
@@ -52,7 +58,7 @@ impl Chunks {
     pub(crate) fn new(capacity: usize) -> Self {
         Self {
             readers: Vec::with_capacity(capacity),
-            free: Vec::with_capacity(capacity),
+            free: VecDeque::with_capacity(capacity),
             capacity,
             quota: 0,
         }
@@ -63,20 +69,16 @@ impl Chunks {
         self.quota = (self.capacity / peers).min(MAX_LOANS) as u32;
     }
 
-    /// How many chunks have ever been used.
+    /// Whether the next chunk would be one more than need to take turns, unless some have come back.
     #[inline]
-    pub(crate) fn touched(&self) -> usize {
-        self.readers.len()
-    }
-
-    #[inline]
-    pub(crate) fn has_free(&self) -> bool {
-        !self.free.is_empty()
+    pub(crate) fn would_grow(&self) -> bool {
+        self.free.is_empty() && self.readers.len() >= ROTATION.min(self.capacity)
     }
 
     #[inline]
     pub(crate) fn can_lend(&self, account: &Account) -> bool {
-        account.out.count_ones() < self.quota && (self.has_free() || self.touched() < self.capacity)
+        account.out.count_ones() < self.quota
+            && (!self.free.is_empty() || self.readers.len() < self.capacity)
     }
 
     /// Whether the next loan could not be held, unless some have come back.
@@ -93,7 +95,12 @@ impl Chunks {
     /// A chunk that nobody reads. `can_lend` must have said yes.
     #[inline]
     pub(crate) fn take(&mut self) -> u32 {
-        self.free.pop().unwrap_or_else(|| {
+        let used = if self.readers.len() < ROTATION.min(self.capacity) {
+            None
+        } else {
+            self.free.pop_front()
+        };
+        used.unwrap_or_else(|| {
             self.readers.push(0);
             self.readers.len() as u32 - 1
         })
@@ -123,7 +130,7 @@ impl Chunks {
             back &= back - 1;
             self.readers[chunk as usize] -= 1;
             if !self.is_lent(chunk) {
-                self.free.push(chunk);
+                self.free.push_back(chunk);
             }
         }
     }

@@ -6,6 +6,7 @@
 
 mod arena;
 mod chunks;
+mod distance;
 mod link;
 #[cfg(test)]
 mod models;

@@ -4,21 +4,19 @@ use std::{fs::File, os::fd::AsRawFd};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
-    Result, error,
+    Result, error, kernels,
     link::{Event, Held, Link, Outgoing, Payload, Peer, Sent, Sizes},
 };
 
 use crate::{
     arena::{Arena, Geometry},
     chunks::{Account, Chunks, Loan},
+    distance::Distance,
     ring::{Channel, INLINE},
     segment::{self, Name},
 };
 
 const LABEL: &std::ffi::CStr = c"plenum-shm";
-
-/// So many chunks go round before any is asked back, since asking costs a cache miss.
-const CIRCULATING: usize = 4;
 
 /// Shared memory between the contexts of one host.
 pub struct Shm {
@@ -50,6 +48,7 @@ struct Neighbour {
     /// Made on first use, by when the peer has given this context a lane too.
     channel: Option<Channel<'static>>,
     account: Account,
+    distance: Distance,
     /// A loan that may not be held, to give back at the next poll.
     overdue: u32,
     watched: bool,
@@ -126,7 +125,7 @@ impl Shm {
     /// Whether a chunk can be lent to the neighbour, after asking for loans back if need be.
     #[inline]
     fn can_lend(&mut self, place: usize) -> bool {
-        if !self.chunks.has_free() && self.chunks.touched() >= CIRCULATING {
+        if self.chunks.would_grow() {
             self.neighbours.iter_mut().for_each(|neighbour| neighbour.reclaim(&mut self.chunks));
         } else if self.chunks.is_tight(&self.neighbours[place].account) {
             self.neighbours[place].reclaim(&mut self.chunks);
@@ -136,7 +135,7 @@ impl Shm {
 
     /// A chunk that holds the message's payload: the one that another peer was just lent, or a new one.
     #[inline]
-    fn stage(&mut self, message: &Outgoing<'_>) -> Result<u32> {
+    fn stage(&mut self, place: usize, message: &Outgoing<'_>) -> Result<u32> {
         let ((call, step, chunk), header) = (self.last, message.header);
         if message.repeated
             && (call, step) == (header.call, header.step)
@@ -152,10 +151,11 @@ impl Shm {
                 payload.len()
             ));
         }
+        let store = self.neighbours[place].distance.store_for(payload.len());
         let chunk = self.chunks.take();
         let start = self.arena.chunk(chunk, limit).expect("the pool is as large as the arena");
         // SAFETY: the chunk is ours, long enough, and read by nobody until its cell is written.
-        unsafe { start.copy_from_nonoverlapping(payload.as_ptr(), payload.len()) };
+        unsafe { kernels::copy(start, payload.as_ptr(), payload.len(), store) };
         self.last = (header.call, header.step, chunk);
         Ok(chunk)
     }
@@ -193,7 +193,8 @@ impl Neighbour {
     #[inline]
     fn reclaim(&mut self, chunks: &mut Chunks) {
         if let Some(channel) = self.channel.as_ref().filter(|_| !self.account.is_clear()) {
-            chunks.reclaim(&mut self.account, channel.given_back());
+            let returned = self.distance.load(self.account.seen, || channel.given_back());
+            chunks.reclaim(&mut self.account, returned);
         }
     }
 }
@@ -205,7 +206,7 @@ impl Link for Shm {
 
     fn sizes(&self) -> Sizes {
         let largest = self.arena.geometry.chunk_size;
-        Sizes { least: 8 << 10, usual: largest.min(64 << 10), largest }
+        Sizes { least: 32 << 10, usual: largest.min(64 << 10), largest }
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
@@ -233,6 +234,7 @@ impl Link for Shm {
         self.neighbours.push(Neighbour {
             channel: None,
             account: Account::default(),
+            distance: Distance::default(),
             overdue: 0,
             watched: false,
             identity,
@@ -255,7 +257,7 @@ impl Link for Shm {
         let inline = if message.payload.len() <= INLINE {
             message.payload
         } else if self.can_lend(place) {
-            let chunk = self.stage(&message)?;
+            let chunk = self.stage(place, &message)?;
             loan = self.chunks.lend(chunk, &mut self.neighbours[place].account);
             bytemuck::bytes_of(&loan)
         } else {
@@ -287,7 +289,9 @@ impl Link for Shm {
             return Some(Event::Arrived(header, Payload::Borrowed(payload)));
         }
         let loan: Loan = bytemuck::pod_read_unaligned(&inline[..size_of::<Loan>()]);
-        let payload = match neighbour.arena.chunk(loan.chunk, header.len) {
+        let chunk = neighbour.arena.chunk(loan.chunk, header.len);
+        chunk.inspect(|&start| kernels::prefetch_start(start));
+        let payload = match chunk {
             // A damaged cell has no payload, which its receiver reports as a wrong length.
             None => Payload::Borrowed(&[]),
             Some(start) if loan.may_hold != 0 => {

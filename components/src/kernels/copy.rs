@@ -1,6 +1,29 @@
 //! Copying, through the cache or around it.
 
-use std::ptr;
+use std::{mem::MaybeUninit, ptr};
+
+use super::{LINE, Line};
+
+/// How far ahead of a read its line is asked for. The processor's own prefetch stops at each page.
+pub(super) const AHEAD: usize = 1024;
+
+/// Asks for the line at `address`, which need not be valid.
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    let _ = address;
+}
+
+/// Asks for the first lines at `start`, which a copy or a reduction is soon to read.
+#[inline]
+pub fn prefetch_start(start: *const u8) {
+    (0..AHEAD).step_by(LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
+}
 
 /// How results are written to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +46,8 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, store: Store) {
     unsafe {
         if bytes > 64 {
             match store {
-                Store::Cached => ptr::copy(src, dst, bytes),
+                Store::Cached if bytes < 2 * AHEAD => ptr::copy(src, dst, bytes),
+                Store::Cached => by_lines(dst, src, bytes, |to, line| to.write(line)),
                 Store::Streaming => Streamer.copy(dst, src, bytes),
             }
         } else if bytes > 32 {
@@ -46,7 +70,7 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, store: Store) {
 #[inline(always)]
 unsafe fn copy_ends<T>(dst: *mut u8, src: *const u8, bytes: usize) {
     // A user's struct may have padding, which is not a valid integer.
-    type Raw<T> = std::mem::MaybeUninit<T>;
+    type Raw<T> = MaybeUninit<T>;
     let last = bytes - size_of::<T>();
     // SAFETY: both `T`s lie within the caller's `bytes`.
     unsafe {
@@ -54,6 +78,24 @@ unsafe fn copy_ends<T>(dst: *mut u8, src: *const u8, bytes: usize) {
         let tail = src.add(last).cast::<Raw<T>>().read_unaligned();
         dst.cast::<Raw<T>>().write_unaligned(head);
         dst.add(last).cast::<Raw<T>>().write_unaligned(tail);
+    }
+}
+
+/// Copies by whole, aligned lines of `dst`, each written by `store`, and the two ends plainly.
+#[inline(never)]
+unsafe fn by_lines(dst: *mut u8, src: *const u8, bytes: usize, store: impl Fn(*mut Line, Line)) {
+    let head = (dst.addr().wrapping_neg() % LINE).min(bytes);
+    let tail = bytes - (bytes - head) % LINE;
+    // SAFETY: head, lines and tail divide the caller's range.
+    unsafe {
+        copy(dst, src, head, Store::Cached);
+        let mut at = head;
+        while at < tail {
+            prefetch(src.wrapping_add(at + AHEAD));
+            store(dst.add(at).cast(), src.add(at).cast::<Line>().read_unaligned());
+            at += LINE;
+        }
+        copy(dst.add(tail), src.add(tail), bytes - tail, Store::Cached);
     }
 }
 
@@ -67,25 +109,16 @@ impl Streamer {
     /// # Safety
     /// As for [`copy`], and `dst` is left alone until `self` is dropped.
     pub(super) unsafe fn copy(&self, dst: *mut u8, src: *const u8, bytes: usize) {
-        use super::LINE;
         use std::arch::x86_64::{__m128i, _mm_stream_si128};
 
-        let head = (dst.addr().wrapping_neg() % LINE).min(bytes);
-        let tail = bytes - (bytes - head) % LINE;
-        // SAFETY: head, lines and tail divide the caller's range, and each line is aligned.
+        // SAFETY: the caller's promise, and each line is aligned.
         unsafe {
-            copy(dst, src, head, Store::Cached);
-            let mut at = head;
-            while at < tail {
-                let [a, b, c, d] = src.add(at).cast::<[__m128i; 4]>().read_unaligned();
-                let line = dst.add(at).cast::<__m128i>();
-                _mm_stream_si128(line, a);
-                _mm_stream_si128(line.add(1), b);
-                _mm_stream_si128(line.add(2), c);
-                _mm_stream_si128(line.add(3), d);
-                at += LINE;
-            }
-            copy(dst.add(tail), src.add(tail), bytes - tail, Store::Cached);
+            by_lines(dst, src, bytes, |to, line| {
+                let parts = std::mem::transmute::<Line, [__m128i; 4]>(line);
+                for (index, part) in parts.into_iter().enumerate() {
+                    _mm_stream_si128(to.cast::<__m128i>().add(index), part);
+                }
+            });
         }
     }
 }

@@ -3,6 +3,7 @@
 //! Each takes pointers of any alignment to `bytes` bytes of whole elements, and may only be called
 //! on a CPU that runs the level it was built for.
 
+use super::copy::{AHEAD, prefetch};
 use super::level::{Level, built_for};
 use super::rules::{Divisible, Rule};
 use super::{LINE, Line};
@@ -83,6 +84,10 @@ unsafe fn in_steps<R: Rule, const STEP: usize>(
     let end = bytes - bytes % step;
     let mut at = 0;
     while at < end {
+        if STEP == LINE {
+            prefetch(a.wrapping_add(at + AHEAD));
+            prefetch(b.wrapping_add(at + AHEAD));
+        }
         let mut line = Line::UNINIT;
         let results = line.0.as_mut_ptr().cast::<u8>();
         // SAFETY: `at + step` is within the caller's range, and a step fits in `line`.

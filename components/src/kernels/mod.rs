@@ -29,7 +29,7 @@ mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x87;
 
-pub use copy::{Store, copy};
+pub use copy::{Store, copy, prefetch_start};
 pub use custom::Combine;
 pub use level::vector_level;
 pub use reduction::Reduction;

@@ -128,7 +128,7 @@ declare! {
         /// How often a post polls before it returns, when the caller asks for low latency.
         spin_count: usize as Count = "2000", Context, Rank;
         /// Outputs of this size and more are written with non-temporal stores.
-        streaming_threshold: usize as Size = "8M", Context, Team;
+        streaming_threshold: usize as Size = "2M", Context, Team;
         /// Prints a summary of the collectives at the end of the job.
         summary: bool as Switch = "no", Context, Job;
         /// Open MPI and others pass the job's size here. It has no effect.
