@@ -98,7 +98,7 @@ impl Link for SimulatedLink {
             let is_lent = network.roll(3) > 0;
             let cargo = Cargo {
                 bytes: if network.is_awkward() { payload.to_vec() } else { Vec::new() },
-                loan: is_lent.then(|| Loan {
+                loan: is_lent.then_some(Loan {
                     lender: end,
                     address: payload.as_ptr() as usize,
                     ticket,
