@@ -15,6 +15,6 @@ mod trace;
 
 pub use c_cases::CCases;
 pub use clients::{Clients, Outcome};
-pub use needs::{Install, has_program, left_out};
+pub use needs::{Install, can_make_hosts, has_program, left_out};
 pub use process::{in_repository, output_of};
 pub use trace::Trace;

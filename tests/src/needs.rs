@@ -32,7 +32,8 @@ pub fn has_program(name: &str) -> bool {
     available(found, &format!("{name} is not installed"))
 }
 
-pub(crate) fn can_make_hosts() -> bool {
+/// Whether this user may make namespaces; if not, the test is [`left_out`].
+pub fn can_make_hosts() -> bool {
     let bridge = "--net --mount ip link add fabric type bridge".split(' ');
     let (made, _) = attempt(Command::new("unshare").args(bridge));
     available(made, "network namespaces need root and iproute2")

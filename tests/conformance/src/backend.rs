@@ -1,0 +1,108 @@
+//! The columns of the matrix. To add one, add an entry to [`Backend::all`].
+
+use plenum::Library;
+use plenum_tests::{can_make_hosts, left_out};
+
+use crate::trial::{Allocate, on_host};
+
+/// A transport in one set-up, and the teams to try it with.
+pub(crate) struct Backend {
+    pub(crate) name: String,
+    pub(crate) about: &'static str,
+    /// What must serve the algorithms that are not hierarchical.
+    pub(crate) transport: String,
+    /// What must serve the hierarchical ones, if the teams are split so that they can run.
+    pub(crate) hierarchy: Option<&'static str>,
+    /// The variables of its ranks.
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) sizes: Vec<usize>,
+    /// The host of each rank, if there are several. A smaller team takes the first ones.
+    pub(crate) hosts: &'static [usize],
+    /// Whether a forced algorithm works in pieces of 1 KiB, so that short cases have many.
+    pub(crate) small_pieces: bool,
+    pub(crate) allocate: Allocate,
+}
+
+impl Backend {
+    pub(crate) fn all() -> Vec<Self> {
+        let shm = |name, about, sizes| Self::new(name, about, "shm", sizes);
+        let ucp = |name, about, sizes| Self::new(name, about, "ucp", sizes);
+        let tcp = |name, about, sizes| ucp(name, about, sizes).with("UCX_TLS", "tcp,self");
+        let hosts = |name, about, sizes, hosts| Self {
+            hierarchy: Some("hier"),
+            hosts,
+            ..tcp(name, about, sizes).with("UCC_TLS", "all")
+        };
+        let one_to_17 = Vec::from_iter(1..=17);
+        vec![
+            shm("shm", "shared memory", &one_to_17),
+            Self {
+                hierarchy: Some("shm"),
+                ..shm("groups", "shared memory in cache groups of 3", &[4, 9, 11, 64])
+            }
+            .with("UCC_TL_SHM_GROUP_SIZE", "3")
+            .with("UCC_TL_SHM_FLAT_RANKS", "3"),
+            shm("named", "shared memory in /dev/shm", &[2, 5, 17])
+                .with("UCC_TL_SHM_BACKING", "named"),
+            ucp("ucx-shm", "UCX on shared memory", &[2, 3, 5, 8]).with("UCX_TLS", "sm,self"),
+            Self {
+                small_pieces: false,
+                ..ucp("ucx-big", "UCX with its usual pieces, which go by rendezvous", &[3, 4])
+            }
+            .with("UCX_RNDV_THRESH", "8k"),
+            tcp("ucx-tcp", "UCX on TCP", &[2, 3, 6]),
+            hosts(
+                "uneven",
+                "network namespaces with 2, 1 and 3 ranks",
+                &[3, 6],
+                &[0, 0, 1, 2, 2, 2],
+            ),
+            hosts(
+                "mixed",
+                "two network namespaces that take ranks in turn",
+                &[4, 7],
+                &[0, 1, 0, 1, 0, 1, 0],
+            ),
+        ]
+    }
+
+    /// The backend called `name`, or else the plug-in of that name, on one host.
+    pub(crate) fn named(name: &str) -> Self {
+        let known = Self::all().into_iter().find(|backend| backend.name == name);
+        known.unwrap_or_else(|| Self::new(name, "the plug-in of that name", name, &[2, 3, 5, 8]))
+    }
+
+    fn new(name: &str, about: &'static str, transport: &str, sizes: &[usize]) -> Self {
+        let plain = Self {
+            name: name.into(),
+            about,
+            transport: transport.into(),
+            hierarchy: None,
+            env: Vec::new(),
+            sizes: sizes.into(),
+            hosts: &[],
+            small_pieces: true,
+            allocate: on_host,
+        };
+        // `on-hosts` names its own device.
+        plain.with("UCC_TLS", transport).with("UCX_NET_DEVICES", "lo").with("UCC_CONFIG_FILE", "")
+    }
+
+    fn with(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Whether this machine has what it needs. If not, that has been said, or has failed CI.
+    pub(crate) fn can_run(&self, library: &Library) -> bool {
+        let Self { name, transport, .. } = self;
+        let plugin = library.components().iter().find(|found| found.name() == Some(transport));
+        let obstacle = match plugin {
+            _ if transport == "shm" => None,
+            Some(plugin) => plugin.probe().err().map(|obstacle| obstacle.to_string()),
+            None => Some(format!("UCC_COMPONENT_PATH has no libplenum_tl_{transport}.so")),
+        };
+        obstacle.inspect(|obstacle| left_out(&format!("backend {name}: {obstacle}"))).is_none()
+            && (self.hosts.is_empty() || can_make_hosts())
+    }
+}

@@ -1,0 +1,88 @@
+//! One member's run of one case.
+
+use std::time::Duration;
+
+use plenum::{
+    Team,
+    raw::{Buf, Options, Request},
+};
+
+use crate::case::{Case, Layout};
+
+/// A hang ends with the library's own account of it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+
+/// A place for a trial's buffers. One on a device copies in and out.
+pub(crate) trait Memory {
+    /// The address to give the library.
+    fn address(&mut self) -> *mut u8;
+    fn contents(&self) -> Vec<u8>;
+}
+
+/// Makes a [`Memory`] that holds the given bytes.
+pub(crate) type Allocate = fn(&[u8]) -> Box<dyn Memory>;
+
+struct Host {
+    bytes: Vec<u8>,
+    /// The first cache line boundary in `bytes`.
+    start: usize,
+}
+
+pub(crate) fn on_host(contents: &[u8]) -> Box<dyn Memory> {
+    let mut bytes: Vec<u8> = Vec::with_capacity(contents.len() + 64);
+    let start = bytes.as_ptr().align_offset(64);
+    bytes.resize(start, 0);
+    bytes.extend_from_slice(contents);
+    Box::new(Host { bytes, start })
+}
+
+impl Memory for Host {
+    fn address(&mut self) -> *mut u8 {
+        self.bytes[self.start..].as_mut_ptr()
+    }
+
+    fn contents(&self) -> Vec<u8> {
+        self.bytes[self.start..].into()
+    }
+}
+
+/// It must be finished, or the process must end.
+pub(crate) struct Trial {
+    case: Case,
+    rank: usize,
+    layout: Layout,
+    memory: Box<dyn Memory>,
+    request: Request,
+}
+
+impl Trial {
+    pub(crate) fn init(team: &Team, case: Case, allocate: Allocate, options: Options) -> Self {
+        let (rank, layout) = (team.rank(), case.layout(team.rank()));
+        let before = case.before(rank, &layout);
+        let mut memory = allocate(&before);
+        let options = Options { timeout: Some(PATIENCE), ..options };
+        // SAFETY: the memory is left alone until `finish` has waited, and there is no callback.
+        let request = unsafe {
+            team.init(case.describe(&layout, Buf::new(memory.address(), before.len())), &options)
+        };
+        let request = request.unwrap_or_else(|error| panic!("{case:?} was refused: {error}"));
+        Self { case, rank, layout, memory, request }
+    }
+
+    pub(crate) fn post(&self) {
+        self.request.post().unwrap();
+    }
+
+    /// Waits, and checks that the output is right and that nothing else has changed.
+    pub(crate) fn finish(self) {
+        let Self { case, rank, layout, memory, request } = self;
+        request.wait().unwrap_or_else(|error| panic!("{case:?} failed: {error}"));
+        request.finalize().unwrap();
+        let (found, right) = (memory.contents(), case.after(rank, &layout));
+        if found != right {
+            let at = found.iter().zip(&right).position(|(found, right)| found != right).unwrap();
+            let place = layout.locate(at);
+            panic!("{case:?}: on rank {rank}, {place} is {:#x}, not {:#x}", found[at], right[at]);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! The backend matrix, and what happens round a plug-in: finding it, lacking it, and its memory.
+
+mod discovery;
+mod footprint;
+mod no_network;
+
+use std::{
+    env,
+    path::PathBuf,
+    process::Command,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use plenum::{Library, Settings};
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_plenum-conformance");
+
+/// The test plug-in, which Cargo builds beside this test.
+fn socket_plugin() -> PathBuf {
+    env::current_exe().unwrap().with_file_name("libplenum_tl_socket.so")
+}
+
+/// The plug-ins of the staged tree, then those that Cargo has built.
+fn component_path() -> String {
+    let staged = env::var("PLENUM_PREFIX").map(|prefix| format!("{prefix}/lib/plenum:"));
+    staged.unwrap_or_default() + socket_plugin().parent().unwrap().to_str().unwrap()
+}
+
+fn settings() -> Settings {
+    let mut settings = Settings::default();
+    settings.set("COMPONENT_PATH", &component_path()).unwrap();
+    settings
+}
+
+/// The file of the plug-in `name`, if there is one and it can run here.
+fn usable(name: &str) -> Option<PathBuf> {
+    let library = Library::with_settings(settings());
+    let plugin = library.components().iter().find(|found| found.name() == Some(name))?;
+    plugin.probe().is_ok().then(|| plugin.path().into())
+}
+
+/// Held by every test: jobs spin, and the heap is measured for the whole process.
+fn alone() -> MutexGuard<'static, ()> {
+    static ALONE: Mutex<()> = Mutex::new(());
+    ALONE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[test]
+fn matrix() {
+    let _alone = alone();
+    let mut matrix = Command::new(PROGRAM);
+    matrix.arg("backends=all,socket").env("UCC_COMPONENT_PATH", component_path());
+    assert!(matrix.status().unwrap().success(), "see the table above");
+}
