@@ -15,7 +15,7 @@ use plenum::{
 use plenum_components::error;
 
 use crate::{
-    abi::{self, CollArgs, Side},
+    abi::{self, BufferInfo, CollArgs, Side},
     datatype::Type,
     side::Elements,
     team::Made,
@@ -202,11 +202,19 @@ impl<'a> Arguments<'a> {
     unsafe fn rooted(&self, all: &Side, own: &Side, varied: bool) -> Result<(Blocks, Buf)> {
         // SAFETY: the caller's promise.
         unsafe {
-            if self.args.root.get() == self.team.core.rank() {
-                return self.all_and_own(all, own, varied);
+            match (self.args.root.get() == self.team.core.rank(), varied) {
+                (false, false) => Ok((Blocks::NONE, own.info.whole()?)),
+                (false, true) => Ok((Blocks::Varied(BlockList::default()), own.info.whole()?)),
+                (true, true) => self.all_and_own(all, own, varied),
+                (true, false) => {
+                    let count = self.team.quirks.total(all.info.count, || {
+                        let own = (!self.in_place()).then(|| own.info)?.whole().ok()?;
+                        let each = own.len() / Type(all.info.datatype).size().ok()?;
+                        (each as u64).checked_mul(self.team.core.size() as u64)
+                    });
+                    self.all_and_own(&Side { info: BufferInfo { count, ..all.info } }, own, varied)
+                }
             }
-            let none = if varied { Blocks::Varied(BlockList::default()) } else { Blocks::NONE };
-            Ok((none, own.info.whole()?))
         }
     }
 

@@ -1,15 +1,15 @@
-//! Calls that Open MPI and OpenSHMEM get wrong. Refused on every rank, they go to the client's own
-//! collectives, which get them right.
+//! Calls that Open MPI and OpenSHMEM get wrong. Most are refused on every rank, and so go to the
+//! client's own collectives, which get them right.
 
 use plenum::{Datatype, Kind, Result, Team};
 use plenum_components::error;
 
-/// What a team refuses because of its caller.
+/// What a team does differently because of its caller.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Quirks {
     /// One bit for each [`Kind`].
     kinds: u16,
-    float128: bool,
+    open_mpi: bool,
 }
 
 impl Quirks {
@@ -20,12 +20,12 @@ impl Quirks {
         Ok(match prefix.as_deref() {
             Some("OMPI") => {
                 let kinds = bit(Kind::Scatter, !ompi_scatter) | bit(Kind::Scatterv, !ompi_scatter);
-                Self { kinds, float128: true }
+                Self { kinds, open_mpi: true }
             }
             Some("OSHMEM") => {
                 let ranks = team.context_ranks()?.into_iter();
                 let shifted = ranks.enumerate().any(|(rank, pe)| pe != Some(rank));
-                Self { kinds: bit(Kind::Bcast, shifted), float128: false }
+                Self { kinds: bit(Kind::Bcast, shifted), open_mpi: false }
             }
             _ => Self::default(),
         })
@@ -43,9 +43,20 @@ impl Quirks {
         Err(error!(Unsupported, "{kind}: {reason}"))
     }
 
+    /// The root's `count` of all blocks, which Open MPI 5.0 lets overflow an `int`. The other ranks
+    /// cannot see that, so it is repaired, not refused. `implied` is what the root's own block gives.
+    #[inline]
+    pub(crate) fn total(self, count: u64, implied: impl FnOnce() -> Option<u64>) -> u64 {
+        let as_int = |count: u64| count as i32 as u64;
+        if !self.open_mpi || count != as_int(count) {
+            return count;
+        }
+        implied().filter(|&total| as_int(total) == count).unwrap_or((count as u32).into())
+    }
+
     #[inline]
     pub(crate) fn check_reduction(self, datatype: Datatype) -> Result<()> {
-        if datatype == Datatype::Float128 && self.float128 {
+        if datatype == Datatype::Float128 && self.open_mpi {
             return Err(error!(
                 Unsupported,
                 "from Open MPI, float128 may be either of two formats"

@@ -2,7 +2,7 @@
 
 use plenum_tests::Clients;
 
-/// Open MPI keeps scatter to itself, as Plenum asks it to.
+/// Open MPI keeps scatter and scatterv to itself, as Plenum asks it to.
 const MPI_COLLECTIVES: &[&str] = &[
     "allgather",
     "allgatherv",
@@ -16,7 +16,6 @@ const MPI_COLLECTIVES: &[&str] = &[
     "reduce",
     "reduce_scatter",
     "reduce_scatterv",
-    "scatterv",
 ];
 
 fn whole_mpi_client(layout: &str, env: &[(&str, &str)], transports: &[&str]) {
@@ -45,6 +44,14 @@ fn mpi_main_collectives_on_3_ranks() {
     let Some(mpi) = Clients::mpi("3") else { return };
     let collectives = ["barrier", "bcast", "allreduce", "alltoall"];
     let mpi = mpi.only(&collectives).only(&["counts_small", "comms_split", "outstanding"]);
+    mpi.assert_pass_on(&["shm"]).assert_collectives(&collectives);
+}
+
+#[test]
+fn mpi_scatters_run_here_when_asked() {
+    let Some(mpi) = Clients::mpi("3") else { return };
+    let collectives = ["scatter", "scatterv"];
+    let mpi = mpi.only(&collectives).env("UCC_OMPI_SCATTER", "yes");
     mpi.assert_pass_on(&["shm"]).assert_collectives(&collectives);
 }
 

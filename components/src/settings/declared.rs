@@ -109,7 +109,7 @@ declare! {
         /// What an error in a running collective does. `auto` aborts under Open MPI and OpenSHMEM,
         /// which would hang or carry on with wrong data, and returns the error elsewhere.
         on_error: OnError as Choice<OnError> = "auto", Lib, Rank;
-        /// Serves scatter under Open MPI. A scatter in which only some ranks use a derived
+        /// Serves scatter and scatterv under Open MPI. One in which only some ranks use a derived
         /// datatype then hangs, because Open MPI keeps those ranks out of the library.
         ompi_scatter: bool as Switch = "no", Lib, Job;
 

@@ -129,6 +129,9 @@ static void bad_counts(void)
 {
     INVALID(init_only(allreduce_args(words, words + 1, (1ull << 61) + 1, UCC_DT_INT64, UCC_OP_SUM), world));
     INVALID(init_only(bcast_args(words, -1, UCC_DT_INT64, 0), world));
+    ucc_coll_args_t barrier = junk_args(UCC_COLL_TYPE_BARRIER);
+    add_timeout(&barrier, -1);
+    INVALID(init_only(barrier, world));
     EACH_TYPE(type, UCC_COLL_TYPE_ALLGATHER | UCC_COLL_TYPE_ALLTOALL | UCC_COLL_TYPE_GATHER) {
         call_t *call = new_call((spec_t){type, SMALL});
         call->args.dst.info.count--; /* no longer room for every block */
@@ -155,6 +158,11 @@ static void bad_enumerations(void)
     FAILS(init_only(junk_args(UCC_COLL_TYPE_BARRIER | UCC_COLL_TYPE_BCAST), world));
     FAILS(init_only(bcast_args(words, 1, UCC_PREDEFINED_DT(UCC_DT_PREDEFINED_LAST), 0), world));
     FAILS(init_only(allreduce_args(words, words + 1, 1, UCC_DT_INT64, UCC_OP_LAST), world));
+    ucc_coll_args_t args = bcast_args(words, 1, UCC_DT_INT64, 0);
+    args.src.info.mem_type = UCC_MEMORY_TYPE_ROCM;
+    REFUSED(init_only(args, world));
+    args.src.info.mem_type = UCC_MEMORY_TYPE_UNKNOWN + 1;
+    INVALID(init_only(args, world));
 }
 
 static void bad_active_sets(void)

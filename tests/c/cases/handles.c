@@ -81,6 +81,49 @@ CASE(null_arguments, UNGUARDED)
     stop();
 }
 
+CASE(handles_used_after_their_destroy, UNGUARDED)
+{
+    ucc_coll_args_t barrier = junk_args(UCC_COLL_TYPE_BARRIER);
+    ucc_coll_req_h request;
+    start();
+    OK(ucc_collective_init(&barrier, &request, world));
+    OK(ucc_collective_finalize(request));
+    INVALID(ucc_collective_post(request));
+    INVALID(ucc_collective_finalize(request));
+
+    ucc_team_h team = create_team(strided_team(0, 1, np, 1));
+    destroy_team(team);
+    ucc_team_h next = create_team(strided_team(0, 1, np, 1));
+    INVALID(init_only(barrier, team));
+    INVALID(ucc_team_destroy(team));
+    INVALID(ucc_team_destroy((ucc_team_h)context));
+    exercise(next, me, np, 0);
+    destroy_team(next);
+
+    ucc_context_h old_context = context;
+    ucc_lib_h old_lib = lib;
+    stop();
+    INVALID(ucc_context_progress(old_context));
+    INVALID(ucc_context_destroy(old_context));
+    INVALID(ucc_finalize(old_lib));
+}
+
+/* The others never come, so rank 0's exchange stays open. */
+CASE(team_used_and_destroyed_while_it_meets, UNGUARDED)
+{
+    ucc_team_h team;
+    start();
+    if (!me) {
+        ucc_team_params_t params = oob_team(everyone());
+        OK(ucc_team_create_post(&context, 1, &params, &team));
+        RETURNS(UCC_INPROGRESS, ucc_team_create_test(team));
+        INVALID(init_only(junk_args(UCC_COLL_TYPE_BARRIER), team));
+        OK(ucc_team_destroy(team));
+    }
+    exercise(world, me, np, 0);
+    stop();
+}
+
 CASE(destroy_in_flight_changes_nothing, UNGUARDED)
 {
     start();

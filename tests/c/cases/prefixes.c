@@ -31,6 +31,39 @@ CASE(ompi_refuses_scatter, REFERENCE_TOO)
     stop();
 }
 
+CASE(ompi_refuses_scatterv, PLENUM_ONLY("it serves it, and hangs on a root with a derived type"))
+{
+    start_as("OMPI", UCC_THREAD_SINGLE);
+    call_t *call = new_call((spec_t){UCC_COLL_TYPE_SCATTERV, SMALL});
+    REFUSED(init_only(call->args, world));
+    free_call(call);
+    stop();
+}
+
+CASE(ompi_scatter_follows_rank_0, PLENUM_ONLY("it has no such setting"))
+{
+    setenv("UCC_OMPI_SCATTER", me ? "no" : "yes", 1);
+    start_as("OMPI", UCC_THREAD_SINGLE);
+    EACH_TYPE(type, SCATTERS) run_call((spec_t){type, SMALL}, world);
+    stop();
+}
+
+/* Only the root sees the total, so it may not refuse the call. Init touches no buffer. */
+CASE(ompi_gather_total_overflows_an_int, PLENUM_ONLY("it takes the total as given"))
+{
+    static char src, dst;
+    start_as("OMPI", UCC_THREAD_SINGLE);
+    for (uint64_t total = 3ull << 30; total < 1ull << 33; total *= 2) {
+        uint64_t each = total / np;
+        ucc_coll_args_t args = junk_args(UCC_COLL_TYPE_GATHER);
+        args.root = 0;
+        args.src.info = (ucc_coll_buffer_info_t){&src, each, UCC_DT_INT8, UCC_MEMORY_TYPE_UNKNOWN};
+        args.dst.info = (ucc_coll_buffer_info_t){&dst, (int32_t)(each * np), UCC_DT_INT8, UCC_MEMORY_TYPE_UNKNOWN};
+        OK(init_only(args, world));
+    }
+    stop();
+}
+
 CASE(oshmem_sums_long_double, REFERENCE_TOO)
 {
     start_as("OSHMEM", UCC_THREAD_SINGLE);

@@ -30,6 +30,16 @@ CASE(team_from_array, REFERENCE_TOO)
     stop();
 }
 
+CASE(team_from_list, PLENUM_ONLY("it ignores the list"))
+{
+    uint64_t list[MAX_RANKS];
+    start();
+    for (int i = 0; i < np; i++) list[i] = np - 1 - i;
+    uint64_t mask = UCC_TEAM_PARAM_FIELD_EP_LIST | UCC_TEAM_PARAM_FIELD_TEAM_SIZE;
+    use_once((ucc_team_params_t){.mask = mask, .ep = np - 1 - me, .ep_list = list, .team_size = np}, np, 0);
+    stop();
+}
+
 static uint64_t member_of(uint64_t rank, void *group) { return ((group_t *)group)->ranks[rank]; }
 
 CASE(team_from_callback, REFERENCE_TOO)

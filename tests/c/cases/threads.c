@@ -114,6 +114,33 @@ static int run_triggered(void)
 CASE(engine_triggered_post, REFERENCE_TOO) { run_triggered(); }
 CASE(engine_announces_each_post, PLENUM_ONLY("its CPU engines do not")) { CHECK(run_triggered() == 3); }
 
+/* The input is written after the post, as the thread's work would write it. */
+CASE(engine_holds_a_post_until_its_event, PLENUM_ONLY("it frees a request that is held"))
+{
+    start();
+    ucc_ee_h engine = new_engine();
+    call_t *call = new_call((spec_t){UCC_COLL_TYPE_ALLREDUCE, SMALL});
+    add_flags(&call->args, UCC_COLL_ARGS_FLAG_PERSISTENT);
+    ucc_ev_t event = {.ev_type = UCC_EVENT_COMPUTE_COMPLETE, .req = init_call(call, world)->request};
+    for (int round = 1; round < 3; round++) {
+        OK(ucc_collective_triggered_post(engine, &event));
+        meet();
+        RETURNS(UCC_INPROGRESS, ucc_collective_test(call->request));
+        INVALID(ucc_collective_post(call->request));
+        INVALID(ucc_collective_finalize(call->request));
+        INVALID(ucc_ee_destroy(engine));
+        fill_call(call, round);
+        OK(ucc_ee_set_event(engine, &event));
+        OK(wait_for(call->request));
+        check_call(call);
+    }
+    OK(ucc_ee_set_event(engine, &event)); /* the work may be done first */
+    OK(ucc_collective_triggered_post(engine, &event));
+    finish_call(call);
+    OK(ucc_ee_destroy(engine));
+    stop();
+}
+
 CASE(engine_outlives_its_team, REFERENCE_TOO)
 {
     start();
