@@ -208,7 +208,7 @@ impl<'a> Arguments<'a> {
                 (true, true) => self.all_and_own(all, own, varied),
                 (true, false) => {
                     let count = self.team.quirks.total(all.info.count, || {
-                        let own = (!self.in_place()).then(|| own.info)?.whole().ok()?;
+                        let own = (!self.in_place()).then_some(own)?.info.whole().ok()?;
                         let each = own.len() / Type(all.info.datatype).size().ok()?;
                         (each as u64).checked_mul(self.team.core.size() as u64)
                     });
