@@ -27,12 +27,14 @@ const ALWAYS: &[Group] = &[
             ("RX_SEG_SIZE", c"*RX_SEG_SIZE", c"257k"),
         ],
     },
+    // The same, with the longest segment that UCX can count, and few enough to stay in the cache.
     Group {
         prefixes: SHARED_MEMORY,
         settings: &[
             ("SEG_SIZE", c"MM_SEG_SIZE", c"65472"),
-            ("FIFO_SIZE", c"MM_FIFO_SIZE", c"64"),
-            ("RX_BUFS_GROW", c"MM_RX_BUFS_GROW", c"128"),
+            ("FIFO_SIZE", c"MM_FIFO_SIZE", c"16"),
+            ("FIFO_ELEM_SIZE", c"MM_FIFO_ELEM_SIZE", c"192"),
+            ("RX_BUFS_GROW", c"MM_RX_BUFS_GROW", c"32"),
         ],
     },
     // Without this, UCX passes shared memory over for endpoints that report failures.
@@ -85,8 +87,8 @@ impl UserSettings {
 /// How messages travel, given what UCX has to work with.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
-    /// Without RDMA, even the largest piece fits one segment. So it needs nothing of the receiver's
-    /// endpoint, and still arrives after the receiver has aborted that.
+    /// Without RDMA, even the largest piece fits one segment. UCX drops the fragments of a longer
+    /// one if it notices the sender's exit before it has put them together.
     pub(crate) sizes: Sizes,
     /// Whether UCX may leave a long payload at its sender until it is fetched. That saves copies
     /// where an adapter moves the bytes; elsewhere it only adds a round trip.
@@ -110,7 +112,7 @@ pub(crate) fn open_worker(peers: usize) -> Result<(Worker, Plan)> {
     let (least, usual, largest) = if rdma {
         (256 << 10, 1 << 20, 16 << 20)
     } else if has(&["posix", "sysv", "xpmem"]) {
-        (32 << 10, 60 << 10, 63 << 10)
+        (60 << 10, 60 << 10, 63 << 10)
     } else {
         (256 << 10, 256 << 10, 256 << 10)
     };
