@@ -61,7 +61,7 @@ impl Type {
     }
 
     /// The reduction of this type by `op`, which a generic type's callback replaces.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn reduction(self, op: impl FnOnce() -> u32, quirks: Quirks) -> Result<Reduction> {
         let Some(datatype) = self.predefined() else { return self.generic_reduction() };
         quirks.check_reduction(datatype)?;

@@ -87,7 +87,7 @@ impl Buf {
     }
 
     /// Copies `from`, of the same length, into this region. In place, that is nothing to do.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fill(self, from: Self) {
         assert_eq!(self.len(), from.len());
         if self.start == from.start {

@@ -192,7 +192,7 @@ impl Collective {
 }
 
 /// The block of `rank`, after checking that there is a whole one for each member.
-#[inline]
+#[inline(always)]
 fn own_block(kind: Kind, blocks: &Blocks, rank: usize, members: usize) -> Result<Buf> {
     match blocks {
         Blocks::Even { whole, stride } if stride.checked_mul(members) != Some(whole.len()) => {

@@ -88,7 +88,7 @@ impl Block {
 }
 
 impl Drop for Block {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         let class = class_of(self.len);
         let free_bytes = self.pool.free_bytes.get() + (1 << class);

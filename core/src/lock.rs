@@ -11,7 +11,7 @@ use std::{
 
 use plenum_components::error;
 
-use crate::{Result, engine::Engine};
+use crate::{Error, Result, engine::Engine};
 
 /// How many forks lie between this process and the one that first made a context.
 static GENERATION: AtomicU32 = AtomicU32::new(0);
@@ -62,21 +62,21 @@ impl Locked {
         self.generation != GENERATION.load(Relaxed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn lock(&self) -> Result<Guard<'_>> {
         if self.is_inherited() {
-            return Err(error!(Invalid, "this context belongs to the parent of a forked process"));
+            return Err(misuse("this context belongs to the parent of a forked process"));
         }
         let mutex =
             self.mutex.as_ref().map(|mutex| mutex.lock().unwrap_or_else(PoisonError::into_inner));
         match self.engine.try_borrow_mut() {
             Ok(engine) => Ok(Guard { engine, _mutex: mutex }),
-            Err(_) => Err(error!(Invalid, "a reduction callback may not call the library")),
+            Err(_) => Err(misuse("a reduction callback may not call the library")),
         }
     }
 
     /// The engine, unless somebody is using it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<Guard<'_>> {
         let mutex = match self.mutex.as_ref().map(Mutex::try_lock) {
             _ if self.is_inherited() => return None,
@@ -87,6 +87,11 @@ impl Locked {
         };
         Some(Guard { engine: self.engine.try_borrow_mut().ok()?, _mutex: mutex })
     }
+}
+
+#[cold]
+fn misuse(reason: &str) -> Error {
+    error!(Invalid, "{reason}")
 }
 
 impl Drop for Locked {

@@ -5,12 +5,17 @@
 //! unbound ranks move. So the writer now and then times a load that it makes anyway, of a line that
 //! the peer has just written, beside a load from memory. Either way the same bytes arrive.
 
+use std::time::{Duration, Instant};
+
 use plenum_components::kernels::Store;
 
 /// Bytes sent to a peer between two timings.
 const PERIOD: usize = 256 << 10;
 /// How many timings it takes to overturn a settled opinion.
 const CONVICTION: i8 = 3;
+
+/// A line that takes longer than this has come from another die, however slow memory is.
+const ANOTHER_DIE: Duration = Duration::from_nanos(90);
 
 /// What the timings so far say about one peer.
 #[derive(Default)]
@@ -30,51 +35,49 @@ impl Distance {
 
     /// Loads a word that the peer writes. If it is no longer `old`, the load came from the peer's cache.
     #[inline]
-    pub(crate) fn load(&mut self, old: u32, load: impl FnOnce() -> u32) -> u32 {
+    pub(crate) fn load(&mut self, old: u32, load: impl Fn() -> u32) -> u32 {
         if self.bytes_to_timing > 0 { load() } else { self.timed_load(old, load) }
     }
 
     #[cold]
-    #[cfg(target_arch = "x86_64")]
-    fn timed_load(&mut self, old: u32, load: impl FnOnce() -> u32) -> u32 {
-        use std::arch::x86_64::{_mm_clflush, _mm_lfence, _mm_mfence, _rdtsc};
-
-        fn timed(load: impl FnOnce() -> u32) -> (u32, u64) {
-            // SAFETY: every x86-64 CPU has these, and they touch no memory.
-            unsafe {
-                _mm_mfence();
-                _mm_lfence();
-                let start = _rdtsc();
-                _mm_lfence();
-                let value = load();
-                _mm_lfence();
-                (value, _rdtsc().wrapping_sub(start))
-            }
-        }
-
-        #[repr(align(128))]
-        struct Line(u32);
-
-        let (value, from_peer) = timed(load);
+    fn timed_load(&mut self, old: u32, load: impl Fn() -> u32) -> u32 {
+        // The first reading of the clock may itself miss the cache.
+        timed(|| 0);
+        let (value, from_peer) = timed(&load);
         if value != old {
-            let line = Line(0);
-            let word = std::hint::black_box(&raw const line.0);
-            // SAFETY: `word` is a local, and flushing it does not change it.
-            let (_, from_memory) = unsafe {
-                _mm_clflush(word.cast());
-                timed(|| word.read_volatile())
-            };
-            let vote = if from_peer > from_memory { 1 } else { -1 };
-            self.votes = (self.votes + vote).clamp(1 - CONVICTION, CONVICTION);
+            let (from_cache, from_memory) = (timed(&load).1, time_from_memory());
+            let far = from_peer > from_memory.min(from_cache + ANOTHER_DIE);
+            self.votes = (self.votes + if far { 1 } else { -1 }).clamp(1 - CONVICTION, CONVICTION);
             self.bytes_to_timing = PERIOD;
         }
         value
     }
+}
 
-    /// There are no non-temporal stores to choose here.
-    #[cfg(not(target_arch = "x86_64"))]
-    fn timed_load(&mut self, _: u32, load: impl FnOnce() -> u32) -> u32 {
-        let _ = (PERIOD, CONVICTION);
-        load()
+/// Reading the clock waits for earlier loads, but later ones need a fence.
+fn timed(load: impl FnOnce() -> u32) -> (u32, Duration) {
+    let start = Instant::now();
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has it, and it touches no memory.
+    unsafe {
+        std::arch::x86_64::_mm_lfence();
     }
+    (load(), start.elapsed())
+}
+
+/// Where no line can be flushed, there are no non-temporal stores to choose either.
+fn time_from_memory() -> Duration {
+    #[repr(align(128))]
+    struct Line(u32);
+
+    let line = Line(0);
+    let word = std::hint::black_box(&raw const line.0);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: `word` is a local, and flushing it does not change it.
+    unsafe {
+        std::arch::x86_64::_mm_clflush(word.cast());
+        std::arch::x86_64::_mm_mfence();
+    }
+    // SAFETY: `word` is a local.
+    timed(|| unsafe { word.read_volatile() }).1
 }

@@ -4,7 +4,8 @@ use std::{fs::File, os::fd::AsRawFd};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
-    Result, error, kernels,
+    Result, error,
+    kernels::{self, prefetch},
     link::{Event, Held, Link, Outgoing, Payload, Peer, Sent, Sizes},
 };
 
@@ -290,7 +291,7 @@ impl Link for Shm {
         }
         let loan: Loan = bytemuck::pod_read_unaligned(&inline[..size_of::<Loan>()]);
         let chunk = neighbour.arena.chunk(loan.chunk, header.len);
-        chunk.inspect(|&start| kernels::prefetch_start(start));
+        chunk.inspect(|&start| prefetch::for_reading(start, prefetch::AHEAD));
         let payload = match chunk {
             // A damaged cell has no payload, which its receiver reports as a wrong length.
             None => Payload::Borrowed(&[]),

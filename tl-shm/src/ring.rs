@@ -6,7 +6,11 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use plenum_components::{Signature, link::Header};
+use plenum_components::{
+    Signature,
+    kernels::{self, Store, prefetch},
+    link::Header,
+};
 
 use crate::primitive::{AtomicU32, UnsafeCell};
 
@@ -50,6 +54,9 @@ pub(crate) struct Body {
 // SAFETY: the stamp and the receipt hand each body back and forth between its two users.
 unsafe impl Sync for Lane {}
 
+const LINE: usize = 64;
+/// The bytes of a cell before its payload.
+const HEAD: usize = size_of::<u32>() + std::mem::offset_of!(Body, inline);
 const LEN_BITS: u32 = 24;
 
 #[inline]
@@ -65,6 +72,8 @@ pub(crate) struct Channel<'a> {
     /// The peer's `consumed`, when last seen.
     acknowledged: u32,
     read: u32,
+    /// How far the last cell read went beyond its first line.
+    spill: usize,
     /// Our own `returned`.
     returned: u32,
 }
@@ -73,7 +82,7 @@ impl<'a> Channel<'a> {
     /// # Safety
     /// Nothing else may write `ours`, and only the peer's channel `theirs`.
     pub(crate) unsafe fn new(ours: &'a Lane, theirs: &'a Lane) -> Self {
-        Self { ours, theirs, written: 0, acknowledged: 0, read: 0, returned: 0 }
+        Self { ours, theirs, written: 0, acknowledged: 0, read: 0, spill: 0, returned: 0 }
     }
 
     #[inline]
@@ -92,16 +101,32 @@ impl<'a> Channel<'a> {
         cell.body.with_mut(|body| {
             // SAFETY: the peer has consumed this cell's last lap, and waits for the stamp.
             let body = unsafe { &mut *body };
-            body.inline[..inline.len()].copy_from_slice(inline);
+            // SAFETY: it fits, as was just checked.
+            unsafe {
+                kernels::copy(
+                    body.inline.as_mut_ptr(),
+                    inline.as_ptr(),
+                    inline.len(),
+                    Store::Cached,
+                )
+            };
             (body.signature, body.call, body.step) = (header.signature, header.call, header.step);
         });
         cell.stamp.store(lap(self.written) | header.len, Release);
         self.written = self.written.wrapping_add(1);
+        // The next message is likely as long. If its lines are ours by then, it costs one transfer, not two.
+        let next = &self.ours.cells[(self.written % CELLS) as usize];
+        prefetch::for_writing(std::ptr::from_ref(next).cast(), HEAD + inline.len());
     }
 
     /// Whether the peer has written the next cell.
     #[inline]
     pub(crate) fn has_news(&self) -> bool {
+        // If the payload is as long as the last, its lines come with the stamp's and not after it.
+        prefetch::for_reading(
+            std::ptr::from_ref(self.next()).cast::<u8>().wrapping_add(LINE),
+            self.spill,
+        );
         self.next().stamp.load(Acquire) >> LEN_BITS << LEN_BITS == lap(self.read)
     }
 
@@ -120,6 +145,8 @@ impl<'a> Channel<'a> {
         }
         self.ours.receipt.consumed.store(self.read, Release);
         self.read = self.read.wrapping_add(1);
+        self.spill =
+            if len as usize <= INLINE { (HEAD + len as usize).saturating_sub(LINE) } else { 0 };
         // SAFETY: the stamp says it is written, and it stays so until `consumed` passes it.
         let body = cell.body.with(|body| unsafe { &*body });
         Some((

@@ -2,28 +2,10 @@
 
 use std::{mem::MaybeUninit, ptr};
 
-use super::{LINE, Line};
-
-/// How far ahead of a read its line is asked for. The processor's own prefetch stops at each page.
-pub(super) const AHEAD: usize = 1024;
-
-/// Asks for the line at `address`, which need not be valid.
-#[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(address.cast());
-    }
-    let _ = address;
-}
-
-/// Asks for the first lines at `start`, which a copy or a reduction is soon to read.
-#[inline]
-pub fn prefetch_start(start: *const u8) {
-    (0..AHEAD).step_by(LINE).for_each(|offset| prefetch(start.wrapping_add(offset)));
-}
+use super::{
+    LINE, Line,
+    prefetch::{AHEAD, prefetch},
+};
 
 /// How results are written to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

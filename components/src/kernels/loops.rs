@@ -3,8 +3,8 @@
 //! Each takes pointers of any alignment to `bytes` bytes of whole elements, and may only be called
 //! on a CPU that runs the level it was built for.
 
-use super::copy::{AHEAD, prefetch};
 use super::level::{Level, built_for};
+use super::prefetch::{AHEAD, prefetch};
 use super::rules::{Divisible, Rule};
 use super::{LINE, Line};
 use std::sync::atomic::{Ordering, compiler_fence};

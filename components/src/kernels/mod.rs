@@ -20,6 +20,7 @@ mod f16c;
 mod halves;
 mod level;
 mod loops;
+pub mod prefetch;
 mod recipe;
 mod reduction;
 mod rules;
@@ -29,7 +30,7 @@ mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x87;
 
-pub use copy::{Store, copy, prefetch_start};
+pub use copy::{Store, copy};
 pub use custom::Combine;
 pub use level::vector_level;
 pub use reduction::Reduction;

@@ -108,7 +108,7 @@ impl Sorter {
     }
 
     /// Makes a letter that outlives the event.
-    #[inline]
+    #[inline(always)]
     pub(super) fn accept(
         &self,
         link: LinkId,

@@ -156,8 +156,8 @@ impl Link for Foreign {
         let kind = call!(self.poll(from.unwrap_or(ANY_PEER), &mut polled));
         let Polled { header, start, token } = polled;
         let payload = match kind {
-            // SAFETY: it lasts until the next call, which the borrow of `self` keeps off.
             BORROWED => {
+                // SAFETY: it lasts until the next call, which the borrow of `self` keeps off.
                 Payload::Borrowed(unsafe { Bytes { start, len: header.len as usize }.get() })
             }
             HELD => Payload::Held(Held { start, handle: token }),

@@ -95,10 +95,10 @@ impl Bytes {
     /// # Safety
     /// The bytes must stay valid for `'a`.
     pub(super) unsafe fn get<'a>(self) -> &'a [u8] {
-        // SAFETY: the caller's promise. An empty one from C may be null.
         if self.len == 0 {
             &[]
         } else {
+            // SAFETY: the caller's promise. Only an empty one may be null.
             unsafe { std::slice::from_raw_parts(self.start, self.len) }
         }
     }

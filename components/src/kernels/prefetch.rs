@@ -1,0 +1,40 @@
+//! Asking for cache lines before they are needed. An address need not be valid.
+
+use super::LINE;
+
+/// How far ahead of a read its line is asked for. The processor's own prefetch stops at each page.
+pub const AHEAD: usize = 1024;
+
+#[inline(always)]
+pub(super) fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    let _ = address;
+}
+
+#[inline(always)]
+fn lines(start: *const u8, bytes: usize) -> impl Iterator<Item = *const u8> {
+    (0..bytes.div_ceil(LINE)).map(move |line| start.wrapping_add(line * LINE))
+}
+
+/// Asks for the `bytes` bytes at `start`, the start of a line, which are soon to be read.
+#[inline]
+pub fn for_reading(start: *const u8, bytes: usize) {
+    lines(start, bytes).for_each(prefetch);
+}
+
+/// Takes the `bytes` bytes at `start`, the start of a line, out of other caches, to be written.
+#[inline]
+pub fn for_writing(start: *const u8, bytes: usize) {
+    for _line in lines(start, bytes) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch never faults, and the 64-bit CPUs that lack this one ignore it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        }
+    }
+}
