@@ -58,6 +58,14 @@ install-tools:
 	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/bin' '$(built)/plenum'
 	ln -sf plenum '$(DESTDIR)$(PREFIX)/bin/ucc_perftest'
 	ln -sf plenum '$(DESTDIR)$(PREFIX)/bin/ucc_info'
+	'$(built)/plenum' man '$(DESTDIR)$(PREFIX)/share/man/man1'
+	for name in plenum ucc_perftest ucc_info; do \
+	    for to in bash:bash-completion/completions/$$name zsh:zsh/site-functions/_$$name \
+	              fish:fish/vendor_completions.d/$$name.fish; do \
+	        '$(built)/plenum' completions $${to%%:*} $$name | \
+	            install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)'/share/$${to#*:} || exit; \
+	    done; \
+	done
 
 $(PLUGINS:%=install-tl-%): install-tl-%:
 	$(build_part) plenum-tl-$*

@@ -106,6 +106,11 @@ impl Job {
         Ok(Self { library, world })
     }
 
+    /// Another team of all ranks, in a context with `settings`.
+    pub(crate) fn connect_again(&self, settings: Settings) -> Result<Team> {
+        connect(&self.library, settings, &mut ThroughWorld { job: self, all: None })
+    }
+
     /// Whether this is the rank that prints and saves.
     pub(crate) fn speaks(&self) -> bool {
         self.world.rank() == 0
@@ -152,4 +157,29 @@ pub(crate) fn choice(
             .choose(kind, bytes)
             .map(|choice| (choice.transport.to_string(), choice.algorithm.name))
     })?)
+}
+
+/// The job's own allgather as a bootstrap, which is far quicker than the launcher's.
+struct ThroughWorld<'a> {
+    job: &'a Job,
+    all: Option<Vec<u8>>,
+}
+
+impl Bootstrap for ThroughWorld<'_> {
+    fn rank(&self) -> usize {
+        self.job.world.rank()
+    }
+
+    fn size(&self) -> usize {
+        self.job.world.size()
+    }
+
+    fn start(&mut self, mine: Vec<u8>) -> plenum::Result<()> {
+        self.all = Some(self.job.gather(&mine)?);
+        Ok(())
+    }
+
+    fn poll(&mut self) -> plenum::Result<Option<Vec<u8>>> {
+        Ok(self.all.take())
+    }
 }

@@ -3,16 +3,25 @@
 mod bench;
 mod chart;
 mod compare;
+mod info;
 mod job;
+mod manual;
 mod output;
 mod perftest;
+mod run;
 mod saved;
+mod status;
+mod tune;
 mod values;
 
-use std::{env, io, path::Path, process::ExitCode};
+use std::{
+    env, io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use anyhow::{Result, anyhow};
-use clap::{Parser, error::ErrorKind};
+use clap::{CommandFactory, Parser, error::ErrorKind};
 use job::Reported;
 use output::note;
 
@@ -30,6 +39,25 @@ Examples:
 enum Command {
     Perftest(Box<perftest::Flags>),
     Compare(compare::Flags),
+    Info(info::Flags),
+    Tune(tune::Flags),
+    Run(run::Flags),
+    Status(status::Flags),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(plenum completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+        /// The program to complete
+        #[arg(default_value = "plenum", value_parser = ["plenum", "ucc_perftest", "ucc_info"])]
+        program: String,
+    },
+    /// Write the man pages
+    #[command(after_help = "Example:\n  plenum man ~/.local/share/man/man1")]
+    Man {
+        /// The folder to write them to
+        folder: PathBuf,
+    },
 }
 
 fn main() -> ExitCode {
@@ -40,9 +68,21 @@ fn run() -> Result<()> {
     let program = env::args_os().next().unwrap_or_default();
     match Path::new(&program).file_name().and_then(|name| name.to_str()) {
         Some("ucc_perftest") => perftest::run(parse()?, env::args_os().len() == 1),
+        Some("ucc_info") if env::args_os().len() == 1 => {
+            info::Flags::command().name("ucc_info").print_help()?;
+            // Scripts know the reference by this status.
+            Err(anyhow!(Reported(254)))
+        }
+        Some("ucc_info") => info::run(parse()?),
         _ => match parse()? {
             Command::Perftest(flags) => perftest::run(*flags, true),
             Command::Compare(flags) => compare::run(flags),
+            Command::Info(flags) => info::run(flags),
+            Command::Tune(flags) => tune::run(flags),
+            Command::Run(flags) => run::run(flags),
+            Command::Status(flags) => status::run(flags),
+            Command::Completions { shell, program } => manual::print_completions(shell, &program),
+            Command::Man { folder } => manual::write_pages(&folder),
         },
     }
 }

@@ -94,3 +94,7 @@ fn folder_of(path: &Path) -> &Path {
 pub(crate) fn describe_layout(layout: &Layout) -> String {
     format!("{} on {}", counted(layout.team_size, "rank"), counted(layout.hosts, "host"))
 }
+
+pub(crate) fn capitalised(name: &str) -> String {
+    name[..1].to_uppercase() + &name[1..]
+}

@@ -52,6 +52,7 @@ mod library;
 mod lock;
 pub mod raw;
 mod setup;
+mod summary;
 mod team;
 mod typed;
 

@@ -99,6 +99,8 @@ impl Drop for Locked {
         // Closing a link in a forked child would speak to peers in the parent's name.
         if self.is_inherited() {
             std::mem::forget(self.engine.get_mut().mailbox.clone());
+        } else {
+            self.engine.get_mut().sum_up();
         }
     }
 }

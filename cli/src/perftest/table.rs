@@ -1,18 +1,16 @@
 //! The table: the reference's header and columns, with ours to their right.
 
 use super::Flags;
-use crate::{bench::Spec, saved::Row};
+use crate::{bench::Spec, output::capitalised, saved::Row};
 
 const WIDTH: usize = 12;
 
 pub(super) fn header(flags: &Flags, spec: &Spec, layout: &str) -> String {
     let or_none =
         |applies, value: &dyn ToString| if applies { value.to_string() } else { "N/A".into() };
-    let mut name = <&str>::from(spec.operation).to_owned();
-    name[..1].make_ascii_uppercase();
     let (small, large) = (flags.schedule(0), flags.schedule(usize::MAX));
     let mut facts = vec![
-        ("Collective:", name),
+        ("Collective:", capitalised(spec.operation.into())),
         ("Memory type:", spec.memory.to_string()),
         ("Datatype:", spec.datatype.to_string()),
         ("Reduction:", or_none(spec.operation.reduces(), &spec.op)),

@@ -66,8 +66,10 @@ pub(super) const ACROSS_HOSTS: &str = "\
     alltoall:2k-inf:[5-63]:0#\
     alltoall:4k-inf:0";
 
-/// Above any transport's, so that the hierarchy wins wherever it bids.
-pub(super) const HIERARCHY_SCORE: u32 = 30;
+/// Above any other, so that shared memory wins wherever it reaches.
+pub const SHM_SCORE: u32 = 40;
+/// Above any network's, so that the hierarchy wins wherever it bids.
+pub const HIERARCHY_SCORE: u32 = 30;
 pub(super) const NETWORK_RADIX: usize = 4;
 pub(super) const SHARED_RADIX: usize = 8;
 /// How many peers a pairwise alltoall talks to at once.

@@ -9,6 +9,8 @@ mod defaults;
 mod names;
 mod planner;
 
+pub use defaults::{HIERARCHY_SCORE, SHM_SCORE};
+pub use names::resolve;
 pub use planner::{Facts, Offer, Planner};
 use strum::VariantArray;
 

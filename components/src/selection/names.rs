@@ -77,7 +77,7 @@ fn translate(bidder: &str, kind: Kind, name: &str) -> Option<&'static str> {
 }
 
 /// The algorithm for `kind` that a rule of `bidder` calls `name`.
-pub(super) fn resolve(bidder: &str, kind: Kind, name: &str) -> Option<&'static Algorithm> {
+pub fn resolve(bidder: &str, kind: Kind, name: &str) -> Option<&'static Algorithm> {
     let name = translate(bidder, kind, name)?;
     Algorithm::all_for(kind).find(|algorithm| algorithm.name == name)
 }

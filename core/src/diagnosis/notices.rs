@@ -16,6 +16,8 @@ const CENSUS: u8 = 2;
 const ANSWER: u8 = 3;
 /// The error's text follows.
 const FAILURE: u8 = 4;
+/// Part of a report for the summary follows.
+const SUMMARY: u8 = 5;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -40,14 +42,14 @@ pub(super) enum Standing {
 }
 
 impl Engine {
-    fn notify(&self, peer: Peer, notice: Notice, text: &str) {
+    fn notify(&self, peer: Peer, notice: Notice, text: impl AsRef<[u8]>) {
         if let Some(link) = self.directory.links_to(peer).next() {
-            self.mailbox.notify(
-                link,
-                peer,
-                &[bytemuck::bytes_of(&notice), text.as_bytes()].concat(),
-            );
+            self.mailbox.notify(link, peer, &[bytemuck::bytes_of(&notice), text.as_ref()].concat());
         }
+    }
+
+    pub(crate) fn send_summary(&self, peer: Peer, report: &[u8]) {
+        self.notify(peer, Notice { kind: SUMMARY, ..Notice::zeroed() }, report);
     }
 
     /// Asks `peer` about the task's call. One on this host need not answer: its board shows much.
@@ -112,7 +114,7 @@ impl Engine {
         self.notify(
             peer,
             Notice { about, sent, kind: FAILURE, detail: error.kind() as u8, ..Notice::zeroed() },
-            &error.to_string(),
+            error.to_string(),
         );
     }
 
@@ -128,6 +130,7 @@ impl Engine {
             match notice.kind {
                 QUESTION | CENSUS => self.answer(peer, notice),
                 ANSWER => self.weigh_answer(peer, notice),
+                SUMMARY => self.summary.iter_mut().for_each(|summary| summary.receive(peer, text)),
                 FAILURE => {
                     let kind = ErrorKind::from_repr(notice.detail).unwrap_or(ErrorKind::Transport);
                     self.accept_failure(

@@ -23,6 +23,7 @@ use crate::{
     diagnosis::Watch,
     raw::{Callback, Status},
     setup::{Agreement, Directory, Roster},
+    summary::Summary,
 };
 
 pub(crate) struct Engine {
@@ -42,6 +43,9 @@ pub(crate) struct Engine {
     pub(crate) crowded: bool,
     spins: u32,
     trace: Level,
+    pub(crate) summary: Option<Box<Summary>>,
+    /// Whether a post is traced or counted.
+    observes_posts: bool,
 }
 
 impl Engine {
@@ -59,6 +63,8 @@ impl Engine {
             crowded: false,
             spins: settings.spin_count.try_into().unwrap_or(u32::MAX),
             trace: settings.coll_trace,
+            summary: None,
+            observes_posts: settings.coll_trace >= Level::Debug,
         }
     }
 
@@ -66,7 +72,10 @@ impl Engine {
     pub(crate) fn found(&mut self, agreement: Agreement, rank: usize) {
         self.directory.founder = agreement.founder;
         self.watch.board.open(&self.directory, agreement.founder, rank, agreement.members.len());
-        self.roster = Some(self.roster_of(agreement));
+        let roster = self.roster_of(agreement);
+        self.summary = roster.settings().summary.then(|| Summary::new(roster.size()));
+        self.observes_posts |= self.summary.is_some();
+        self.roster = Some(roster);
     }
 
     fn roster_of(&mut self, agreement: Agreement) -> Rc<Roster> {
@@ -110,12 +119,16 @@ impl Engine {
         if now >= self.watch.next_look {
             self.look(now);
         }
+        if !happened && self.summary.is_some() {
+            self.sample_waits();
+        }
         happened
     }
 
     pub(crate) fn close(&mut self) {
         if !self.directory.closed {
             self.look(Duration::ZERO);
+            self.sum_up();
             self.directory.closed = true;
             self.watch.board.close();
             self.mailbox.close();

@@ -53,6 +53,14 @@ impl Job {
         &self.run.parts().call
     }
 
+    /// The names of its transport and algorithm.
+    fn served_by(&self) -> (&str, &'static str) {
+        let (shape, signature) = (self.run.parts().shape.as_ref(), self.call().signature);
+        let table = shape.filter(|_| !self.local).map(|shape| shape.table());
+        let choice = table.and_then(|table| table.choose(signature.kind(), signature.bytes()));
+        choice.map_or(("self", "local"), |choice| (&choice.transport, choice.algorithm.name))
+    }
+
     pub(crate) fn id(&self) -> CallId {
         CallId { id: self.call().id, seed: self.call().seed }
     }
@@ -162,7 +170,9 @@ impl Engine {
         team.running += 1;
         self.in_flight += 1;
         let failed = team.failure.is_some();
-        self.trace(task, "post ", Level::Debug);
+        if self.observes_posts {
+            self.observe_post(task);
+        }
 
         let job = &mut self.jobs[task as usize];
         if failed {
@@ -263,6 +273,9 @@ impl Engine {
 
     #[inline]
     fn finish(&mut self, task: Task, phase: Phase) {
+        if let Some(summary) = &mut self.summary {
+            summary.end(task);
+        }
         let job = &mut self.jobs[task as usize];
         let team = &mut self.teams[job.team];
         let failure = team.failure.as_ref().filter(|_| phase == Phase::Failed);
@@ -309,6 +322,15 @@ impl Engine {
         })
     }
 
+    #[cold]
+    fn observe_post(&mut self, task: Task) {
+        self.trace(task, "post ", Level::Debug);
+        if let Some(summary) = &mut self.summary {
+            let job = &self.jobs[task as usize];
+            summary.begin(task, job.call().signature, job.served_by());
+        }
+    }
+
     /// Rank 0 traces `event` from `level` on, and the other ranks from the next.
     #[inline]
     fn trace(&self, task: Task, event: &str, level: Level) {
@@ -322,9 +344,7 @@ impl Engine {
         let shape = job.run.parts().shape.as_ref().expect("init set it");
         if shape.rank() == 0 || on_all_ranks {
             let (kind, bytes) = (job.call().signature.kind(), job.call().signature.bytes());
-            let choice = shape.table().choose(kind, bytes).filter(|_| !job.local);
-            let (transport, algorithm) = choice
-                .map_or(("self", "local"), |choice| (&choice.transport, choice.algorithm.name));
+            let (transport, algorithm) = job.served_by();
             let (team, size) = (self.teams[job.team].label, shape.size());
             logging::print(
                 "TRACE",

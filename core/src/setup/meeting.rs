@@ -10,6 +10,7 @@ use plenum_components::{
     error,
     link::{Link, Peer, Sizes},
     mailbox::LinkId,
+    selection::SHM_SCORE,
     settings::{Backing, Layout},
 };
 use plenum_tl_shm::Shm;
@@ -23,7 +24,6 @@ use super::{
 use crate::{Error, ErrorKind, MAX_MEMBERS, Result, Settings, context::Shared, engine::now};
 
 const SHM: &str = "shm";
-const SHM_SCORE: u32 = 40;
 
 /// How long an exchange waits between looks for dead members. It gives up at the second sighting.
 const PATIENCE: Duration = Duration::from_millis(600);

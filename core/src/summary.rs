@@ -1,0 +1,271 @@
+//! The summary that `UCC_SUMMARY` asks for: what ran, and who kept the others waiting.
+//!
+//! Each context counts its own calls. While it waits in `progress`, it takes a sample now and then
+//! of the ranks that it waits for. When it ends it sends all that to rank 0 as notices, which need no
+//! answer; rank 0 waits a bounded time for them, and prints what it has.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use bytemuck::{Pod, Zeroable};
+use plenum_components::{ALGORITHMS, Kind, Signature, link::Peer, logging, mailbox::Task};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::engine::Engine;
+
+/// The waiting that one sample stands for.
+const SAMPLE: Duration = Duration::from_micros(100);
+/// After a longer pause between calls to `progress`, the rank has been working, not waiting.
+const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+/// How long rank 0 waits for the others to end.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// The most ranks that one rank blames, and that the summary lists.
+const MOST_RANKS: usize = 16;
+const LINES_IN_A_NOTICE: usize = 18;
+
+/// A collective, its algorithm's place in [`ALGORITHMS`] if it has one, and the transport's name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(C)]
+struct Way {
+    kind: u8,
+    algorithm: u8,
+    transport: [u8; 14],
+}
+
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Totals {
+    calls: f64,
+    bytes: f64,
+    seconds: f64,
+}
+
+/// What a rank reports: a run of `CALLS` and `BLAME` lines, and then its `END`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Line {
+    tag: u32,
+    /// For `BLAME`, who was waited for.
+    rank: u32,
+    way: Way,
+    /// For `BLAME` and `END`, only the seconds of waiting.
+    totals: Totals,
+}
+
+const CALLS: u32 = 0;
+const BLAME: u32 = 1;
+const END: u32 = 2;
+
+pub(crate) struct Summary {
+    ranks: usize,
+    started: FxHashMap<Task, (Instant, Way, usize)>,
+    calls: FxHashMap<Way, Totals>,
+    last_poll: Instant,
+    unsampled: Duration,
+    waited: Duration,
+    blamed: FxHashMap<Peer, Duration>,
+    /// On rank 0: what has come, with its sender.
+    reports: Vec<(Peer, Line)>,
+    ended: FxHashSet<Peer>,
+}
+
+impl Totals {
+    fn add(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.bytes += other.bytes;
+        self.seconds += other.seconds;
+    }
+}
+
+impl Summary {
+    pub(crate) fn new(ranks: usize) -> Box<Self> {
+        let (started, calls, unsampled, waited, blamed, reports, ended) = Default::default();
+        let last_poll = Instant::now();
+        Box::new(Self {
+            ranks,
+            started,
+            calls,
+            last_poll,
+            unsampled,
+            waited,
+            blamed,
+            reports,
+            ended,
+        })
+    }
+
+    /// Notes the post of a call, and the transport and algorithm that serve it.
+    pub(crate) fn begin(
+        &mut self,
+        task: Task,
+        call: Signature,
+        (transport, algorithm): (&str, &str),
+    ) {
+        let (kind, bytes) = (call.kind(), call.bytes());
+        let algorithm = ALGORITHMS.iter().position(|one| one.name == algorithm);
+        let mut way = Way {
+            kind: kind as u8,
+            algorithm: algorithm.map_or(u8::MAX, |at| at as u8),
+            ..Way::zeroed()
+        };
+        way.transport.iter_mut().zip(transport.bytes()).for_each(|(to, byte)| *to = byte);
+        self.last_poll = Instant::now();
+        self.started.insert(task, (self.last_poll, way, bytes));
+    }
+
+    #[cold]
+    pub(crate) fn end(&mut self, task: Task) {
+        if let Some((start, way, bytes)) = self.started.remove(&task) {
+            let seconds = start.elapsed().as_secs_f64();
+            self.calls.entry(way).or_default().add(Totals {
+                calls: 1.0,
+                bytes: bytes as f64,
+                seconds,
+            });
+        }
+    }
+
+    /// Takes in part of the report of `sender`.
+    pub(crate) fn receive(&mut self, sender: Peer, bytes: &[u8]) {
+        for line in bytes.chunks_exact(size_of::<Line>()).map(bytemuck::pod_read_unaligned::<Line>)
+        {
+            self.reports.push((sender, line));
+            self.ended.extend((line.tag == END).then_some(sender));
+        }
+    }
+
+    fn report(&self) -> Vec<Line> {
+        let waiting = |tag, rank: Peer, time: Duration| {
+            let totals = Totals { seconds: time.as_secs_f64(), ..Totals::default() };
+            Line { tag, rank: rank as u32, totals, ..Line::zeroed() }
+        };
+        let mut blamed: Vec<_> =
+            self.blamed.iter().filter(|&(&peer, _)| peer < self.ranks).collect();
+        blamed.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
+        let blamed =
+            blamed.into_iter().take(MOST_RANKS).map(|(&peer, &time)| waiting(BLAME, peer, time));
+        let calls =
+            self.calls.iter().map(|(&way, &totals)| Line { tag: CALLS, rank: 0, way, totals });
+        calls.chain(blamed).chain([waiting(END, 0, self.waited)]).collect()
+    }
+}
+
+impl Engine {
+    /// Called by `progress` when nothing has happened.
+    #[cold]
+    pub(crate) fn sample_waits(&mut self) {
+        let Some(summary) = &mut self.summary else { return };
+        let now = Instant::now();
+        let pause = now - std::mem::replace(&mut summary.last_poll, now);
+        if pause <= LONGEST_PAUSE && !summary.started.is_empty() {
+            summary.unsampled += pause;
+        }
+        if summary.unsampled >= SAMPLE {
+            let time = std::mem::take(&mut summary.unsampled);
+            summary.waited += time;
+            for peer in self.mailbox.waits().iter().map(|wait| wait.peer).collect::<FxHashSet<_>>()
+            {
+                *summary.blamed.entry(peer).or_default() += time;
+            }
+        }
+    }
+
+    /// Sends this rank's report, or on rank 0 collects and prints them all. It does so only once.
+    pub(crate) fn sum_up(&mut self) {
+        let Some(summary) = &mut self.summary else { return };
+        let report = summary.report();
+        if self.directory.own_peer() != 0 {
+            for lines in report.chunks(LINES_IN_A_NOTICE) {
+                self.send_summary(0, bytemuck::cast_slice(lines));
+            }
+            self.summary = None;
+            return;
+        }
+        summary.receive(0, bytemuck::cast_slice(&report));
+        let deadline = Instant::now() + PATIENCE;
+        while self.summary.as_ref().is_some_and(|summary| summary.ended.len() < summary.ranks)
+            && Instant::now() < deadline
+        {
+            if !self.mailbox.collect() {
+                std::thread::sleep(Duration::from_millis(1));
+            }
+            self.read_notices();
+        }
+        if let Some(summary) = self.summary.take() {
+            let lines = summary.call_table().into_iter().chain(self.rank_table(&summary));
+            lines.for_each(|line| logging::print("SUMMARY", format_args!("{line}")));
+        }
+    }
+
+    /// The ranks that kept the others waiting longest.
+    fn rank_table(&self, summary: &Summary) -> Vec<String> {
+        let mut ranks: Vec<_> = (0..summary.ranks).map(|rank| (rank, [0.0; 3])).collect();
+        for &(sender, Line { tag, rank, totals, .. }) in &summary.reports {
+            let (rank, column) = match tag {
+                CALLS => (sender, 0),
+                END => (sender, 1),
+                _ => (rank as usize, 2),
+            };
+            if let Some((_, times)) = ranks.get_mut(rank) {
+                times[column] += totals.seconds;
+            }
+        }
+        ranks.sort_by(|a, b| b.1[2].total_cmp(&a.1[2]));
+        let mut lines = vec![format!(
+            "{:>6} {:>12} {:>12} {:>22}  host",
+            "rank", "in calls, s", "waited, s", "kept others waiting, s"
+        )];
+        for &(rank, [in_calls, waited, blamed]) in ranks.iter().take(MOST_RANKS) {
+            let host = self.directory.host_of(rank);
+            let own = match summary.ended.contains(&rank) {
+                true => format!("{in_calls:>12.3} {waited:>12.3}"),
+                false => format!("{:>12} {:>12}", "?", "?"),
+            };
+            lines.push(format!("{rank:>6} {own} {blamed:>22.3}  {host}"));
+        }
+        let rest = ranks.len().saturating_sub(MOST_RANKS);
+        lines.extend(
+            (rest > 0).then(|| format!("and {rest} ranks that kept the others waiting less")),
+        );
+        lines
+    }
+}
+
+impl Summary {
+    /// The ways that took most time first, as means over the ranks that have reported.
+    fn call_table(&self) -> Vec<String> {
+        let mut ways = BTreeMap::<Way, Totals>::new();
+        for (_, line) in self.reports.iter().filter(|(_, line)| line.tag == CALLS) {
+            ways.entry(line.way).or_default().add(line.totals);
+        }
+        let mut ways = Vec::from_iter(ways);
+        ways.sort_by(|a, b| b.1.seconds.total_cmp(&a.1.seconds));
+        let (heard, ranks) = (self.ended.len(), self.ranks);
+        let mut lines = vec![
+            match heard == ranks {
+                true => format!("means over all {ranks} ranks"),
+                false => format!(
+                    "means over {heard} of {ranks} ranks: the others did not report within {PATIENCE:?} of rank 0's end"
+                ),
+            },
+            format!(
+                "{:<16} {:<9} {:<13} {:>10} {:>14} {:>10} {:>11}",
+                "collective", "transport", "algorithm", "calls", "bytes", "time, s", "us a call"
+            ),
+        ];
+        for (way, Totals { calls, bytes, seconds }) in ways {
+            let kind = Kind::from_repr(way.kind).map_or("?", Into::into);
+            let transport = String::from_utf8_lossy(&way.transport);
+            let transport = transport.trim_end_matches('\0');
+            let algorithm =
+                ALGORITHMS.get(usize::from(way.algorithm)).map_or("local", |one| one.name);
+            let each = seconds / calls * 1e6;
+            let [calls, bytes, seconds] = [calls, bytes, seconds].map(|sum| sum / heard as f64);
+            let calls = (calls * 100.0).round() / 100.0;
+            lines.push(format!("{kind:<16} {transport:<9} {algorithm:<13} {calls:>10} {bytes:>14.0} {seconds:>10.3} {each:>11.2}"));
+        }
+        lines
+    }
+}
