@@ -135,11 +135,14 @@ CASE(bfloat16_rounds_to_nearest_even, PLENUM_ONLY("it truncates"))
 CASE(min_and_max_keep_nan, PLENUM_ONLY("its result depends on the order"))
 {
     double src[MAX_RANKS], dst[MAX_RANKS];
+    long double wide[MAX_RANKS] = {0};
     start();
     EACH_OP(op, BIT(MIN) | BIT(MAX)) {
         for (int i = 0; i < np; i++) src[i] = i == me ? NAN : me;
         OK(run_args(allreduce_args(src, dst, np, UCC_DT_FLOAT64, op), world));
-        for (int i = 0; i < np; i++) CHECK(isnan(dst[i]));
+        for (int i = 0; i < np; i++) CHECK(isnan(dst[i])), wide[i] = src[i];
+        OK(run_args(allreduce_args(wide, wide, np, UCC_DT_FLOAT128, op), world));
+        for (int i = 0; i < np; i++) CHECK(isnan(wide[i]));
     }
     stop();
 }
