@@ -12,6 +12,9 @@ use plenum::{
 };
 use plenum_components::mix;
 
+/// Values repeat after so many elements, which keeps the oracle cheap. A prime divides no piece.
+const PERIOD: usize = 127;
+
 const SIGNED: [Datatype; 5] = [Int8, Int16, Int32, Int64, Int128];
 const UNSIGNED: [Datatype; 5] = [Uint8, Uint16, Uint32, Uint64, Uint128];
 const REAL: [Datatype; 4] = [Float16, Bfloat16, Float32, Float64];
@@ -79,21 +82,33 @@ impl Element {
 
     /// Writes `member`'s input that `seed` stands for.
     pub(crate) fn write_input(self, out: &mut [u8], seed: u64, member: usize) {
-        match self {
+        self.repeat(out, |out| match self {
             Self::Bytes(_) => Rng::with_seed(mix(seed, member as u64)).fill(out),
             _ => self.write_numbers(out, seed, member..member + 1, false),
-        }
+        });
     }
 
     /// Writes the reduction of the inputs of all `members`.
     pub(crate) fn write_reduction(self, out: &mut [u8], seed: u64, members: usize) {
-        let Self::Bytes(_) = self else { return self.write_numbers(out, seed, 0..members, true) };
-        out.fill(0);
-        let mut input = out.to_vec();
-        for member in 0..members {
-            self.write_input(&mut input, seed, member);
-            out.iter_mut().zip(&input).for_each(|(sum, byte)| *sum = sum.wrapping_add(*byte));
-        }
+        self.repeat(out, |out| {
+            let Self::Bytes(_) = self else {
+                return self.write_numbers(out, seed, 0..members, true);
+            };
+            out.fill(0);
+            let mut input = out.to_vec();
+            for member in 0..members {
+                self.write_input(&mut input, seed, member);
+                out.iter_mut().zip(&input).for_each(|(sum, byte)| *sum = sum.wrapping_add(*byte));
+            }
+        });
+    }
+
+    /// Fills `out` with copies of what `write` puts at its start.
+    fn repeat(self, out: &mut [u8], write: impl FnOnce(&mut [u8])) {
+        let period = PERIOD * self.size();
+        let (first, rest) = out.split_at_mut(period.min(out.len()));
+        write(first);
+        rest.chunks_mut(period).for_each(|copy| copy.copy_from_slice(&first[..copy.len()]));
     }
 
     fn write_numbers(

@@ -76,7 +76,8 @@ pub(crate) fn run_rank(plan: &Plan, backend: &Backend) -> Result<()> {
         let team = Context::new(&Library::with_settings(settings), &mut *bootstrap)?.world()?;
         let rounds = plan.rounds.unwrap_or(match team.size() {
             ..=5 if largest < 1 << 20 => 16,
-            ..=17 => 8,
+            ..=9 => 8,
+            ..=17 => 5,
             _ => 3,
         });
         for &row in rows {

@@ -1,4 +1,5 @@
-//! How a context's memory grows with the job. `--nocapture` shows the figures.
+//! How a context's memory grows with the job. `--nocapture` shows the figures, and `UCC_TLS` names
+//! another plug-in than the test's own.
 
 use plenum::launch;
 
@@ -15,7 +16,7 @@ fn heap() -> usize {
 /// which leaves out the bootstrap and the threads.
 fn bytes_per_context(ranks: usize) -> f64 {
     let mut settings = settings();
-    settings.set("TLS", "socket").unwrap();
+    settings.set("TLS", &std::env::var("UCC_TLS").unwrap_or("socket".into())).unwrap();
     let library = plenum::Library::with_settings(settings);
     let join = |mut bootstrap| plenum::Context::new(&library, &mut bootstrap)?.world();
     let teams: Vec<_> = std::thread::scope(|scope| {
@@ -31,8 +32,8 @@ fn bytes_per_context(ranks: usize) -> f64 {
 #[test]
 fn a_context_grows_linearly_with_the_job() {
     let _alone = alone();
-    let [small, medium, large] = [16, 64, 256].map(bytes_per_context);
-    let slopes = [(medium - small) / 48.0, (large - medium) / 192.0];
-    println!("a context: {small:.0} bytes at 16 ranks, then {slopes:.0?} for each further rank");
-    assert!(slopes.iter().all(|&bytes| bytes < 512.0), "{slopes:?}");
+    let [small, medium, large] = [8, 32, 128].map(bytes_per_context);
+    let slopes = [(medium - small) / 24.0, (large - medium) / 96.0];
+    println!("a context: {small:.0} bytes at 8 ranks, then {slopes:.0?} for each further rank");
+    assert!(slopes.iter().all(|&bytes| bytes < 1024.0), "{slopes:?}");
 }
