@@ -1,0 +1,42 @@
+//! Starts many small allreduces on two ranks before waiting for any. Ten times as many should take
+//! about ten times as long.
+
+use std::time::{Duration, Instant};
+
+use criterion::{
+    BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
+};
+use plenum::{Op, Result, Settings, Team, launch};
+
+fn start_and_finish(team: &Team, values: &mut [u64]) -> Result<()> {
+    plenum::scope(|scope| {
+        let start = |value| team.allreduce_in_place(value, Op::Max).start(scope).map(drop);
+        values.chunks_mut(1).try_for_each(start)
+    })
+}
+
+fn time(outstanding: usize, repeats: u64) -> Duration {
+    let times = launch::threads(2, &Settings::default(), |team| {
+        let mut values = vec![team.rank() as u64; outstanding];
+        start_and_finish(team, &mut values)?;
+        let began = Instant::now();
+        (0..repeats).try_for_each(|_| start_and_finish(team, &mut values))?;
+        assert!(values.iter().all(|&largest| largest == 1));
+        Ok(began.elapsed())
+    });
+    times.unwrap()[0]
+}
+
+fn outstanding(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("outstanding");
+    group.sampling_mode(SamplingMode::Flat).sample_size(10);
+    for count in [1_000, 10_000] {
+        group.throughput(Throughput::Elements(count as u64));
+        group.bench_function(BenchmarkId::from_parameter(count), |bencher| {
+            bencher.iter_custom(|repeats| time(count, repeats));
+        });
+    }
+}
+
+criterion_group!(benches, outstanding);
+criterion_main!(benches);
