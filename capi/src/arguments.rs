@@ -9,7 +9,8 @@ use plenum::{
     Kind, Result,
     raw::{
         ActiveSet, Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf,
-        Callback, Collective, Fan, Gather, Options, Reduce, ReduceScatter, Reduction, Scatter,
+        Callback, Collective, Fan, Gather, Options, Reduce, ReduceScatter, Reduction, Request,
+        Scatter,
     },
 };
 use plenum_components::error;
@@ -42,7 +43,7 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline(always)]
-    pub(crate) fn options(&self) -> Result<Options> {
+    fn options(&self) -> Result<Options> {
         let Self { args, flags, .. } = *self;
         // SAFETY: these are the fields' bits.
         let (tag, set, callback, seconds) = unsafe {
@@ -67,30 +68,34 @@ impl<'a> Arguments<'a> {
         })
     }
 
+    /// Makes the request. Each common collective has its own call of init, whose checks then inline.
     #[inline(always)]
-    pub(crate) fn collective(&self) -> Result<Collective> {
-        let (args, bit) = (self.args, self.args.coll_type);
+    pub(crate) fn init(&self) -> Result<Request> {
+        let (args, bit, team) = (self.args, self.args.coll_type, &self.team.core);
         let kind = Kind::from_repr(bit.trailing_zeros() as u8).filter(|_| bit.is_power_of_two());
         let kind = kind.ok_or_else(|| error!(Invalid, "there is no collective type {bit:#x}"))?;
         self.team.quirks.check_kind(kind)?;
-        // SAFETY: each arm reads only what the header asks for, as `new` was promised.
+        let options = &self.options()?;
+        // SAFETY: each arm reads only what the header asks for, as `new` was promised. The API runs
+        // callbacks on whichever thread makes progress.
         unsafe {
-            Ok(match kind {
-                Kind::Barrier => Collective::Barrier(Barrier),
+            match kind {
+                Kind::Barrier => team.init(Collective::Barrier(Barrier), options),
                 Kind::Bcast => {
-                    Collective::Bcast(Bcast { buf: args.src.info.whole()?, root: args.root.get() })
+                    let (buf, root) = (args.src.info.whole()?, args.root.get());
+                    team.init(Collective::Bcast(Bcast { buf, root }), options)
                 }
                 Kind::Allreduce => {
                     let (src, dst, reduction) = self.input_and_output()?;
-                    Collective::Allreduce(Allreduce { src, dst, reduction })
+                    team.init(Collective::Allreduce(Allreduce { src, dst, reduction }), options)
                 }
                 Kind::Alltoall => {
-                    let dst = args.dst.info.blocks(self.team.core.size())?;
-                    let src = self.input().info.blocks(self.team.core.size())?;
-                    Collective::Alltoall(Alltoall { src, dst })
+                    let dst = args.dst.info.blocks(team.size())?;
+                    let src = self.input().info.blocks(team.size())?;
+                    team.init(Collective::Alltoall(Alltoall { src, dst }), options)
                 }
-                _ => self.less_common(kind)?,
-            })
+                _ => team.init(self.less_common(kind)?, options),
+            }
         }
     }
 

@@ -33,10 +33,7 @@ extern "C" fn ucc_collective_init(
         let (args, team, request) =
             (args.get("args")?, team.get()?.made()?, request.get("request")?);
         // SAFETY: the header asks this of the caller.
-        let arguments = unsafe { Arguments::new(args, team) };
-        let options = arguments.options()?;
-        // SAFETY: the API runs callbacks on whichever thread makes progress.
-        let made = unsafe { team.core.init(arguments.collective()?, &options) }?;
+        let made = unsafe { Arguments::new(args, team) }.init()?;
         request.write(Some(made.into_raw()));
         Ok(())
     })

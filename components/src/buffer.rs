@@ -101,16 +101,16 @@ impl Buf {
     }
 
     /// Reduces `inputs`, in order, into this region, which may itself be one of them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fold(self, reduction: &crate::Reduction, inputs: &[Self]) -> crate::Result<()> {
-        let mut starts = [std::ptr::null(); MAX_FOLD];
-        for (start, input) in starts.iter_mut().zip(inputs) {
+        let mut starts = arrayvec::ArrayVec::<_, MAX_FOLD>::new();
+        for input in inputs {
             assert_eq!(input.len(), self.len());
-            *start = input.start.cast_const();
+            starts.push(input.start.cast_const());
         }
         // SAFETY: all are valid for this length by `new`'s contract; `Collective::check` refuses an
         // output that overlaps an input only in part.
-        unsafe { reduction.fold(self.start, &starts[..inputs.len()], self.len(), self.store()) }
+        unsafe { reduction.fold(self.start, &starts, self.len(), self.store()) }
     }
 }
 

@@ -56,6 +56,13 @@ pub enum Fault {
 /// The result of an algorithm, or of one of its steps.
 pub type Outcome<T = ()> = Result<T, Box<Fault>>;
 
+impl Fault {
+    #[cold]
+    pub(crate) fn link(peer: Peer, error: Error) -> Box<Self> {
+        Box::new(Self::Link(peer, error))
+    }
+}
+
 impl From<Error> for Box<Fault> {
     #[cold]
     fn from(error: Error) -> Self {
@@ -79,10 +86,16 @@ impl Call {
 
     fn poll_loans(&self, within: Option<Buf>) -> Poll<Outcome> {
         match self.mailbox.take_failure(self.task) {
-            Some((peer, error)) => Poll::Ready(Err(Box::new(Fault::Link(peer, error)))),
+            Some((peer, error)) => Poll::Ready(Err(Fault::link(peer, error))),
             None if self.mailbox.is_lent(self.task, within) => Poll::Pending,
             None => Poll::Ready(Ok(())),
         }
+    }
+
+    /// Whether no link uses any part of `buf` now.
+    #[inline(always)]
+    pub(crate) fn is_writable(&self, buf: Buf) -> bool {
+        self.mailbox.has_no_loans() || !self.mailbox.is_lent(self.task, Some(buf))
     }
 
     /// Waits until no link uses any part of `buf`.

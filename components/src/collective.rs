@@ -86,7 +86,7 @@ pub struct Alltoall {
 
 impl Collective {
     /// Which of the sixteen this is, and the size that selection goes by, which all `members` share.
-    #[inline]
+    #[inline(always)]
     pub fn kind_and_bytes(&self, members: usize) -> (Kind, usize) {
         match self {
             Self::Barrier(_) => (Kind::Barrier, 0),
@@ -111,7 +111,7 @@ impl Collective {
     }
 
     /// The root, if the collective has one.
-    #[inline]
+    #[inline(always)]
     pub fn root(&self) -> Option<usize> {
         match *self {
             Self::Fanin(Fan { root })
@@ -125,7 +125,7 @@ impl Collective {
     }
 
     /// The reduction, if the collective has one.
-    #[inline]
+    #[inline(always)]
     pub fn reduction(&self) -> Option<&Reduction> {
         match self {
             Self::Allreduce(Allreduce { reduction, .. })
@@ -136,7 +136,7 @@ impl Collective {
     }
 
     /// Checks that the arguments fit `rank` of `members`, and gives what all must agree on.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, rank: usize, members: usize) -> Result<Signature> {
         let (kind, bytes) = self.kind_and_bytes(members);
         let root = self.root().unwrap_or(0);

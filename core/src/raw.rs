@@ -146,7 +146,7 @@ impl Team {
     ///
     /// # Safety
     /// The callback, if any, must be safe to call from any thread that uses the context.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn init(&self, collective: Collective, options: &Options) -> Result<Request> {
         self.shared.engine.lock()?.init(&self.shared, self.id, collective, options).map(Request)
     }
@@ -191,7 +191,7 @@ impl Request {
         self.start(Engine::release)
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&self, how: impl FnOnce(&mut Engine, Task) -> Result<()>) -> Result<()> {
         let (shared, task) = self.parts();
         let mut engine = shared.engine.lock()?;

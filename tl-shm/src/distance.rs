@@ -18,7 +18,6 @@ const CONVICTION: i8 = 3;
 const ANOTHER_DIE: Duration = Duration::from_nanos(90);
 
 /// What the timings so far say about one peer.
-#[derive(Default)]
 pub(crate) struct Distance {
     /// Positive if far.
     votes: i8,
@@ -26,6 +25,11 @@ pub(crate) struct Distance {
 }
 
 impl Distance {
+    /// A peer that is known to be `far` or not is never timed.
+    pub(crate) fn new(far: Option<bool>) -> Self {
+        Self { votes: (far == Some(true)).into(), bytes_to_timing: far.map_or(0, |_| usize::MAX) }
+    }
+
     /// How to write `len` bytes that the peer will read.
     #[inline]
     pub(crate) fn store_for(&mut self, len: usize) -> Store {

@@ -30,6 +30,8 @@ pub struct Shm {
     chunks: Chunks,
     /// The call, step and chunk of the last long payload.
     last: (u64, u64, u32),
+    /// Whether chunks are written past the caches, if that is not left to each neighbour's distance.
+    bypass_cache: Option<bool>,
     arena: Arena,
     address: Address,
     _file: File,
@@ -82,6 +84,12 @@ impl Shm {
             })
     }
 
+    /// Settles whether chunks are written past the caches, for peers that connect from now on.
+    #[must_use]
+    pub fn bypassing_cache(self, bypass_cache: Option<bool>) -> Self {
+        Self { bypass_cache, ..self }
+    }
+
     fn new(identity: u64, fd: i32, geometry: Geometry, file: File) -> std::io::Result<Self> {
         Ok(Self {
             neighbours: Vec::new(),
@@ -90,6 +98,7 @@ impl Shm {
             next_unwatched: 0,
             chunks: Chunks::new(geometry.chunks.into()),
             last: (0, 0, 0),
+            bypass_cache: None,
             arena: Arena::own(&file, geometry, identity)?,
             address: Address { identity, pid: std::process::id(), fd, geometry },
             _file: file,
@@ -235,7 +244,7 @@ impl Link for Shm {
         self.neighbours.push(Neighbour {
             channel: None,
             account: Account::default(),
-            distance: Distance::default(),
+            distance: Distance::new(self.bypass_cache),
             overdue: 0,
             watched: false,
             identity,

@@ -1,5 +1,7 @@
 //! Alltoall, with equal or varied blocks.
 
+use std::mem::take;
+
 use crate::{Alltoall, Buf, Outcome, group::Group};
 
 /// In round `r`, the members whose ranks add up to `r` (modulo `p`) swap blocks. A window of rounds
@@ -15,34 +17,31 @@ pub(super) async fn pairwise(group: Group<'_>, call: &Alltoall) -> Outcome {
         |block: Buf, turn| group.pieces(block.len(), 1).get(turn).filter(|_| !block.is_empty());
     let mut first = 0;
     while first < size {
-        let partners = (first..size.min(first + window)).map(partner);
-        for turn in 0.. {
-            let mut busy = false;
-            for peer in partners.clone().filter(|&peer| peer != rank) {
-                let src = call.src.get(peer);
-                if let Some(piece) = piece(src, turn) {
-                    group.send_piece([peer], piece, src).await?;
-                    busy = true;
+        let partners = (first..size.min(first + window)).map(partner).filter(|&peer| peer != rank);
+        let (mut turn, mut sending, mut receiving) = (0, true, true);
+        while sending || receiving {
+            if take(&mut sending) {
+                for peer in partners.clone() {
+                    let src = call.src.get(peer);
+                    if let Some(piece) = piece(src, turn) {
+                        group.send_piece([peer], piece, src).await?;
+                        sending |= piece.is_followed();
+                    }
                 }
             }
-            for peer in partners.clone() {
-                let dst = group.output(call.dst.get(peer), total);
-                if peer == rank {
-                    // The own block is copied while the pieces just sent are on their way.
-                    if let Some(piece) = piece(dst, turn) {
-                        group.copy(piece.of(dst), piece.of(call.src.get(rank))).await?;
-                        busy = true;
-                    }
-                } else if let Some(piece) = piece(dst, turn.saturating_sub(1)) {
-                    if turn > 0 {
+            if turn > 0 && take(&mut receiving) {
+                for peer in partners.clone() {
+                    let dst = group.output(call.dst.get(peer), total);
+                    if let Some(piece) = piece(dst, turn - 1) {
                         group.recv_piece(peer, piece, dst).await?;
+                        receiving |= piece.is_followed();
                     }
-                    busy = turn == 0 || busy || piece.is_followed();
                 }
+            } else if (first, turn) == (0, 0) {
+                // The own block is copied while the first pieces are on their way.
+                group.copy(group.output(call.dst.get(rank), total), call.src.get(rank)).await?;
             }
-            if !busy {
-                break;
-            }
+            turn += 1;
         }
         first += window;
     }

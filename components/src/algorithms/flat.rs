@@ -3,7 +3,7 @@
 //! They work a *turn* at a time: in turn `t`, piece `t` of each transfer moves. Receiving lags a turn
 //! behind sending, so that a peer's next piece is already there when this member is ready for it.
 
-use smallvec::SmallVec;
+use arrayvec::ArrayVec;
 
 use crate::{
     Blocks, Buf, Outcome, Reduction,
@@ -71,11 +71,11 @@ pub(super) async fn fold_among(
     own: Buf,
     dst: Buf,
 ) -> Outcome {
-    let mut messages = SmallVec::<[Message; MAX_FOLD]>::new();
-    let mut inputs = SmallVec::<[Buf; MAX_FOLD]>::new();
+    let mut messages = ArrayVec::<Message, MAX_FOLD>::new();
+    let mut inputs = ArrayVec::<Buf, MAX_FOLD>::new();
     let mut subtotal = None;
     for member in members {
-        if inputs.len() == MAX_FOLD {
+        if inputs.is_full() {
             let subtotal = subtotal.get_or_insert_with(|| group.scratch(piece.len())).buf();
             group.fold(&reduction.partial(), subtotal, &inputs).await?;
             messages.clear();

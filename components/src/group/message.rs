@@ -26,6 +26,11 @@ pub(crate) struct Message<'a> {
 }
 
 impl Message<'_> {
+    #[inline(always)]
+    pub(super) fn is_remote(&self) -> bool {
+        matches!(self.letter.body, Body::Remote { .. })
+    }
+
     /// The payload, to be read only while the message lives, and never sent on.
     #[inline]
     pub(crate) fn buf(&self) -> Buf {
@@ -34,14 +39,14 @@ impl Message<'_> {
 }
 
 impl Drop for Message<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.call.mailbox.release(&self.letter.body);
     }
 }
 
 impl<'a> Group<'a> {
-    #[inline]
+    #[inline(always)]
     fn route(self, member: usize) -> Route {
         Route {
             link: self.tuning.link,
@@ -55,8 +60,31 @@ impl<'a> Group<'a> {
         self.step.wrapping_add(2 * piece.index as u64 + part as u64)
     }
 
+    /// Sends one message, if the link has room.
+    #[inline(always)]
+    pub(super) fn try_put(
+        self,
+        to: usize,
+        piece: Piece,
+        part: Part,
+        payload: Buf,
+        repeated: bool,
+    ) -> Poll<Outcome> {
+        let (call, route, step) = (self.call, self.route(to), self.step_of(piece, part));
+        let header = call.mailbox.header(
+            call.id,
+            step,
+            call.signature.of_transfer(piece.total()),
+            payload.len(),
+        );
+        match call.mailbox.put(route, &header, payload, repeated) {
+            Ok(true) => Poll::Ready(Ok(())),
+            Ok(false) => Poll::Pending,
+            Err(error) => Poll::Ready(Err(Fault::link(route.peer, error))),
+        }
+    }
+
     /// Sends one message, as soon as the link has room.
-    #[inline]
     pub(super) fn put(
         self,
         to: usize,
@@ -65,22 +93,11 @@ impl<'a> Group<'a> {
         payload: Buf,
         repeated: bool,
     ) -> impl Future<Output = Outcome> {
-        let (call, route, step) = (self.call, self.route(to), self.step_of(piece, part));
-        let header = call.mailbox.header(
-            call.id,
-            step,
-            call.signature.of_transfer(piece.total()),
-            payload.len(),
-        );
-        poll_fn(move |_| match call.mailbox.put(route, &header, payload, repeated) {
-            Ok(true) => Poll::Ready(Ok(())),
-            Ok(false) => Poll::Pending,
-            Err(error) => Poll::Ready(Err(Box::new(Fault::Link(route.peer, error)))),
-        })
+        poll_fn(move |_| self.try_put(to, piece, part, payload, repeated))
     }
 
     /// Waits for one message, and checks that it belongs to the same call.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(self, from: usize, piece: Piece, part: Part, into: Option<Buf>) -> Take<'a> {
         let (call, route) = (self.call, self.route(from));
         Take {
@@ -105,7 +122,7 @@ impl<'a> Group<'a> {
             self.call
                 .mailbox
                 .fetch(route, handle, into)
-                .map_err(|error| Fault::Link(route.peer, error))?;
+                .map_err(|error| Fault::link(route.peer, error))?;
             self.call.returned(into).await?;
         }
         Ok(())
@@ -126,8 +143,15 @@ pub(super) struct Take<'a> {
 impl<'a> Future for Take<'a> {
     type Output = Outcome<Message<'a>>;
 
-    #[inline]
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        self.look()
+    }
+}
+
+impl<'a> Take<'a> {
+    /// Takes the message if it comes within the call's spins. Only the first look spins.
+    #[inline(always)]
+    pub(super) fn look(&mut self) -> Poll<Outcome<Message<'a>>> {
         let call = self.call;
         let letter = call.mailbox.take(self.route, self.key, self.into, call.spins.get());
         self.waiting = letter.is_none();
@@ -140,9 +164,7 @@ impl<'a> Future for Take<'a> {
             Err(self.disagreement(theirs, found))
         })
     }
-}
 
-impl Take<'_> {
     #[cold]
     fn disagreement(&self, theirs: Signature, found: usize) -> Box<Fault> {
         let (peer, ours) = (self.route.peer, self.signature);
@@ -155,7 +177,7 @@ impl Take<'_> {
 }
 
 impl Drop for Take<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if self.waiting {
             self.call.mailbox.abandon(self.key);

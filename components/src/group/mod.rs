@@ -4,6 +4,7 @@
 //! algorithm gives each exchange its own [`Group::step`]. A send may return while a link still reads
 //! the buffer; every operation that writes waits for that, so algorithms need not think of it.
 
+mod eager;
 mod message;
 mod pieces;
 mod transfer;
@@ -14,6 +15,7 @@ use std::{
     task::{Poll, ready},
 };
 
+pub(crate) use eager::Eager;
 pub(crate) use message::Message;
 pub(crate) use pieces::{Piece, Pieces};
 

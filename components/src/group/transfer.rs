@@ -1,71 +1,139 @@
 //! Transfers between members, a piece at a time or whole.
 
-use super::{Group, Message, Piece, Pieces, message::Part};
+use std::task::Poll;
+
+use super::{
+    Eager, Group, Message, Piece, Pieces,
+    message::{Part, Take},
+};
 use crate::{Buf, Outcome, mailbox::Body};
+
+/// Ranks to send to.
+pub(crate) trait Members<'a>: IntoIterator<Item = usize, IntoIter: 'a> + 'a {}
+
+impl<'a, T: IntoIterator<Item = usize, IntoIter: 'a> + 'a> Members<'a> for T {}
 
 impl<'a> Group<'a> {
     /// Sends `piece` of `src` to each of `members`. On shared memory they all read one copy.
-    #[inline]
-    pub(crate) fn send_piece(
-        self,
-        members: impl IntoIterator<Item = usize>,
-        piece: Piece,
-        src: Buf,
-    ) -> impl Future<Output = Outcome> {
+    #[inline(always)]
+    pub(crate) fn send_piece(self, members: impl Members<'a>, piece: Piece, src: Buf) -> Eager<'a> {
         self.send_as_piece(members, piece, piece.of(src))
     }
 
     /// Sends `payload`, which is as long as `piece`, to each of `members`.
-    #[inline]
-    pub(crate) async fn send_as_piece(
+    #[inline(always)]
+    pub(crate) fn send_as_piece(
         self,
-        members: impl IntoIterator<Item = usize>,
+        members: impl Members<'a>,
         piece: Piece,
         payload: Buf,
-    ) -> Outcome {
-        let mut repeated = false;
-        for to in members {
-            if piece.needs_credit() {
-                self.take(to, piece, Part::Credit, None).await?;
+    ) -> Eager<'a> {
+        let (mut members, mut repeated) = (members.into_iter(), false);
+        while let Some(to) = members.next() {
+            let sent = if piece.needs_credit() {
+                Poll::Pending
+            } else {
+                self.try_put(to, piece, Part::Data, payload, repeated)
+            };
+            match sent {
+                Poll::Ready(Ok(())) => repeated = true,
+                Poll::Ready(failed) => return Eager::done(failed),
+                Poll::Pending => {
+                    return self.send_later(
+                        [to].into_iter().chain(members),
+                        piece,
+                        payload,
+                        repeated,
+                    );
+                }
             }
-            self.put(to, piece, Part::Data, payload, repeated).await?;
-            repeated = true;
         }
-        Ok(())
+        Eager::done(Ok(()))
+    }
+
+    /// Sends to `members`, waiting for credit and for room.
+    #[inline(always)]
+    fn send_later(
+        self,
+        members: impl Members<'a>,
+        piece: Piece,
+        payload: Buf,
+        mut repeated: bool,
+    ) -> Eager<'a> {
+        self.later(|| async move {
+            for to in members {
+                if piece.needs_credit() {
+                    self.take(to, piece, Part::Credit, None).await?;
+                }
+                self.put(to, piece, Part::Data, payload, repeated).await?;
+                repeated = true;
+            }
+            Ok(())
+        })
     }
 
     /// Receives `piece` of `dst`.
-    #[inline]
-    pub(crate) async fn recv_piece(self, from: usize, piece: Piece, dst: Buf) -> Outcome {
+    #[inline(always)]
+    pub(crate) fn recv_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
         let dst = piece.of(dst);
         // In place, `dst` may be lent to the very send that the peer is about to take.
-        let writable = self.call.poll_returned(Some(dst))?.is_ready();
-        let message = self.receive(from, piece, writable.then_some(dst)).await?;
-        match message.letter.payload() {
-            Some(payload) => self.copy(dst, payload).await,
-            None => Ok(()),
+        let writable = self.call.is_writable(dst);
+        match self.receive(from, piece, writable.then_some(dst)) {
+            Eager::Done(Some(Ok(message))) if writable => {
+                message.letter.payload().inspect(|&payload| dst.fill(payload));
+                Eager::done(Ok(()))
+            }
+            receiving => self.copy_later(receiving, dst),
         }
+    }
+
+    fn copy_later(self, receiving: Eager<'a, Message<'a>>, dst: Buf) -> Eager<'a> {
+        self.later(|| async move {
+            let message = receiving.await?;
+            match message.letter.payload() {
+                Some(payload) => self.copy(dst, payload).await,
+                None => Ok(()),
+            }
+        })
     }
 
     /// Receives `piece` wherever it lies, to be reduced from there without a copy.
-    #[inline]
-    pub(crate) fn view_piece(
-        self,
-        from: usize,
-        piece: Piece,
-    ) -> impl Future<Output = Outcome<Message<'a>>> {
+    #[inline(always)]
+    pub(crate) fn view_piece(self, from: usize, piece: Piece) -> Eager<'a, Message<'a>> {
         self.receive(from, piece, None)
     }
 
-    /// Takes a piece and grants the next. If the payload must be moved anyway, it goes to `into`.
-    #[inline]
-    async fn receive(self, from: usize, piece: Piece, into: Option<Buf>) -> Outcome<Message<'a>> {
-        let mut message = self.take(from, piece, Part::Data, into).await?;
-        if let Some(later) = piece.grants() {
-            self.put(from, later, Part::Credit, Buf::EMPTY, false).await?;
+    /// Takes a piece. If its payload must be moved anyway, it goes to `into`.
+    #[inline(always)]
+    fn receive(self, from: usize, piece: Piece, into: Option<Buf>) -> Eager<'a, Message<'a>> {
+        let mut take = self.take(from, piece, Part::Data, into);
+        match take.look() {
+            Poll::Ready(Ok(message)) if piece.grants().is_none() && !message.is_remote() => {
+                Eager::done(Ok(message))
+            }
+            Poll::Ready(taken) => self.receive_later(Ok(taken), from, piece, into),
+            Poll::Pending => self.receive_later(Err(take), from, piece, into),
         }
-        if let Body::Remote { .. } = message.letter.body {
+    }
+
+    /// Waits for a piece unless it is `taken`, grants the next, and fetches what is still at the sender.
+    fn receive_later(
+        self,
+        taken: Result<Outcome<Message<'a>>, Take<'a>>,
+        from: usize,
+        piece: Piece,
+        into: Option<Buf>,
+    ) -> Eager<'a, Message<'a>> {
+        self.later(|| async move {
+            let mut message = match taken {
+                Ok(taken) => taken?,
+                Err(take) => take.await?,
+            };
+            if let Some(later) = piece.grants() {
+                self.put(from, later, Part::Credit, Buf::EMPTY, false).await?;
+            }
             match into {
+                _ if !message.is_remote() => {}
                 Some(into) => self.fetch(from, &mut message, into).await?,
                 None => {
                     let scratch = self.scratch(piece.len());
@@ -73,17 +141,13 @@ impl<'a> Group<'a> {
                     message.letter.body = Body::Copied(scratch.into_block());
                 }
             }
-        }
-        Ok(message)
+            Ok(message)
+        })
     }
 
     /// Sends all of `src` to each of `members`.
     #[inline]
-    pub(crate) async fn send(
-        self,
-        members: impl IntoIterator<Item = usize> + Clone,
-        src: Buf,
-    ) -> Outcome {
+    pub(crate) async fn send(self, members: impl Members<'a> + Clone, src: Buf) -> Outcome {
         for piece in self.pieces(src.len(), 1).iter() {
             self.send_piece(members.clone(), piece, src).await?;
         }
@@ -100,14 +164,14 @@ impl<'a> Group<'a> {
     }
 
     /// Tells `to` that this member has got this far.
-    #[inline]
-    pub(crate) fn signal(self, to: usize) -> impl Future<Output = Outcome> {
-        self.put(to, Pieces::signal(), Part::Data, Buf::EMPTY, false)
+    #[inline(always)]
+    pub(crate) fn signal(self, to: usize) -> Eager<'a> {
+        self.send_piece([to], Pieces::signal(), Buf::EMPTY)
     }
 
     /// Waits for the signal of `from`.
-    #[inline]
-    pub(crate) async fn await_signal(self, from: usize) -> Outcome {
-        self.take(from, Pieces::signal(), Part::Data, None).await.map(drop)
+    #[inline(always)]
+    pub(crate) fn await_signal(self, from: usize) -> Eager<'a> {
+        self.recv_piece(from, Pieces::signal(), Buf::EMPTY)
     }
 }

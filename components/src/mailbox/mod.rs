@@ -92,7 +92,7 @@ impl Mailbox {
     }
 
     /// Sends one message, or queues the task to be woken when there is room and gives `false`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn put(
         &self,
         route: Route,
@@ -186,7 +186,7 @@ impl Mailbox {
     }
 
     /// Gives a payload back to its link.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&self, body: &Body) {
         if let Some((link, handle)) = body.handle() {
             self.state.borrow_mut().links[link].release(handle);

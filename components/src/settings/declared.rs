@@ -149,6 +149,9 @@ declare! {
         /// What backs shared memory: a `memfd`, or a `named` segment in `/dev/shm`. `auto` tries
         /// them in that order.
         tl_shm_backing: Backing as Choice<Backing> = "auto", Context, Job;
+        /// Whether data goes to a peer through memory, with non-temporal stores, and not through the
+        /// caches. `auto` does so while the peer's core measures as far away.
+        tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Rank;
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{ptr::NonNull, rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 use plenum_components::{
-    Call, Collective, Outcome, error, logging, mailbox::Task, settings::Level,
+    Call, Collective, Outcome, Shape, Signature, error, logging, mailbox::Task, settings::Level,
 };
 
 use super::{CallId, Engine, TeamId, now, run::Run};
@@ -67,7 +67,7 @@ impl Job {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn init(
         &mut self,
         shared: &Shared,
@@ -75,24 +75,42 @@ impl Engine {
         mut collective: Collective,
         options: &Options,
     ) -> Result<NonNull<Handle>> {
-        self.directory.check_open()?;
-        if self.free_jobs.is_empty() {
-            self.add_job(shared)?;
-        }
         let team = &mut self.teams[team_id];
         let signature = collective.check(team.shape.rank(), team.shape.size())?;
-        let (kind, bytes, root) =
-            (signature.kind(), signature.bytes(), collective.root().unwrap_or(0));
+        let root = collective.root().unwrap_or(0);
         let shape = match (options.active_set, &mut collective) {
             (None, _) => team.shape.clone(),
             (Some(set), collective) => {
-                let (shape, root_in_set) = team.active_set(set, kind, root)?;
+                let (shape, root_in_set) = team.active_set(set, signature.kind(), root)?;
                 if let Collective::Bcast(bcast) = collective {
                     bcast.root = root_in_set;
                 }
                 shape
             }
         };
+        let task = self.admit(shared, team_id, shape, signature, root, options)?;
+        let job = &mut self.jobs[task as usize];
+        // What it replaces is the barrier that `finalize` left, which owns nothing.
+        std::mem::forget(std::mem::replace(&mut job.run.stop().collective, collective));
+        Ok(NonNull::from(&*job.handle))
+    }
+
+    /// The part of init that is the same for every collective. The rest is inlined, so that a caller
+    /// who knows the collective pays for the checks of that one alone.
+    fn admit(
+        &mut self,
+        shared: &Shared,
+        team_id: TeamId,
+        shape: Rc<Shape>,
+        signature: Signature,
+        root: usize,
+        options: &Options,
+    ) -> Result<Task> {
+        self.directory.check_open()?;
+        if self.free_jobs.is_empty() {
+            self.add_job(shared)?;
+        }
+        let (team, kind, bytes) = (&mut self.teams[team_id], signature.kind(), signature.bytes());
         let local = shape.size() == 1 || signature.is_void();
         if !local && shape.table().choose(kind, bytes).is_none() {
             return Err(error!(
@@ -110,16 +128,14 @@ impl Engine {
             (id, job.then_barrier) = team.numbering.next(team.key, signature, root, options);
             (parts.call.id, parts.call.seed) = (id.id, id.seed);
         }
-        (parts.call.signature, parts.collective, parts.shape) =
-            (signature, collective, Some(shape));
+        (parts.call.signature, parts.shape) = (signature, Some(shape));
         (job.phase, job.team, job.local) = (Phase::Initialized, team_id, local);
         (job.persistent, job.blocking) = (options.persistent, options.blocking);
         (job.timeout, job.callback) = (options.timeout, options.callback);
         job.handle.publish(Status::INITIALIZED);
         team.requests += 1;
-        let handle = NonNull::from(&*job.handle);
         self.trace(task, "", Level::Info);
-        Ok(handle)
+        Ok(task)
     }
 
     #[cold]

@@ -186,10 +186,13 @@ impl<'a> Meeting<'a> {
 
     /// Connects the members of each host, through `/proc` or else through `/dev/shm`.
     async fn share_memory(&mut self, backing: Backing) -> Result<Result<Transport, String>> {
-        let own = self.cards[self.bootstrap.rank()];
+        let (own, bypass) =
+            (self.cards[self.bootstrap.rank()], self.shared.settings.tl_shm_bypass_cache);
         let mut obstacles = Vec::new();
         if backing != Backing::Named {
-            let candidate = self.candidate(SHM, || Ok(Box::new(Shm::anonymous(own.identity)?)));
+            let candidate = self.candidate(SHM, || {
+                Ok(Box::new(Shm::anonymous(own.identity)?.bypassing_cache(bypass)))
+            });
             match self.connect(SHM, SHM_SCORE, true, candidate, true).await? {
                 Ok(transport) => return Ok(Ok(transport)),
                 Err(obstacle) => obstacles.push(obstacle),
@@ -199,7 +202,9 @@ impl<'a> Meeting<'a> {
             let neighbours = self.cards.iter().filter(|card| card.host == own.host).count() - 1;
             // The name lasts until all have connected, so no later meeting can use this link.
             let (candidate, _name) = match Shm::named(own.identity, neighbours) {
-                Ok((link, name)) => (Ok(Candidate::Fresh(Box::new(link))), Some(name)),
+                Ok((link, name)) => {
+                    (Ok(Candidate::Fresh(Box::new(link.bypassing_cache(bypass)))), Some(name))
+                }
                 Err(obstacle) => (Err(obstacle), None),
             };
             match self.connect(SHM, SHM_SCORE, true, candidate, false).await? {
