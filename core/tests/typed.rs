@@ -294,8 +294,7 @@ fn a_scope_finishes_what_was_forgotten_even_if_its_body_fails() {
     on_three(|team| {
         let mut long = vec![1u32; 1 << 18];
         let failure = plenum::scope(|scope| {
-            let mut forgotten = Vec::new();
-            forgotten.push(team.allreduce_in_place(&mut long, Op::Sum).start(scope)?);
+            let forgotten = vec![team.allreduce_in_place(&mut long, Op::Sum).start(scope)?];
             std::mem::forget(forgotten);
             team.fanin(7).run()
         });

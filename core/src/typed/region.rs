@@ -67,12 +67,8 @@ impl<'a, T: Pod> Region<'a, T> {
             ));
         }
         // SAFETY: the range is within the slice.
-        Ok(Self {
-            start: unsafe { self.start.add(range.start) },
-            len: range.len(),
-            is_block: true,
-            ..self
-        })
+        let start = unsafe { self.start.add(range.start) };
+        Ok(Self { start, len: range.len(), is_block: true, ..self })
     }
 
     /// Gives `other` if it is as long as this region.

@@ -77,7 +77,7 @@ pub(crate) fn run_rank(plan: &Plan, backend: &Backend) -> Result<()> {
         let rounds = plan.rounds.unwrap_or(match team.size() {
             ..=5 if largest < 1 << 20 => 16,
             ..=9 => 8,
-            ..=17 => 5,
+            10..=17 => 5,
             _ => 3,
         });
         for &row in rows {
