@@ -183,8 +183,8 @@ impl Engine {
             Parcel::Offered { .. } => None,
         };
         let handle = self.parcels.insert(parcel) as u64;
-        // SAFETY: the bytes stay where they are until `release` takes the parcel out.
         start.map_or(Payload::Remote(handle), |start| {
+            // SAFETY: the bytes stay where they are until `release` takes the parcel out.
             Payload::Held(unsafe { Held::new(start, handle) })
         })
     }

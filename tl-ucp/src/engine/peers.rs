@@ -56,7 +56,9 @@ impl Engine {
         let remote = (self.peers.get_mut(peer))
             .filter(|remote| !remote.address.is_empty())
             .ok_or_else(|| error!(Invalid, "UCX has no address for peer {peer}"))?;
-        let endpoint = (self.worker.connect(&remote.address))
+        let connect = || self.worker.connect(&remote.address);
+        // That a peer which has failed before now refuses is no news.
+        let endpoint = if remote.failures > 0 { hushing("", connect) } else { connect() }
             .inspect_err(|_| remote.failures = remote.failures.saturating_add(1))?;
         remote.endpoint = Some(endpoint);
         if remote.failures > 0 {
