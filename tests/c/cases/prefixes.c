@@ -49,7 +49,7 @@ CASE(ompi_scatter_follows_rank_0, PLENUM_ONLY("it has no such setting"))
 }
 
 /* Only the root sees the total, so it may not refuse the call. Init touches no buffer. */
-CASE(ompi_gather_total_overflows_an_int, PLENUM_ONLY("it takes the total as given"))
+CASE(ompi_gather_total_overflows_an_int, REFERENCE_TOO)
 {
     static char src, dst;
     start_as("OMPI", UCC_THREAD_SINGLE);

@@ -30,7 +30,7 @@ CASE(team_from_array, REFERENCE_TOO)
     stop();
 }
 
-CASE(team_from_list, PLENUM_ONLY("it ignores the list"))
+CASE(team_from_list, PLENUM_ONLY("it wants an ep or an oob"))
 {
     uint64_t list[MAX_RANKS];
     start();

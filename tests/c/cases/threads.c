@@ -115,7 +115,7 @@ CASE(engine_triggered_post, REFERENCE_TOO) { run_triggered(); }
 CASE(engine_announces_each_post, PLENUM_ONLY("its CPU engines do not")) { CHECK(run_triggered() == 3); }
 
 /* The input is written after the post, as the thread's work would write it. */
-CASE(engine_holds_a_post_until_its_event, PLENUM_ONLY("it frees a request that is held"))
+CASE(engine_holds_a_post_until_its_event, PLENUM_ONLY("a request that it holds may show as done"))
 {
     start();
     ucc_ee_h engine = new_engine();
