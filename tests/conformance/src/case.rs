@@ -13,8 +13,9 @@ const INLINE: usize = 608;
 /// What fills outputs, and the guards and gaps round them.
 const UNWRITTEN: u8 = 0xee;
 
+/// A collective with its sizes, root and values.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Case {
+pub struct Case {
     kind: Kind,
     members: usize,
     root: usize,
@@ -26,7 +27,7 @@ pub(crate) struct Case {
 }
 
 /// Where one member's blocks lie in its memory, in bytes.
-pub(crate) struct Layout {
+pub struct Layout {
     src: Vec<Range<usize>>,
     dst: Vec<Range<usize>>,
     len: usize,
@@ -34,13 +35,7 @@ pub(crate) struct Layout {
 
 impl Case {
     /// A case of about `largest` bytes a side at most. Successive `round`s take the classes of size in turn.
-    pub(crate) fn draw(
-        rng: &mut Rng,
-        kind: Kind,
-        members: usize,
-        largest: usize,
-        round: usize,
-    ) -> Self {
+    pub fn draw(rng: &mut Rng, kind: Kind, members: usize, largest: usize, round: usize) -> Self {
         let reduced = matches!(kind, Allreduce | Reduce | ReduceScatter | ReduceScatterv);
         let element = Element::draw(rng, reduced);
         let whole_vector = matches!(kind, Allreduce | Reduce | Bcast);
@@ -98,7 +93,7 @@ impl Case {
     }
 
     /// Lays out `rank`'s blocks at any alignment: in the `v` forms shuffled, and with gaps.
-    pub(crate) fn layout(self, rank: usize) -> Layout {
+    pub fn layout(self, rank: usize) -> Layout {
         let (mut rng, mut end) = (Rng::with_seed(mix(self.seed, rank as u64)), 0);
         let scattered = self.is_varied() && self.kind != ReduceScatterv;
         let mut side = |blocks: usize, bytes: &dyn Fn(usize) -> usize| {
@@ -132,7 +127,7 @@ impl Case {
     }
 
     /// `rank`'s memory before the call.
-    pub(crate) fn before(self, rank: usize, layout: &Layout) -> Vec<u8> {
+    pub fn before(self, rank: usize, layout: &Layout) -> Vec<u8> {
         let mut memory = vec![UNWRITTEN; layout.len];
         for (block, range) in layout.src.iter().enumerate() {
             self.element.write_input(&mut memory[range.clone()], self.seed_of(block), rank);
@@ -141,7 +136,7 @@ impl Case {
     }
 
     /// `rank`'s memory after the call: the definition of each collective.
-    pub(crate) fn after(self, rank: usize, layout: &Layout) -> Vec<u8> {
+    pub fn after(self, rank: usize, layout: &Layout) -> Vec<u8> {
         let (mut memory, element) = (self.before(rank, layout), self.element);
         let (only, own) = (self.seed_of(0), self.seed_of(rank));
         for (block, range) in layout.dst.iter().enumerate() {
@@ -160,7 +155,7 @@ impl Case {
     }
 
     /// The call on `memory`.
-    pub(crate) fn describe(self, layout: &Layout, memory: raw::Buf) -> raw::Collective {
+    pub fn describe(self, layout: &Layout, memory: raw::Buf) -> raw::Collective {
         use raw::Collective as C;
         let buf = |range: &Range<usize>| memory.slice(range.start, range.len());
         let one = |side: &[Range<usize>]| side.first().map_or(raw::Buf::EMPTY, buf);
@@ -194,7 +189,7 @@ impl Case {
 
 impl Layout {
     /// Says where the byte at `offset` lies.
-    pub(crate) fn locate(&self, offset: usize) -> String {
+    pub fn locate(&self, offset: usize) -> String {
         let within = |name, side: &[Range<usize>]| {
             let block = side.iter().position(|range| range.contains(&offset))?;
             Some(format!("byte {} of block {block} of the {name}", offset - side[block].start))

@@ -48,7 +48,8 @@ impl Combine for AddBytes {
     }
 }
 
-pub(crate) fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
+/// One of `choices`, at random.
+pub fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 

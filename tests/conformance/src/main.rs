@@ -2,8 +2,6 @@
 //! each transport, in real processes.
 
 mod backend;
-mod case;
-mod element;
 mod matrix;
 mod suite;
 mod trial;

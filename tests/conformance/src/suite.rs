@@ -5,13 +5,12 @@ use std::{fmt, thread, time::Duration};
 use fastrand::Rng;
 use plenum::{Context, Kind, Library, Op, Result, Settings, Team, launch, raw::Options};
 use plenum_components::{ALGORITHMS, Algorithm, mix};
+use plenum_conformance::{Case, pick};
 use strum::VariantArray;
 
 use crate::{
     Plan,
     backend::Backend,
-    case::Case,
-    element::pick,
     trial::{PATIENCE, Trial},
 };
 

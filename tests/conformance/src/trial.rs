@@ -7,7 +7,7 @@ use plenum::{
     raw::{Buf, Options, Request},
 };
 
-use crate::case::{Case, Layout};
+use plenum_conformance::{Case, Layout};
 
 /// A hang ends with the library's own account of it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
