@@ -27,6 +27,7 @@ pub(crate) struct Row {
     pub(crate) min_us: f64,
     pub(crate) max_us: f64,
     pub(crate) median_us: f64,
+    pub(crate) max_median_us: f64,
     pub(crate) p99_us: f64,
     pub(crate) avg_gb_per_s: Option<f64>,
     pub(crate) max_gb_per_s: Option<f64>,

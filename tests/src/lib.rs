@@ -16,5 +16,5 @@ mod trace;
 pub use c_cases::CCases;
 pub use clients::{Clients, Outcome};
 pub use needs::{Install, can_make_hosts, has_program, left_out};
-pub use process::{in_repository, output_of};
+pub use process::{in_repository, output_of, the_cores};
 pub use trace::Trace;

@@ -29,7 +29,7 @@ pub(crate) fn attempt(command: &mut Command) -> (bool, String) {
 }
 
 /// Held while a job runs: its ranks spin, so two jobs at once take far longer than two in turn.
-pub(crate) fn the_cores() -> MutexGuard<'static, ()> {
+pub fn the_cores() -> MutexGuard<'static, ()> {
     static CORES: Mutex<()> = Mutex::new(());
     CORES.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -42,12 +42,11 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
     for &kind in Kind::VARIANTS {
         let mut above = None;
         for range in shape.table().ranges(kind) {
-            let end = (range.up_to != usize::MAX).then(|| format_size(range.up_to as u64));
             let name = if above.is_none() { kind.to_string() } else { String::new() };
-            let sizes = match (std::mem::replace(&mut above, end.clone()), end) {
-                (None, None) => "any".into(),
-                (Some(start), None) => format!("over {start}"),
-                (_, Some(end)) => format!("up to {end}"),
+            let sizes = match (above.replace(range.up_to), range.up_to) {
+                (None, usize::MAX) => "any".into(),
+                (Some(last), usize::MAX) => bound(last, "over", "from"),
+                (_, last) => bound(last, "up to", "below"),
             };
             let (transport, algorithm) = match &range.choice {
                 Some(choice) => (&*choice.transport, choice.algorithm.name),
@@ -62,6 +61,14 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
         ""
     };
     table(["Collective", "Bytes", "Transport", "Algorithm"], rows) + remark
+}
+
+/// The boundary after size `last`, by whichever of its two sides is the rounder number.
+fn bound(last: usize, by_last: &str, by_next: &str) -> String {
+    match last % 2 {
+        0 => format!("{by_last} {}", format_size(last as u64)),
+        _ => format!("{by_next} {}", format_size(last as u64 + 1)),
+    }
 }
 
 fn offers(library: &Library, layout: &Layout) -> Vec<Offer> {

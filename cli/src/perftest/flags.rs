@@ -133,6 +133,8 @@ impl Flags {
             let is_alltoallv = self.operations == [Operation::Collective(Kind::Alltoallv)];
             ensure!(is_alltoallv && !self.in_place, "this --gen needs -c alltoallv, without -i");
         }
+        let has_sizes = self.operations.iter().any(|operation| operation.moves_data());
+        ensure!(has_sizes || self.chart.is_none(), "--chart needs a collective that has a size");
         ensure!(!self.triggered || self.memory != Memory::Host, "-T needs GPU memory: add -m cuda");
         ensure!(
             self.json != Some(None) || self.csv != Some(None),

@@ -4,7 +4,7 @@ mod flags;
 mod sizes;
 mod table;
 
-use std::time::Instant;
+use std::{io::ErrorKind, time::Instant};
 
 use anyhow::{Result, ensure};
 pub(crate) use flags::Flags;
@@ -44,19 +44,20 @@ pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
 
 fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
     let ranks = job.world.size();
+    let files = [&flags.json, &flags.csv].into_iter().flatten().chain([&flags.chart]);
+    let files: Vec<_> = files.flatten().collect();
     job.on_rank_0(|| {
         ensure!(flags.root < ranks, "-r {}: the ranks are 0 to {}", flags.root, ranks - 1);
-        let files = [&flags.json, &flags.csv].into_iter().flatten().chain([&flags.chart]);
-        files.flatten().try_for_each(|file| check_writable(file))
+        files.iter().try_for_each(|file| check_writable(file))
     })?;
     let sizes =
         job.together(generator.rows(flags.factor, ranks, flags.datatype.size(), flags.seed))?;
     let has_table = flags.json != Some(None) && flags.csv != Some(None);
     let print = |text: String| {
-        job.on_rank_0(|| {
-            Ok(if has_table {
-                say!("{text}")?
-            })
+        job.on_rank_0(|| match if has_table { say!("{text}") } else { Ok(()) } {
+            // The table's reader may leave, but the files are still wanted.
+            Err(cause) if cause.kind() == ErrorKind::BrokenPipe && !files.is_empty() => Ok(()),
+            outcome => Ok(outcome?),
         })
     };
     let layout = describe_layout(&job.world.layout()?);
@@ -134,6 +135,7 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
         min_us,
         max_us,
         median_us: mean(|rank| rank.median),
+        max_median_us: highest(|rank| rank.median),
         p99_us: highest(|rank| rank.p99),
         avg_gb_per_s: rate(avg_us).filter(|_| all_move_them),
         max_gb_per_s: rate(min_us).filter(|_| all_move_them),

@@ -1,0 +1,40 @@
+//! `status`.
+
+use serde_json::Value;
+
+use crate::{Shell, assert_shows, launch::MET};
+
+#[test]
+fn it_names_the_rank_that_the_others_wait_for() {
+    let Some(shell) = Shell::new() else { return };
+    let pid = shell.out(&format!(
+        "plenum run --ranks 3 -- ucc_perftest -n 100000000 >/dev/null & {MET}
+         until plenum status $job | grep allreduce >/dev/null; do sleep 0.05; done
+         kill -STOP ${{ranks[1]}}
+         until [ $(plenum status $job | grep -c ', for ') = 2 ]; do sleep 0.1; done
+         plenum status $job > table; plenum status ${{ranks[2]}} --json --recent 5 > json
+         kill $job; echo -n ${{ranks[1]}}"
+    ));
+    let table = shell.read("table");
+    assert_shows(&table, "3 ranks, 3 visible here");
+    assert_shows(&table, "allreduce(512 bytes, float32, sum)");
+    assert_shows(&table, &format!("Waited for: rank 1 (pid {pid}), which is stopped."));
+    assert_eq!(table.matches("Waited for").count(), 1, "{table}");
+
+    let json: Value = serde_json::from_str(&shell.read("json")).unwrap();
+    let ranks = json["jobs"][0]["ranks"].as_array().unwrap();
+    assert!(json["version"] == 1 && ranks.len() == 3 && ranks[1]["stopped"] == true, "{json}");
+    let calls = ranks[0]["calls"].as_array().unwrap();
+    assert!(
+        calls.len() == 6 && calls[0]["state"] == "running" && calls[1]["state"] == "done",
+        "{json}"
+    );
+    assert_ne!(calls[0]["waits_for"], serde_json::json!([]), "{json}");
+}
+
+#[test]
+fn a_process_without_a_job_is_an_error() {
+    let Some(shell) = Shell::new() else { return };
+    shell.refuses("plenum status $$", 1, "has a Plenum context");
+    shell.refuses("plenum status 4294967295", 1, "there is no process");
+}
