@@ -176,7 +176,7 @@ impl<'a> Arena<'a> {
 
     /// For each team and round, the geometric mean of the slowest rank's median time in each cell.
     fn rounds(&self, cells: &[Cell], teams: &[&Team]) -> Result<Vec<Vec<f64>>> {
-        let mut times = vec![vec![1.0; ROUNDS]; teams.len()];
+        let mut times = vec![vec![1.0; teams.len()]; ROUNDS];
         for cell in cells {
             let mut workload = self.job.together(workload(cell, &self.job.world))?;
             // The first calls fault pages in and connect endpoints. They also give a first idea.
@@ -190,7 +190,7 @@ impl<'a> Arena<'a> {
                 });
             }
             let best = latest.iter().copied().fold(f64::INFINITY, f64::min);
-            for round in 0..ROUNDS {
+            for (round, times) in times.iter_mut().enumerate() {
                 for number in (0..teams.len()).map(|number| (number + round) % teams.len()) {
                     let is_hopeless =
                         latest[number] > HOPELESS * best && (round > 0 || latest[number] > TURN);
@@ -204,11 +204,13 @@ impl<'a> Arena<'a> {
                             false,
                         )?;
                     }
-                    times[number][round] *= latest[number].powf(1.0 / cells.len() as f64);
+                    times[number] *= latest[number].powf(1.0 / cells.len() as f64);
                 }
             }
         }
-        Ok(times)
+        Ok((0..teams.len())
+            .map(|number| times.iter().map(|round| round[number]).collect())
+            .collect())
     }
 
     fn turn(
