@@ -151,7 +151,10 @@ fn saved_runs_are_compared_and_drawn() {
     assert_shows(&ran.out, "shm ring");
     assert_shows(&ran.err, "left out 2 rows");
     assert_shows(&shell.read("both.svg"), "allreduce (b.csv)");
-    let halved = shell.out("sed 's/\"median_us\".*/\"median_us\": 3,/' a.json > old; sed 's/: 3,$/: 1.5,/; s/\"ranks\": 1.5/\"ranks\": 3/' old > new; plenum compare old new");
+    for (file, time) in [("old", 3.0), ("new", 1.5)] {
+        shell.out(&format!(r#"sed 's/"median_us".*/"median_us": {time},/' a.json > {file}"#));
+    }
+    let halved = shell.out("plenum compare old new");
     assert_shows(&halved, "Geometric mean of the speed-ups: 2.00x");
     shell.refuses(
         "sed 's/\"version\": 1/\"version\": 2/' a.json > c; plenum compare a.json c",

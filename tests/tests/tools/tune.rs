@@ -10,7 +10,7 @@ fn it_overrides_a_bad_section_and_keeps_the_rest_of_the_file() {
     let Some(shell) = Shell::new() else { return };
     shell.write("real.conf", SITE);
     shell.out("chmod 640 real.conf; ln -s real.conf ucc.conf");
-    let bcast = "ucc_perftest --ranks 2 -c bcast -b 2 -e 2 -n 1 -w 0";
+    let bcast = "UCC_TLS=shm ucc_perftest --ranks 2 -c bcast -b 2 -e 2 -n 1 -w 0";
     shell.refuses(bcast, 1, "the TUNE settings leave no transport for bcast");
     for run in 0..2 {
         let ran = shell.run("UCC_TLS=shm plenum tune --ranks 2 --output ucc.conf --max-size 32");
