@@ -3,7 +3,7 @@
 use std::{mem::MaybeUninit, ptr};
 
 use super::{
-    LINE, Line,
+    LINE,
     prefetch::{AHEAD, prefetch},
 };
 
@@ -29,7 +29,7 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, store: Store) {
         if bytes > 64 {
             match store {
                 Store::Cached if bytes < 2 * AHEAD => ptr::copy(src, dst, bytes),
-                Store::Cached => by_lines(dst, src, bytes, |to, line| to.write(line)),
+                Store::Cached => by_lines(dst, src, bytes, |to, from| copy_line::<false>(to, from)),
                 Store::Streaming => Streamer.copy(dst, src, bytes),
             }
         } else if bytes > 32 {
@@ -63,9 +63,14 @@ unsafe fn copy_ends<T>(dst: *mut u8, src: *const u8, bytes: usize) {
     }
 }
 
-/// Copies by whole, aligned lines of `dst`, each written by `store`, and the two ends plainly.
+/// Copies by whole, aligned lines of `dst`, each by `copy_line`, and the two ends plainly.
 #[inline(never)]
-unsafe fn by_lines(dst: *mut u8, src: *const u8, bytes: usize, store: impl Fn(*mut Line, Line)) {
+unsafe fn by_lines(
+    dst: *mut u8,
+    src: *const u8,
+    bytes: usize,
+    copy_line: impl Fn(*mut u8, *const u8),
+) {
     let head = (dst.addr().wrapping_neg() % LINE).min(bytes);
     let tail = bytes - (bytes - head) % LINE;
     // SAFETY: head, lines and tail divide the caller's range.
@@ -74,10 +79,44 @@ unsafe fn by_lines(dst: *mut u8, src: *const u8, bytes: usize, store: impl Fn(*m
         let mut at = head;
         while at < tail {
             prefetch(src.wrapping_add(at + AHEAD));
-            store(dst.add(at).cast(), src.add(at).cast::<Line>().read_unaligned());
+            copy_line(dst.add(at), src.add(at));
             at += LINE;
         }
         copy(dst.add(tail), src.add(tail), bytes - tail, Store::Cached);
+    }
+}
+
+/// Copies one line to an aligned one. It is assembly because the bytes may be uninitialised.
+#[inline(always)]
+unsafe fn copy_line<const STREAMING: bool>(dst: *mut u8, src: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    macro_rules! with {
+        ($store:literal) => {
+            std::arch::asm!(
+                "movups {a}, [{src}]",
+                "movups {b}, [{src} + 16]",
+                "movups {c}, [{src} + 32]",
+                "movups {d}, [{src} + 48]",
+                concat!($store, " [{dst}], {a}"),
+                concat!($store, " [{dst} + 16], {b}"),
+                concat!($store, " [{dst} + 32], {c}"),
+                concat!($store, " [{dst} + 48], {d}"),
+                src = in(reg) src, dst = in(reg) dst,
+                a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, d = out(xmm_reg) _,
+                options(nostack, preserves_flags),
+            )
+        };
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if STREAMING {
+            with!("movntps")
+        } else {
+            with!("movaps")
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        ptr::copy(src, dst, LINE);
     }
 }
 
@@ -91,16 +130,9 @@ impl Streamer {
     /// # Safety
     /// As for [`copy`], and `dst` is left alone until `self` is dropped.
     pub(super) unsafe fn copy(&self, dst: *mut u8, src: *const u8, bytes: usize) {
-        use std::arch::x86_64::{__m128i, _mm_stream_si128};
-
         // SAFETY: the caller's promise, and each line is aligned.
         unsafe {
-            by_lines(dst, src, bytes, |to, line| {
-                let parts = std::mem::transmute::<Line, [__m128i; 4]>(line);
-                for (index, part) in parts.into_iter().enumerate() {
-                    _mm_stream_si128(to.cast::<__m128i>().add(index), part);
-                }
-            });
+            by_lines(dst, src, bytes, |to, from| copy_line::<true>(to, from));
         }
     }
 }
