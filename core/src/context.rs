@@ -13,7 +13,7 @@ use plenum_components::error;
 
 use crate::{
     Bootstrap, Library, Result, Settings,
-    engine::Engine,
+    engine::{Engine, Pace},
     lock::{Guard, Locked},
     setup::{Alone, Meeting, random},
 };
@@ -133,7 +133,7 @@ impl Shared {
             // The holder may need this very core.
             return std::thread::yield_now();
         };
-        let should_yield = !engine.progress() && engine.crowded && engine.is_busy();
+        let should_yield = engine.progress() == Pace::Yield;
         // A callback may call the library, so each runs with the lock released.
         while let Some((callback, status)) = engine.callbacks.pop_front() {
             self.unlock(engine);

@@ -300,7 +300,9 @@ impl Link for Shm {
         }
         let loan: Loan = bytemuck::pod_read_unaligned(&inline[..size_of::<Loan>()]);
         let chunk = neighbour.arena.chunk(loan.chunk, header.len);
-        chunk.inspect(|&start| prefetch::for_reading(start, prefetch::AHEAD));
+        chunk.inspect(|&start| {
+            prefetch::for_reading(start, prefetch::AHEAD.min(header.len as usize))
+        });
         let payload = match chunk {
             // A damaged cell has no payload, which its receiver reports as a wrong length.
             None => Payload::Borrowed(&[]),

@@ -4,7 +4,7 @@ use std::{mem::MaybeUninit, ptr};
 
 use super::{
     LINE,
-    prefetch::{AHEAD, prefetch},
+    prefetch::{self, AHEAD},
 };
 
 /// How results are written to memory.
@@ -78,7 +78,7 @@ unsafe fn by_lines(
         copy(dst, src, head, Store::Cached);
         let mut at = head;
         while at < tail {
-            prefetch(src.wrapping_add(at + AHEAD));
+            prefetch::ahead(src, at, bytes);
             copy_line(dst.add(at), src.add(at));
             at += LINE;
         }

@@ -4,7 +4,7 @@
 //! on a CPU that runs the level it was built for.
 
 use super::level::{Level, built_for};
-use super::prefetch::{AHEAD, prefetch};
+use super::prefetch;
 use super::rules::{Divisible, Rule};
 use super::{LINE, Line};
 use std::sync::atomic::{Ordering, compiler_fence};
@@ -85,8 +85,8 @@ unsafe fn in_steps<R: Rule, const STEP: usize>(
     let mut at = 0;
     while at < end {
         if STEP == LINE {
-            prefetch(a.wrapping_add(at + AHEAD));
-            prefetch(b.wrapping_add(at + AHEAD));
+            prefetch::ahead(a, at, bytes);
+            prefetch::ahead(b, at, bytes);
         }
         let mut line = Line::UNINIT;
         let results = line.0.as_mut_ptr().cast::<u8>();

@@ -1,4 +1,7 @@
-//! Asking for cache lines before they are needed. An address need not be valid.
+//! Asking for cache lines before they are needed.
+//!
+//! Ask only for what will be used: a line in a page that was never touched costs a walk of the page
+//! tables every time, which in a virtual machine is dearer than the miss that was to be saved.
 
 use super::LINE;
 
@@ -6,7 +9,7 @@ use super::LINE;
 pub const AHEAD: usize = 1024;
 
 #[inline(always)]
-pub(super) fn prefetch(address: *const u8) {
+fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
     unsafe {
@@ -16,12 +19,20 @@ pub(super) fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// Asks for the line [`AHEAD`] of `at`, if that is still among the `bytes` bytes at `start`.
+#[inline(always)]
+pub(super) fn ahead(start: *const u8, at: usize, bytes: usize) {
+    if at + AHEAD < bytes {
+        prefetch(start.wrapping_add(at + AHEAD));
+    }
+}
+
 #[inline(always)]
 fn lines(start: *const u8, bytes: usize) -> impl Iterator<Item = *const u8> {
     (0..bytes.div_ceil(LINE)).map(move |line| start.wrapping_add(line * LINE))
 }
 
-/// Asks for the `bytes` bytes at `start`, the start of a line, which are soon to be read.
+/// Asks for the `bytes` bytes at `start`, which are soon to be read.
 #[inline]
 pub fn for_reading(start: *const u8, bytes: usize) {
     lines(start, bytes).for_each(prefetch);

@@ -3,7 +3,7 @@
 use super::copy::{Store, Streamer, copy};
 use super::halves::Half;
 use super::loops::{Divide, Pair};
-use super::{LINE, Line};
+use super::{LINE, Line, prefetch};
 use crate::{Datatype, Op};
 
 /// Bytes of each input that are reduced together. With the scratch space they stay in L1.
@@ -52,6 +52,8 @@ impl Recipe {
         let mut at = 0;
         while at < bytes {
             let block = Block { inputs, at, bytes: end.min(bytes) - at, divisor };
+            let next = bytes.saturating_sub(end).min(BLOCK);
+            inputs.iter().for_each(|input| prefetch::for_reading(input.wrapping_add(end), next));
             // SAFETY: the block is whole elements within the caller's ranges, and fits `staged`.
             unsafe {
                 let out = if streamer.is_some() { staged } else { dst.add(at) };

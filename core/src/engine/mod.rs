@@ -26,6 +26,17 @@ use crate::{
     summary::Summary,
 };
 
+/// Even with a core for each rank, one futile poll in so many yields: other programs may be sharing
+/// the machine, and the awaited rank may be queued behind this one.
+const PATIENCE: u32 = 256;
+
+/// What a caller of `progress` should do with its core.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Pace {
+    GoOn,
+    Yield,
+}
+
 pub(crate) struct Engine {
     /// Every request, by its task number. Declared first: a running one borrows from the rest.
     pub(crate) jobs: Vec<Job>,
@@ -40,7 +51,9 @@ pub(crate) struct Engine {
     roster: Option<Rc<Roster>>,
     pub(crate) watch: Watch,
     /// Whether this machine has more ranks than cores, so that waiting should yield.
-    pub(crate) crowded: bool,
+    crowded: bool,
+    /// Calls of `progress` in a row that had work in flight and found nothing to do.
+    futile_polls: u32,
     spins: u32,
     trace: Level,
     pub(crate) summary: Option<Box<Summary>>,
@@ -61,6 +74,7 @@ impl Engine {
             roster: None,
             watch: Watch::new(settings),
             crowded: false,
+            futile_polls: 0,
             spins: settings.spin_count.try_into().unwrap_or(u32::MAX),
             trace: settings.coll_trace,
             summary: None,
@@ -101,10 +115,10 @@ impl Engine {
         self.in_flight > 0 || !self.callbacks.is_empty()
     }
 
-    /// Collects messages and advances the calls that they let go on. Says whether anything happened.
-    pub(crate) fn progress(&mut self) -> bool {
+    /// Collects messages and advances the calls that they let go on.
+    pub(crate) fn progress(&mut self) -> Pace {
         if self.directory.closed {
-            return false;
+            return Pace::GoOn;
         }
         let mut happened = self.mailbox.collect();
         let now = now();
@@ -122,7 +136,12 @@ impl Engine {
         if !happened && self.summary.is_some() {
             self.sample_waits();
         }
-        happened
+        self.futile_polls = if happened || !self.is_busy() { 0 } else { self.futile_polls + 1 };
+        if self.futile_polls < if self.crowded { 1 } else { PATIENCE } {
+            return Pace::GoOn;
+        }
+        self.futile_polls = 0;
+        Pace::Yield
     }
 
     pub(crate) fn close(&mut self) {
