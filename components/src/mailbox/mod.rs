@@ -182,6 +182,7 @@ impl Mailbox {
         let slot = self.state.borrow_mut().sorter.slots.remove(&key);
         if let Some(Slot::Arrived(letter)) = slot {
             self.release(&letter.body);
+            count_dropped(&mut self.state.borrow_mut().peers, key.sender);
         }
     }
 
@@ -256,7 +257,7 @@ impl Mailbox {
         self.state.borrow().peers[peer].sent
     }
 
-    /// How many messages of calls have come from `peer`, not counting discarded ones.
+    /// How many messages of calls have come from `peer`, modulo 2^32.
     pub fn received_from(&self, peer: Peer) -> u32 {
         let state = self.state.borrow();
         let Traffic { identity, taken, .. } = state.peers[peer];
@@ -270,12 +271,13 @@ impl Mailbox {
 
     /// Drops the unclaimed messages of the calls that `unwanted` picks.
     pub fn discard(&self, unwanted: impl Fn(u64) -> bool) {
-        let State { links, sorter, .. } = &mut *self.state.borrow_mut();
+        let State { links, sorter, peers, .. } = &mut *self.state.borrow_mut();
         sorter.slots.retain(|key, slot| match slot {
             Slot::Arrived(letter) if unwanted(key.call) => {
                 if let Some((link, handle)) = letter.body.handle() {
                     links[link].release(handle);
                 }
+                count_dropped(peers, key.sender);
                 false
             }
             _ => true,
@@ -293,6 +295,14 @@ impl Mailbox {
     pub fn close(&self) {
         self.discard(|_| true);
         self.state.borrow_mut().links.clear();
+    }
+}
+
+/// Counts a message that no call will take, so that the sender's count and ours still agree.
+#[cold]
+fn count_dropped(peers: &mut [Traffic], sender: u64) {
+    if let Some(traffic) = peers.iter_mut().find(|traffic| traffic.identity == sender) {
+        traffic.taken = traffic.taken.wrapping_add(1);
     }
 }
 
