@@ -188,7 +188,7 @@ impl Engine {
     }
 
     /// A message for a call that has ended here shows that its sender made a different call.
-    fn check_unclaimed(&mut self) {
+    pub(crate) fn check_unclaimed(&mut self) {
         let failed = &self.watch.failed;
         if !failed.is_empty() {
             self.mailbox.discard(|id| failed.iter().any(|&(key, _)| CallId::is_of(id, key)));

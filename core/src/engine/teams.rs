@@ -161,6 +161,8 @@ impl Engine {
 
     /// Called when the team's handle is dropped. The team lasts until its requests are finalized.
     pub(crate) fn close_team(&mut self, team: TeamId, shared: &Arc<Shared>) {
+        // Afterwards, a message that its last calls had no use for could not be told from an early one.
+        self.check_unclaimed();
         if self.teams[team].requests == 0 {
             self.teams.remove(team);
         } else {
