@@ -14,7 +14,7 @@ use std::{
 
 use plenum_components::error;
 
-use crate::{Bootstrap, Result};
+use crate::{Bootstrap, Machine, Result};
 
 /// Holds the rank, the size, and the number and inode of the socket and of the lifeline.
 pub(super) const VARIABLE: &str = "PLENUM_LAUNCH";
@@ -136,12 +136,13 @@ fn frame(flags: u64, body: &[u8]) -> Vec<u8> {
 }
 
 /// The launcher's end: serves one exchange after another, until a rank has gone.
-pub(super) fn run_hub(sockets: &[UnixStream]) {
+pub(super) fn run_hub(sockets: &[UnixStream], pids: &[u32]) {
     let answer = |frame: Vec<u8>| sockets.iter().for_each(|mut to| drop(to.write_all(&frame)));
     loop {
         let mut all = Vec::new();
         if let Some(rank) = sockets.iter().position(|from| read_frame(from, &mut all).is_none()) {
-            let reason = format!("rank {rank} ended before it met the others");
+            let (host, pid) = (Machine::detect().host, pids[rank]);
+            let reason = format!("rank {rank} (host {host}, pid {pid}) ended during set-up");
             return answer(frame(REFUSAL, reason.as_bytes()));
         }
         answer(frame(0, &all));

@@ -114,7 +114,8 @@ impl Launcher {
                 error!(NoResource, "cannot start {program} as rank {rank}: {cause}")
             })?);
         }
-        thread::spawn(move || channel::run_hub(&sockets));
+        let pids = Vec::from_iter(job.children.iter().map(Child::id));
+        thread::spawn(move || channel::run_hub(&sockets, &pids));
         Ok(job)
     }
 }
