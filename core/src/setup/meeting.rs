@@ -19,6 +19,7 @@ use rustc_hash::FxHashSet;
 use super::{
     Bootstrap,
     card::{Card, PROTOCOL, places},
+    machine::check_spare_descriptors,
     roster::{Terms, Transport},
 };
 use crate::{Error, ErrorKind, MAX_MEMBERS, Result, Settings, context::Shared, engine::now};
@@ -218,6 +219,7 @@ impl<'a> Meeting<'a> {
     async fn open_plugin(&mut self, name: &str) -> Result<Result<Transport, String>> {
         let plugin = self.shared.library.plugins().find(|plugin| plugin.name() == name);
         let open = || {
+            check_spare_descriptors()?;
             plugin
                 .ok_or_else(|| error!(NotFound, "libplenum_tl_{name}.so is not installed"))?
                 .open(self.cards.len())
