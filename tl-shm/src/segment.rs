@@ -45,6 +45,24 @@ pub struct Name(PathBuf);
 impl Drop for Name {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.0);
+        remove_abandoned();
+    }
+}
+
+/// Removes the names of segments whose makers were killed while they connected.
+fn remove_abandoned() {
+    let is_segment = |entry: &fs::DirEntry| {
+        let name = entry.file_name();
+        let identity = name.to_str().and_then(|name| name.strip_prefix("plenum-"));
+        let identity = identity.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        identity.is_some_and(|identity| named_path(identity) == entry.path())
+            // An empty one may be about to be locked.
+            && entry.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+    };
+    for entry in fs::read_dir("/dev/shm").into_iter().flatten().flatten().filter(is_segment) {
+        if File::open(entry.path()).is_ok_and(|file| is_abandoned(&file)) {
+            let _ = fs::remove_file(entry.path());
+        }
     }
 }
 
@@ -58,12 +76,12 @@ pub(crate) fn create_named(path: &Path, len: usize) -> io::Result<(File, Name)> 
     within_file_size_limit(len)?;
     let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)?;
     let name = Name(path.into());
+    whole_file_lock(&file, libc::F_OFD_SETLK)?;
     // SAFETY: the descriptor is open.
     match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
         0 => {}
         code => return Err(io::Error::from_raw_os_error(code)),
     }
-    whole_file_lock(&file, libc::F_OFD_SETLK)?;
     Ok((file, name))
 }
 
