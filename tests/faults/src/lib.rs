@@ -2,8 +2,9 @@
 
 use std::{
     env, fs,
+    os::unix::process::ExitStatusExt,
     path::PathBuf,
-    process::{Command, Stdio},
+    process::{Command, ExitStatus, Stdio},
     thread,
     time::{Duration, Instant},
 };
@@ -77,8 +78,7 @@ pub struct Running {
 
 /// A job that has ended.
 pub struct Ended {
-    /// How each rank ended.
-    pub ending: Ending,
+    ending: Ending,
     /// All that the ranks and the library printed.
     pub log: String,
     /// Each rank's process id.
@@ -104,14 +104,26 @@ impl Running {
     /// Waits until `text` has been printed so many `times`.
     #[track_caller]
     pub fn await_text(&self, text: &str, times: usize) {
+        self.await_that(text, |log| log.matches(text).count() >= times);
+    }
+
+    /// Waits until a rank has stopped itself.
+    #[track_caller]
+    pub fn await_stop(&self, rank: usize) {
+        let stat = format!("/proc/{}/stat", self.pids[rank]);
+        self.await_that("a stop", |_| fs::read_to_string(&stat).unwrap().contains(") T "));
+    }
+
+    #[track_caller]
+    fn await_that(&self, what: &str, has_happened: impl Fn(&str) -> bool) {
         let began = Instant::now();
         loop {
             let log = fs::read_to_string(&self.log).unwrap();
-            if log.matches(text).count() >= times {
+            if has_happened(&log) {
                 return;
             }
             let hopeless = began.elapsed() > WATCHDOG || log.contains("panicked");
-            assert!(!hopeless, "waited in vain for {text:?}:\n{log}");
+            assert!(!hopeless, "waited in vain for {what:?}:\n{log}");
             thread::sleep(Duration::from_millis(10));
         }
     }
@@ -122,24 +134,30 @@ impl Running {
         unsafe { libc::kill(self.pids[rank] as i32, signal) };
     }
 
-    /// Waits for all ranks. They must end by themselves.
+    /// Waits for all ranks. They must end by themselves or by SIGKILL, and not crash.
     #[track_caller]
     pub fn wait(self) -> Ended {
         let (ending, log) = (self.job.wait(), fs::read_to_string(&self.log).unwrap());
         assert!(!ending.timed_out, "the job hung:\n{log}");
+        let crashed = |status: &ExitStatus| status.signal().is_some_and(|by| by != libc::SIGKILL);
+        assert!(!ending.statuses.iter().any(crashed), "{:?}:\n{log}", ending.statuses);
         Ended { ending, log, pids: self.pids }
     }
 }
 
 impl Ended {
-    /// Checks that every rank succeeded, but for the `victim`.
+    /// Checks that so many ranks played their parts to the end, and that none found a fault.
     #[track_caller]
-    pub fn passed_but_for(self, victim: Option<usize>) -> Self {
-        for (rank, status) in self.ending.statuses.iter().enumerate() {
-            let passed = status.success() || Some(rank) == victim;
-            assert!(passed, "rank {rank} ended with {status}:\n{}", self.log);
-        }
-        self
+    pub fn assert_finished(&self, ranks: usize) {
+        let passed = self.after("finished").len() == ranks && !self.log.contains("panicked");
+        assert!(passed, "{}:\n{}", self.ending, self.log);
+    }
+
+    /// Checks that `transport` served every rank.
+    #[track_caller]
+    pub fn assert_ready_on(&self, transport: &str) {
+        let ready = self.after(&format!("ready on {transport}"));
+        assert_eq!(ready.len(), self.pids.len(), "not all use {transport}:\n{}", self.log);
     }
 
     /// The rest of each line that starts with `word`.

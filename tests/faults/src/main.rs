@@ -11,5 +11,8 @@ fn main() {
         process::exit(101);
     }));
     let words: Vec<_> = env::args().skip(1).collect();
-    ranks::play(&Vec::from_iter(words.iter().map(String::as_str))).unwrap();
+    match ranks::play(&Vec::from_iter(words.iter().map(String::as_str))) {
+        Ok(()) => println!("finished"),
+        Err(error) => println!("failed {:?} {error}", error.kind()),
+    }
 }

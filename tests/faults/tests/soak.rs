@@ -65,8 +65,8 @@ fn job(seed: u64, transport: Transport, counts: &mut Counts) {
         job.signal(victim, libc::SIGKILL);
         counts.kills += 1;
     }
-    let ended = job.wait().passed_but_for(victim);
-    assert!(!ended.log.contains("panicked"), "the victim found a fault:\n{}", ended.log);
+    let ended = job.wait();
+    ended.assert_finished(ranks - usize::from(victim.is_some()));
     assert_eq!(ended.complaints().is_empty(), victim.is_none(), "{}", ended.log);
     for (checked, failed) in ended.after("counts").iter().filter_map(|line| line.split_once(' ')) {
         counts.results_checked += checked.parse::<usize>().unwrap();

@@ -1,22 +1,42 @@
 //! The parts that a rank can play. Each checks what it sees, and prints what the test must judge.
 
+mod confined;
+mod death;
+mod late;
+mod mismatch;
 mod soak;
 
-use plenum::{Kind, Result, Team};
+use plenum::{Bootstrap, Context, Kind, Library, Result, Team, launch};
 
 pub(crate) fn play(words: &[&str]) -> Result<()> {
     match *words {
         ["soak", seed, victim] => soak::run(seed.parse().unwrap(), victim.parse().ok()),
+        ["mismatch"] => mismatch::run(),
+        ["die-in", collective] => death::in_collective(collective),
+        ["die-in-exchange", number, told] => {
+            death::in_set_up(number.parse().unwrap(), told == "told")
+        }
+        ["leave-early"] => death::leave_early(),
+        ["stall", prefix] => late::stall(Some(prefix).filter(|prefix| !prefix.is_empty())),
+        ["stop-midway", then] => late::stop_midway(then == "go-on"),
+        ["fork"] => confined::fork(),
+        ["without-process-vm"] => confined::without_process_vm(),
+        ["under-quota"] => confined::under_quota(),
+        ["hoard-requests"] => confined::hoard_requests(),
         _ => panic!("there is no part {words:?}; `cargo test -p plenum-faults` runs this program"),
     }
 }
 
-/// Joins the job, and prints `ready` with the transport that serves it.
 fn join() -> Result<Team> {
-    let world = plenum::init()?;
-    let transport = world.with_selection(|table| {
-        table.choose(Kind::Allreduce, 8).map(|choice| choice.transport.to_string())
+    join_with(&Library::new()?, &mut *launch::bootstrap()?)
+}
+
+/// Joins the job, and prints `ready` with the transports of a short and a long allreduce.
+fn join_with(library: &Library, bootstrap: &mut dyn Bootstrap) -> Result<Team> {
+    let world = Context::new(library, bootstrap)?.world()?;
+    let [short, long] = world.with_selection(|table| {
+        [8, 1 << 20].map(|len| table.choose(Kind::Allreduce, len).unwrap().transport.to_string())
     })?;
-    println!("ready on {}", transport.unwrap());
+    println!("ready on {short} and {long}");
     Ok(world)
 }

@@ -1,0 +1,74 @@
+//! Ranks that put themselves in a hard place.
+
+use std::{io, process};
+
+use plenum::{
+    Context, Library, MAX_REQUESTS, Machine, Op, Result,
+    raw::{Barrier, Collective, Options},
+};
+
+use super::soak;
+
+/// Forks with a call in flight. The child tries the team, drops it and exits as usual.
+pub(super) fn fork() -> Result<()> {
+    let world = super::join()?;
+    let mut ones = vec![1usize; 1 << 17];
+    let child = plenum::scope(|scope| {
+        let pending = world.allreduce_in_place(&mut ones, Op::Sum).start(scope)?;
+        // SAFETY: the program has no other thread, and the C library's allocator survives a fork.
+        let child = unsafe { libc::fork() };
+        pending.wait().map(|_| child)
+    });
+    if child.as_ref().is_ok_and(|&child| child != 0) {
+        let mut status = -1;
+        // SAFETY: it only fills `status`.
+        unsafe { libc::waitpid(child?, &mut status, 0) };
+        assert_eq!(status, 0, "the child's status");
+        assert!(ones.iter().all(|&sum| sum == world.size()));
+        assert_eq!(world.allreduce_value(1, Op::Sum)?, world.size());
+        return Ok(());
+    }
+    println!("child {}", world.barrier().run().unwrap_err());
+    drop(world);
+    process::exit(0);
+}
+
+/// Denies `process_vm_readv` and `process_vm_writev`, as container runtimes do.
+pub(super) fn without_process_vm() -> Result<()> {
+    use libc::*;
+    let step = |code: u32, jt, k: u32| sock_filter { code: code as u16, jt, jf: 0, k };
+    let mut filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ, 2, SYS_process_vm_readv as u32),
+        step(BPF_JMP | BPF_JEQ, 1, SYS_process_vm_writev as u32),
+        step(BPF_RET, 0, SECCOMP_RET_ALLOW),
+        step(BPF_RET, 0, SECCOMP_RET_ERRNO | EPERM as u32),
+    ];
+    let program = sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    // SAFETY: the kernel copies the filter, and the last call is given no memory.
+    unsafe {
+        assert_eq!(prctl(PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize), 0);
+        assert_eq!(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER as usize, &raw const program), 0);
+        assert_eq!(process_vm_readv(getpid(), std::ptr::null(), 0, std::ptr::null(), 0, 0), -1);
+    }
+    assert_eq!(io::Error::last_os_error().raw_os_error(), Some(EPERM));
+    soak::run(0, None)
+}
+
+pub(super) fn under_quota() -> Result<()> {
+    println!("quota {:?}", Machine::detect().quota);
+    soak::run(0, None)
+}
+
+/// Makes requests until one is refused, and then once more after finalizing one.
+pub(super) fn hoard_requests() -> Result<()> {
+    let team = Context::alone(&Library::new()?)?.world()?;
+    // SAFETY: there is no callback.
+    let init = || unsafe { team.init(Collective::Barrier(Barrier), &Options::default()) };
+    (1..MAX_REQUESTS).for_each(|_| drop(init().unwrap()));
+    let last = init().unwrap();
+    let refusal = init().map(drop);
+    last.finalize().unwrap();
+    team.barrier().run().unwrap();
+    refusal
+}

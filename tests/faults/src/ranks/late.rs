@@ -1,0 +1,100 @@
+//! Ranks that are alive but late. One stops itself, and the test decides when it goes on.
+
+use std::{
+    ptr, slice,
+    time::{Duration, Instant},
+};
+
+use plenum::{Error, ErrorKind, Library, Op, Result, Settings, Team, launch};
+
+fn stop() {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::raise(libc::SIGSTOP) };
+}
+
+/// Of five ranks, 3 stops and 4 is slow, so that the others wait in an allreduce.
+pub(super) fn stall(prefix: Option<&str>) -> Result<()> {
+    let library = Library::with_settings(Settings::read(prefix, None)?);
+    let world = super::join_with(&library, &mut *launch::bootstrap()?)?;
+    world.allgather_value([0u8; 24])?;
+    world.barrier().run()?;
+    match world.rank() {
+        3 => stop(),
+        4 => {
+            let began = Instant::now();
+            while began.elapsed() < Duration::from_secs(8) {
+                world.progress();
+                std::thread::sleep(Duration::from_micros(200));
+            }
+        }
+        _ => {}
+    }
+    assert_eq!(world.allreduce_value(1i32, Op::Sum)?, 5);
+    Ok(())
+}
+
+/// Pages of their own, which are never unmapped.
+fn pages(len: usize) -> &'static mut [u8] {
+    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);
+    // SAFETY: the mapping is new, zeroed and given out once.
+    unsafe {
+        let start = libc::mmap(ptr::null_mut(), len, access, flags, -1, 0);
+        assert_ne!(start, libc::MAP_FAILED);
+        slice::from_raw_parts_mut(start.cast(), len)
+    }
+}
+
+/// Rank 1 stops with calls in flight and others not yet made. The rest time out and seal their
+/// buffers, so that any later read or write of them is a crash.
+pub(super) fn stop_midway(goes_on: bool) -> Result<()> {
+    let world = super::join()?;
+    let mut calls = Vec::new();
+    for len in [24, 48 << 10, 6 << 20] {
+        for kind in 0..4 {
+            calls.push((world.duplicate()?, kind, pages(len)));
+            calls.push((world.duplicate()?, kind, pages(len)));
+        }
+    }
+    world.barrier().run()?;
+    let is_late = world.rank() == 1;
+    let (early, late): (Vec<_>, Vec<_>) =
+        calls.iter_mut().enumerate().partition(|(number, _)| number % 2 == 0);
+    let mut timeouts = 0;
+    plenum::scope(|scope| {
+        let mut pending = Vec::new();
+        for (number, (team, kind, buffer)) in early.into_iter().chain(late) {
+            if is_late && number == 1 {
+                (0..20).for_each(|_| world.progress());
+                stop();
+            }
+            let team: &Team = team;
+            let call = match kind {
+                0 => team.allreduce_in_place(buffer, Op::Max),
+                1 => team.alltoall_in_place(buffer),
+                2 => team.bcast(buffer, 0),
+                _ => team.bcast(buffer, 1),
+            };
+            pending.push(call.timeout(Duration::from_secs(2)).start(scope));
+        }
+        for error in pending.into_iter().filter_map(|call| call.and_then(|call| call.wait()).err())
+        {
+            assert_eq!(error.kind(), ErrorKind::TimedOut, "{error}");
+            timeouts += 1;
+        }
+        Ok::<(), Error>(())
+    })
+    .or_else(|error| if error.kind() == ErrorKind::TimedOut { Ok(()) } else { Err(error) })?;
+    assert!(is_late || timeouts >= 9, "only {timeouts} calls missed the stopped rank");
+    for (_, _, buffer) in &mut calls {
+        // SAFETY: these are whole pages, which this program does not use again.
+        let sealed = unsafe { libc::mprotect(buffer.as_mut_ptr().cast(), buffer.len(), 0) };
+        assert_eq!(sealed, 0);
+    }
+    println!("sealed");
+    if goes_on {
+        let mut ones = vec![1u8; 1 << 20];
+        world.allreduce_in_place(&mut ones, Op::Sum).run()?;
+        assert!(ones.iter().all(|&sum| usize::from(sum) == world.size()));
+    }
+    Ok(())
+}
