@@ -3,9 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use criterion::{
-    BenchmarkId, Criterion, SamplingMode, Throughput, criterion_group, criterion_main,
-};
+use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use plenum::{Op, Result, Settings, Team, launch};
 
 fn start_and_finish(team: &Team, values: &mut [u64]) -> Result<()> {
@@ -27,7 +25,8 @@ fn time(outstanding: usize, repeats: u64) -> Duration {
     times.unwrap()[0]
 }
 
-fn outstanding(criterion: &mut Criterion) {
+fn main() {
+    let mut criterion = Criterion::default().configure_from_args();
     let mut group = criterion.benchmark_group("outstanding");
     group.sampling_mode(SamplingMode::Flat).sample_size(10);
     for count in [1_000, 10_000] {
@@ -37,6 +36,3 @@ fn outstanding(criterion: &mut Criterion) {
         });
     }
 }
-
-criterion_group!(benches, outstanding);
-criterion_main!(benches);
