@@ -1,6 +1,9 @@
 # make                 build the library, the tools and the plug-ins
 # make install         lay them out under DESTDIR and PREFIX; the tree may be moved afterwards
 #                      (one part alone: install-base, install-tools, install-tl-NAME)
+# make dist            write a source archive that builds offline
+# make packages        write .deb and .rpm files (one kind alone: deb, rpm)
+# make crates          write the .crate files, and check that each builds
 # make test            run every test, against a tree staged under target/
 # make lint            check formatting, Clippy, rustdoc, Python and shell
 # make bench           run the Criterion benchmarks, then time the library beside its peers
@@ -12,13 +15,18 @@ PROFILE ?= release
 CARGO ?= cargo
 CARGO_FLAGS ?=
 CARGO_TARGET_DIR ?= target
+# A folder of finished binaries. If it is set, they are installed and nothing is compiled.
+BUILT ?=
+# Where archives and packages go.
+DIST ?= $(CARGO_TARGET_DIR)/dist
 
 # Every transport folder but the embedded one is a plug-in: package plenum-tl-NAME, file libplenum_tl_NAME.so.
 PLUGINS ?= $(filter-out shm,$(patsubst tl-%/Cargo.toml,%,$(wildcard tl-*/Cargo.toml)))
 TOOLS ?= $(if $(wildcard cli/Cargo.toml),plenum-cli)
 
-built := $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-build := $(CARGO) build $(CARGO_FLAGS) --profile $(PROFILE)
+built := $(or $(BUILT),$(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)$(if $(filter dev,$(PROFILE)),debug,$(PROFILE)))
+build := $(if $(BUILT),@:,$(CARGO) build $(CARGO_FLAGS) --profile $(PROFILE))
+version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 libdir := $(if $(filter /%,$(LIBDIR)),$(LIBDIR),$(PREFIX)/$(LIBDIR))
 api_version := $(shell sed -n 's/.*UCC_VERSION_STRING "\(.*\)"/\1/p' capi/include/ucc/api/ucc_version.h)
 fill_in = sed -e 's|@API_VERSION@|$(api_version)|' \
@@ -27,7 +35,7 @@ scratch := $(abspath $(CARGO_TARGET_DIR))
 scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
 python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
 
-.PHONY: all install install-base install-tools stage test lint bench
+.PHONY: all install install-base install-tools dist packages deb rpm crates stage test lint bench
 .NOTPARALLEL:
 
 all:
@@ -70,6 +78,18 @@ install-tools:
 $(PLUGINS:%=install-tl-%): install-tl-%:
 	$(build_part) plenum-tl-$*
 	install -D -m 755 -t '$(DESTDIR)$(libdir)/plenum' '$(built)/libplenum_tl_$*.so'
+
+dist:
+	CARGO='$(CARGO)' packaging/archive $(version) '$(DIST)'
+
+packages: deb rpm
+
+deb rpm: all
+	packaging/$@/build $(version) $(api_version) '$(built)' '$(DIST)'
+
+crates:
+	$(CARGO) package $(CARGO_FLAGS) --workspace \
+	    $$(find benches tests -name Cargo.toml -exec sed -sn '0,/^name = "\(.*\)"/s//--exclude \1/p' {} \;)
 
 # The tree that the tests run against. It is moved after installing, so that they prove that it can be.
 stage:

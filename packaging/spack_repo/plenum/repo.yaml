@@ -1,0 +1,3 @@
+repo:
+  namespace: plenum
+  api: v2.0
