@@ -94,7 +94,7 @@ impl Engine {
             match standing {
                 Standing::Arrived => drop(census.missing.remove(&peer)),
                 absent => {
-                    drop(census.missing.entry(peer).and_modify(|answer| *answer = Some(absent)))
+                    census.missing.entry(peer).and_modify(|answer| *answer = Some(absent));
                 }
             }
         }

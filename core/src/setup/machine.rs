@@ -167,9 +167,9 @@ impl Process {
                     started != other.started || (matches!(state, "Z" | "X") && threads <= 1)
                 }),
                 // With `hidepid`, another user's process is hidden, but can still be told from none.
-                // SAFETY: signal 0 is never delivered.
                 Err(cause) => {
                     cause.kind() == ErrorKind::NotFound
+                        // SAFETY: signal 0 is never delivered.
                         && unsafe { libc::kill(other.pid as i32, 0) } < 0
                         && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
                 }

@@ -65,7 +65,7 @@ pub(super) fn hoard_requests() -> Result<()> {
     let team = Context::alone(&Library::new()?)?.world()?;
     // SAFETY: there is no callback.
     let init = || unsafe { team.init(Collective::Barrier(Barrier), &Options::default()) };
-    (1..MAX_REQUESTS).for_each(|_| drop(init().unwrap()));
+    (1..MAX_REQUESTS).for_each(|_| _ = init().unwrap());
     let last = init().unwrap();
     let refusal = init().map(drop);
     last.finalize().unwrap();
