@@ -43,6 +43,11 @@ impl Quirks {
         Err(error!(Unsupported, "{kind}: {reason}"))
     }
 
+    /// MPI may free a communicator whose calls are pending. They then finish on the destroyed team.
+    pub(crate) fn frees_teams_early(self) -> bool {
+        self.open_mpi
+    }
+
     /// The root's `count` of all blocks, which Open MPI 5.0 lets overflow an `int`. The other ranks
     /// cannot see that, so it is repaired, not refused. `implied` is what the root's own block gives.
     #[inline]

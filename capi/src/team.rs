@@ -122,7 +122,13 @@ extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -
 #[unsafe(no_mangle)]
 extern "C" fn ucc_team_destroy(team: Handle<Team>) -> Status {
     guard("ucc_team_destroy", || {
-        match team.get()?.made.get().map_or(Ok(0), |made| made.core.in_flight())? {
+        match team
+            .get()?
+            .made
+            .get()
+            .filter(|made| !made.quirks.frees_teams_early())
+            .map_or(Ok(0), |made| made.core.in_flight())?
+        {
             0 => team.destroy(),
             calls => Err(error!(Invalid, "the team still has {calls} collectives in flight")),
         }

@@ -138,7 +138,8 @@ impl Shared {
         while let Some((callback, status)) = engine.callbacks.pop_front() {
             self.unlock(engine);
             callback.run(status);
-            let Some(again) = self.engine.try_lock() else { return };
+            // Other callbacks may be due whose owners will not call `progress` again.
+            let Ok(again) = self.engine.lock() else { return };
             engine = again;
         }
         self.unlock(engine);

@@ -7,7 +7,7 @@
 //!
 //! - Integers wrap. An average divides the (wrapped) sum and truncates towards zero.
 //! - Logical operations take non-zero as true and give 0 or 1.
-//! - Float16 and bfloat16 are accumulated in float32 and rounded once, to nearest even.
+//! - Float16 and bfloat16 are accumulated in float32 and rounded once for each fold, to nearest even.
 //! - Min and max give NaN if any input is NaN, and order -0 below +0.
 //! - A complex product is (ac - bd, ad + bc), without C's recovery of infinities from NaN.
 //! - Nothing is fused or reordered, so every level gives the same bits, but for the payload of a

@@ -1,6 +1,6 @@
 //! What one transport, or the hierarchy, bids for a call: a score and an algorithm.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::{
     Choice, Facts, Offer, Tuning, defaults,
@@ -14,7 +14,7 @@ use crate::{
 
 /// A name with its rules: the built-in ones, and the user's above them.
 pub(super) struct Bidder {
-    name: Rc<str>,
+    name: Arc<str>,
     score: u32,
     tuning: Tuning,
     /// Whether it can run hierarchical algorithms.

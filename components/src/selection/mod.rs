@@ -36,7 +36,7 @@ pub struct Range {
 #[derive(Clone)]
 pub struct Choice {
     /// The transport's name.
-    pub transport: std::rc::Rc<str>,
+    pub transport: std::sync::Arc<str>,
     /// The algorithm.
     pub algorithm: &'static Algorithm,
     pub(crate) tuning: Tuning,

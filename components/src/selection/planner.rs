@@ -1,6 +1,6 @@
 //! Builds selection tables from the transports on offer and the settings.
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use rustc_hash::FxHashMap;
 use strum::VariantArray;
@@ -17,7 +17,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Offer {
     /// Its name in settings and traces.
-    pub name: Rc<str>,
+    pub name: Arc<str>,
     /// Its link in this member's mailbox.
     pub link: LinkId,
     /// How all members cut transfers on it.

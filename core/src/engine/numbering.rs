@@ -41,6 +41,11 @@ impl CallId {
         Self::derived(team, mix(self.id, self.seed))
     }
 
+    /// Whether an unnumbered call that may run ahead ends in a barrier. Its seed is as good as a lot.
+    pub(super) fn draws_barrier(self) -> bool {
+        (self.seed >> 32).is_multiple_of(128)
+    }
+
     pub(crate) fn is_of(id: u64, team: u64) -> bool {
         id.wrapping_sub(team) < SPAN
     }
@@ -49,6 +54,13 @@ impl CallId {
     pub(crate) fn number(id: u64, team: u64) -> Option<u64> {
         Some(id.wrapping_sub(team)).filter(|&number| number < NUMBERED)
     }
+}
+
+/// Whether a member can finish the call before another has begun it. Active sets are let be: they are
+/// PyTorch's sends, which must not wait at random.
+#[inline]
+pub(super) fn may_run_ahead(signature: Signature, options: &Options) -> bool {
+    (signature.is_one_way() || signature.kind() == Kind::Alltoallv) && options.active_set.is_none()
 }
 
 /// One team's counts.
@@ -78,11 +90,12 @@ impl Numbering {
         options: &Options,
     ) -> (CallId, bool) {
         if options.tag.is_some() || options.active_set.is_some() {
-            return (self.next_tagged(team, root, options), false);
+            let call = self.next_tagged(team, root, options);
+            return (call, may_run_ahead(signature, options) && call.draws_barrier());
         }
         let call = CallId { id: team + self.next % NUMBERED, seed: 0 };
         self.next += 1;
-        if !signature.is_one_way() && signature.kind() != Kind::Alltoallv {
+        if !may_run_ahead(signature, options) {
             self.lead = 0;
             return (call, false);
         }
@@ -106,5 +119,28 @@ impl Numbering {
         let count = self.by_tag.entry(series).or_default();
         *count += 1;
         CallId::derived(team, mix(series, *count))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use plenum_components::{Collective, Fan};
+
+    use super::*;
+
+    /// How many of 12,800 one-way calls end in a barrier.
+    fn barriers(options: &Options) -> usize {
+        let signature = Collective::Fanout(Fan { root: 0 }).check(0, 2).unwrap();
+        let mut numbering = Numbering::default();
+        (0..12_800).filter(|_| numbering.next(1, signature, 0, options).1).count()
+    }
+
+    #[test]
+    fn a_root_cannot_run_ahead_for_ever() {
+        assert_eq!(barriers(&Options::default()), 12);
+        assert!((70..130).contains(&barriers(&Options { tag: Some(7), ..Options::default() })));
+        let restarts =
+            std::iter::successors(Some(CallId { id: 1, seed: 0 }), |id| Some(id.restarted(1)));
+        assert!((70..130).contains(&restarts.take(12_800).filter(|id| id.draws_barrier()).count()));
     }
 }

@@ -6,7 +6,7 @@ use plenum_components::{
     Call, Collective, Outcome, Shape, Signature, error, logging, mailbox::Task, settings::Level,
 };
 
-use super::{CallId, Engine, TeamId, now, run::Run};
+use super::{CallId, Engine, TeamId, now, numbering::may_run_ahead, run::Run};
 use crate::{
     Error, MAX_REQUESTS, Result,
     context::Shared,
@@ -39,6 +39,7 @@ pub(crate) struct Job {
     /// It needs no peer: the team has one member, or there are no bytes.
     local: bool,
     then_barrier: bool,
+    may_run_ahead: bool,
     persistent: bool,
     blocking: bool,
     timeout: Option<Duration>,
@@ -130,6 +131,7 @@ impl Engine {
         }
         (parts.call.signature, parts.shape) = (signature, Some(shape));
         (job.phase, job.team, job.local) = (Phase::Initialized, team_id, local);
+        job.may_run_ahead = options.persistent && may_run_ahead(signature, options);
         (job.persistent, job.blocking) = (options.persistent, options.blocking);
         (job.timeout, job.callback) = (options.timeout, options.callback);
         job.handle.publish(Status::INITIALIZED);
@@ -155,6 +157,7 @@ impl Engine {
             waiting: Waiting::default(),
             local: false,
             then_barrier: false,
+            may_run_ahead: false,
             persistent: false,
             blocking: false,
             timeout: None,
@@ -173,6 +176,7 @@ impl Engine {
             Phase::Initialized => {}
             Phase::Succeeded if job.persistent => {
                 let id = job.id().restarted(self.teams[job.team].key);
+                job.then_barrier = job.may_run_ahead && id.draws_barrier();
                 let call = &mut job.run.stop().call;
                 (call.id, call.seed) = (id.id, id.seed);
             }

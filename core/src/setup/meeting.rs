@@ -289,12 +289,15 @@ impl<'a> Meeting<'a> {
                 .iter()
                 .try_for_each(|&member| link.connect(self.peers[member], offers[member].1))
         });
-        if let Err(obstacle) = self.exchange_outcomes(connected.map(|()| Vec::new()), 4).await? {
-            return Ok(Err(obstacle));
-        }
+        let outcome = self.exchange_outcomes(connected.map(|()| Vec::new()), 4).await?;
 
         let mut engine = self.shared.engine.lock()?;
         engine.directory.check_open()?;
+        // Peers that did connect will look for this link again in a later meeting, so it must stay.
+        let may_meet_again = reusable && engine.directory.founder != 0;
+        if let (Err(obstacle), false) = (&outcome, may_meet_again) {
+            return Ok(Err(obstacle.clone()));
+        }
         let link = match candidate {
             Candidate::Open(link) => link,
             Candidate::Fresh(link) => {
@@ -303,6 +306,9 @@ impl<'a> Meeting<'a> {
                 link
             }
         };
+        if let Err(obstacle) = outcome {
+            return Ok(Err(obstacle));
+        }
         strangers.iter().for_each(|&member| engine.directory.note_link(self.peers[member], link));
         Ok(Ok(Transport { name: name.into(), link, sizes, score, one_host }))
     }

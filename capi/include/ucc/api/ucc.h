@@ -422,7 +422,8 @@ ucc_status_t ucc_team_create_test(ucc_team_h team);
 
 ucc_status_t ucc_team_get_attr(ucc_team_h team, ucc_team_attr_t *attr);
 
-/* Frees a team, locally and in one call; UCC_ERR_INVALID_PARAM while a collective is in flight. */
+/* Frees a team, locally and in one call; UCC_ERR_INVALID_PARAM while a collective is in flight.
+ * Under the prefix OMPI it succeeds even then, and those collectives run to their end. */
 ucc_status_t ucc_team_destroy(ucc_team_h team);
 
 /* UCC 1.8 declares this and defines it nowhere, and so does Plenum. Use an `ep_map`. */
