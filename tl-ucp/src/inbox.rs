@@ -40,6 +40,8 @@ pub(crate) enum Parcel {
 pub(crate) enum News {
     /// A send that the engine has given up, ahead of UCX.
     Cancelled(Ticket),
+    /// A send that goes on from a copy, so that its buffer is free. It may be another team's.
+    Detached(Ticket),
     Arrived(Header, Parcel),
     Ended {
         key: usize,

@@ -98,8 +98,12 @@ impl Engine {
                     &format!("sent {found}: their counts differ"),
                 );
             }
-            Fault::Link(peer, _) if self.is_gone(peer) => {
-                self.fail(team, self.peer_lost(task, peer))
+            Fault::Link(peer, cause) if self.is_gone(peer) || self.is_unreachable(peer) => {
+                let lost = self.peer_lost(task, peer);
+                self.fail(
+                    team,
+                    error!(PeerLost, "{lost} ({cause})").with_lost_rank(lost.lost_rank()),
+                );
             }
             Fault::Link(peer, cause) => {
                 let message = format!(

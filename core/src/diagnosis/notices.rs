@@ -4,10 +4,13 @@ use bytemuck::{Pod, Zeroable};
 use plenum_components::{link::Peer, mailbox::Task};
 use rustc_hash::FxHashSet;
 
-use super::board::{Page, Record, State};
+use super::{
+    board::{Page, Record, State},
+    watch::PERIOD,
+};
 use crate::{
     Error, ErrorKind,
-    engine::{CallId, Engine, Phase, TeamId},
+    engine::{CallId, Engine, Phase, TeamId, now},
 };
 
 const QUESTION: u8 = 1;
@@ -133,7 +136,7 @@ impl Engine {
                 SUMMARY => self.summary.iter_mut().for_each(|summary| summary.receive(peer, text)),
                 FAILURE => {
                     let kind = ErrorKind::from_repr(notice.detail).unwrap_or(ErrorKind::Transport);
-                    self.accept_failure(
+                    self.hear_of_failure(
                         notice.about.key,
                         Error::new(kind, String::from_utf8_lossy(text))
                             .with_lost_rank((notice.sent as usize).checked_sub(1)),
@@ -144,7 +147,20 @@ impl Engine {
         }
     }
 
-    fn accept_failure(&mut self, key: u64, error: Error) {
+    /// A rank may die right after finishing a call. Those still in that call get a moment to finish too.
+    fn hear_of_failure(&mut self, key: u64, error: Error) {
+        let busy = self.teams.of_call(key).filter(|&team| self.teams[team].running > 0);
+        match busy.filter(|_| error.kind() == ErrorKind::PeerLost) {
+            None => self.accept_failure(key, error),
+            Some(_) if self.watch.obituaries.iter().any(|&(_, known, _)| known == key) => {}
+            Some(team) => {
+                self.spread(team, &error);
+                self.watch.obituaries.push((now() + PERIOD, key, error));
+            }
+        }
+    }
+
+    pub(super) fn accept_failure(&mut self, key: u64, error: Error) {
         match self.teams.of_call(key) {
             None => self.remember_failure(key, error),
             Some(team) if self.teams[team].failure.is_some() => {}
@@ -211,7 +227,12 @@ impl Engine {
                 .iter()
                 .any(|wait| (wait.task, wait.peer, wait.for_message) == (task, peer, true))
         };
-        if passed && sent == self.mailbox.received_from(peer) && awaited() {
+        // Two answers must agree, since a later message on a faster link can make up the count.
+        if passed
+            && sent == self.mailbox.received_from(peer)
+            && awaited()
+            && self.jobs[task as usize].waiting.doubt.replace((peer, sent)) == Some((peer, sent))
+        {
             let theirs = if has_call {
                 "finished it without sending that: their counts differ"
             } else {

@@ -42,6 +42,8 @@ pub(crate) struct Watch {
     pub(super) failed: VecDeque<(u64, Error)>,
     /// The stalled call whose members are being asked where they are.
     pub(super) census: Option<Census>,
+    /// Deaths that peers have told of: when each takes effect, the team's key, and the error.
+    pub(super) obituaries: Vec<(Duration, u64, Error)>,
 }
 
 /// The times of a call in flight.
@@ -52,6 +54,8 @@ pub(crate) struct Waiting {
     timeout: Option<(Duration, Duration)>,
     /// Whether this rank or another has taken on the report of its stall.
     pub(super) reported: bool,
+    /// A peer that once seemed to have sent all it will, and how many messages that was.
+    pub(super) doubt: Option<(Peer, u32)>,
 }
 
 impl Waiting {
@@ -61,12 +65,13 @@ impl Waiting {
             asked: now,
             timeout: timeout.map(|limit| (now.saturating_add(limit), limit)),
             reported: false,
+            doubt: None,
         }
     }
 
     #[inline]
     pub(crate) fn moved(&mut self, now: Duration) {
-        self.moved = now;
+        (self.moved, self.reported, self.doubt) = (now, false, None);
     }
 }
 
@@ -82,6 +87,7 @@ impl Watch {
             gone: FxHashMap::default(),
             failed: VecDeque::new(),
             census: None,
+            obituaries: Vec::new(),
         }
     }
 
@@ -99,9 +105,14 @@ impl Watch {
 }
 
 impl Engine {
+    /// Nobody is pronounced dead unless the links are `drained`: their last messages may be queued.
     #[cold]
-    pub(crate) fn look(&mut self, now: Duration) {
+    pub(crate) fn look(&mut self, now: Duration, drained: bool) {
         self.watch.next_look = now + PERIOD;
+        while let Some(due) = self.watch.obituaries.iter().position(|&(time, ..)| time <= now) {
+            let (_, key, error) = self.watch.obituaries.swap_remove(due);
+            self.accept_failure(key, error);
+        }
         self.check_unclaimed();
         let mut waits = self.mailbox.waits();
         let job_of = |wait: &Wait| self.jobs.get(wait.task as usize);
@@ -111,7 +122,7 @@ impl Engine {
         self.check_timeouts(&waits, now);
         waits.retain(|wait| self.jobs[wait.task as usize].waiting.moved + PERIOD <= now);
         self.show(&waits);
-        self.check_lives(&waits, now);
+        self.check_lives(&waits, now, drained);
         self.question(&waits, now);
         self.check_stall(&waits, now);
     }
@@ -142,7 +153,7 @@ impl Engine {
     }
 
     /// A peer is dead only if it is gone and a call still waits for it a while later.
-    fn check_lives(&mut self, waits: &[Wait], now: Duration) {
+    fn check_lives(&mut self, waits: &[Wait], now: Duration, drained: bool) {
         let mut looked_at = FxHashSet::default();
         for &Wait { task, peer, .. } in waits {
             if looked_at.insert(peer) && !self.watch.gone.contains_key(&peer) && self.is_gone(peer)
@@ -150,7 +161,8 @@ impl Engine {
                 self.watch.gone.insert(peer, now);
             }
             let job = &self.jobs[task as usize];
-            if job.phase == Phase::Running
+            if drained
+                && job.phase == Phase::Running
                 && self.watch.gone.get(&peer).is_some_and(|&seen| seen + LAST_WORDS <= now)
             {
                 self.fail(job.team, self.peer_lost(task, peer));
@@ -158,13 +170,16 @@ impl Engine {
         }
     }
 
+    /// Where `/proc` shows the peer it has the last word, since a link may fail for reasons of its own.
     pub(super) fn is_gone(&self, peer: Peer) -> bool {
         let (own, theirs) = (self.directory.process, self.directory.process_of(peer));
-        own.has_outlived(theirs)
-            || self
-                .directory
-                .links_to(peer)
-                .any(|link| self.mailbox.with_link(link, |link| link.is_gone(peer)))
+        if own.can_see(theirs) { own.has_outlived(theirs) } else { self.is_unreachable(peer) }
+    }
+
+    pub(super) fn is_unreachable(&self, peer: Peer) -> bool {
+        self.directory
+            .links_to(peer)
+            .any(|link| self.mailbox.with_link(link, |link| link.is_gone(peer)))
     }
 
     /// Asks each awaited peer about one call: the one that has gone longest without a question.

@@ -131,7 +131,7 @@ impl Engine {
             happened = true;
         }
         if now >= self.watch.next_look {
-            self.look(now);
+            self.look(now, !happened);
         }
         if !happened && self.summary.is_some() {
             self.sample_waits();
@@ -146,7 +146,7 @@ impl Engine {
 
     pub(crate) fn close(&mut self) {
         if !self.directory.closed {
-            self.look(Duration::ZERO);
+            self.look(Duration::ZERO, false);
             self.sum_up();
             self.directory.closed = true;
             self.watch.board.close();

@@ -233,16 +233,17 @@ impl<'a> Meeting<'a> {
         name: &str,
         open: impl FnOnce() -> Result<Box<dyn Link>>,
     ) -> Result<Candidate> {
-        let known = self
-            .shared
-            .engine
-            .lock()?
-            .directory
-            .links
-            .iter()
-            .find(|(known, _)| known == name)
-            .map(|&(_, link)| link);
-        known.map_or_else(|| open().map(Candidate::Fresh), |link| Ok(Candidate::Open(link)))
+        let mut engine = self.shared.engine.lock()?;
+        if let Some(&(_, link)) = engine.directory.links.iter().find(|(known, _)| known == name) {
+            return Ok(Candidate::Open(link));
+        }
+        if engine.directory.founder == 0 {
+            return open().map(Candidate::Fresh);
+        }
+        // Other meetings may be under way or still to come, and peers expect the same link in all.
+        let link = engine.mailbox.add_link(open()?);
+        engine.directory.links.push((name.into(), link));
+        Ok(Candidate::Open(link))
     }
 
     /// Swaps addresses, connects, and swaps outcomes. If any member fails, all get its reason.
@@ -289,15 +290,13 @@ impl<'a> Meeting<'a> {
                 .iter()
                 .try_for_each(|&member| link.connect(self.peers[member], offers[member].1))
         });
-        let outcome = self.exchange_outcomes(connected.map(|()| Vec::new()), 4).await?;
+        if let Err(obstacle) = self.exchange_outcomes(connected.map(|()| Vec::new()), 4).await? {
+            return Ok(Err(obstacle));
+        }
 
         let mut engine = self.shared.engine.lock()?;
         engine.directory.check_open()?;
-        // Peers that did connect will look for this link again in a later meeting, so it must stay.
-        let may_meet_again = reusable && engine.directory.founder != 0;
-        if let (Err(obstacle), false) = (&outcome, may_meet_again) {
-            return Ok(Err(obstacle.clone()));
-        }
+
         let link = match candidate {
             Candidate::Open(link) => link,
             Candidate::Fresh(link) => {
@@ -306,9 +305,6 @@ impl<'a> Meeting<'a> {
                 link
             }
         };
-        if let Err(obstacle) = outcome {
-            return Ok(Err(obstacle));
-        }
         strangers.iter().for_each(|&member| engine.directory.note_link(self.peers[member], link));
         Ok(Ok(Transport { name: name.into(), link, sizes, score, one_host }))
     }

@@ -161,6 +161,7 @@ impl Engine {
                 News::Arrived(header, parcel) => {
                     return Some(Event::Arrived(header, self.hand_out(parcel)));
                 }
+                News::Detached(ticket) => return Some(Event::Returned(ticket, Ok(()))),
                 News::Cancelled(ticket) => {
                     let error = error!(Transport, "the send was broken off");
                     return Some(Event::Returned(ticket, Err(error)));

@@ -118,7 +118,9 @@ impl Engine {
                     // SAFETY: its ticket has not been returned yet.
                     unsafe { self.transfers[key].detach() };
                 }
-                inbox.news.borrow_mut().push_back(News::Cancelled(ticket));
+                let goes_on = !in_place && self.peers[peer].endpoint.is_some();
+                let news = if goes_on { News::Detached(ticket) } else { News::Cancelled(ticket) };
+                inbox.news.borrow_mut().push_back(news);
                 *purpose = Purpose::Forgotten;
             }
         }
