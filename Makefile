@@ -6,6 +6,7 @@
 # make crates          write the .crate files, and check that each builds
 # make test            run every test, against a tree staged under target/
 # make lint            check formatting, Clippy, rustdoc, Python and shell
+# make gpu-bundle      pack the GPU tests and benchmarks, for a machine that has a GPU but no tools
 # make bench           run the Criterion benchmarks, then time the library beside its peers
 
 PREFIX ?= /usr/local
@@ -35,7 +36,7 @@ scratch := $(abspath $(CARGO_TARGET_DIR))
 scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
 python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
 
-.PHONY: all install install-base install-tools dist packages deb rpm crates stage test lint bench
+.PHONY: all install install-base install-tools dist packages deb rpm crates stage test lint bench gpu-bundle
 .NOTPARALLEL:
 
 all:
@@ -118,3 +119,7 @@ bench:
 	$(CARGO) bench $(CARGO_FLAGS) --workspace
 	$(MAKE) install PROFILE=release PREFIX='$(scratch)/bench' LIBDIR=lib DESTDIR=
 	benches/yardstick/compare --lib '$(scratch)/bench/lib/libucc.so.1'
+
+gpu-bundle:
+	$(MAKE) install PREFIX='$(scratch)/bundled' LIBDIR=lib DESTDIR=
+	$(MAKE) -C tests/gpu bundle PREFIX='$(scratch)/bundled' BUNDLE='$(scratch)/plenum-gpu.tar.gz'

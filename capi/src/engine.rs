@@ -1,6 +1,7 @@
 //! `ucc_ee_h`: collectives that start when a thread of the caller's says that its work is done.
 //!
 //! Each `ucc_ee_set_event` lets one triggered post start, in order, whichever of the two comes first.
+//! An engine that is a CUDA stream needs no such call: its posts follow the stream's work.
 
 use std::{
     collections::VecDeque,
@@ -10,9 +11,9 @@ use std::{
 
 use plenum::{
     ErrorKind,
-    raw::{Request, Status},
+    raw::{Request, Status, Stream},
 };
-use plenum_components::error;
+use plenum_components::{device, error};
 
 use crate::{
     abi::{self, EeParams, Event},
@@ -25,6 +26,7 @@ use crate::{
 
 #[derive(Default)]
 struct Engine {
+    stream: Option<Stream>,
     queues: Mutex<Queues>,
     announced: Condvar,
 }
@@ -53,10 +55,24 @@ extern "C" fn ucc_ee_create(
 ) -> Status {
     guard("ucc_ee_create", || {
         team.get()?.made()?;
-        match params.get("params")?.ee_type {
-            abi::EE_CPU_THREAD => engine.get("ee")?.write(Handle::new(Engine::default())),
-            other => return Err(error!(Unsupported, "engine type {other} is not a CPU thread")),
+        let params = params.get("params")?;
+        let stream = match params.ee_type {
+            abi::EE_CPU_THREAD => None,
+            // SAFETY: the caller's stream outlives its engine.
+            abi::EE_CUDA_STREAM if device::is_present() => {
+                Some(unsafe { Stream::new(params.ee_context.get()) })
+            }
+            abi::EE_CUDA_STREAM => {
+                return Err(error!(Unsupported, "no GPU is in use: `plenum info` says why"));
+            }
+            other => {
+                return Err(error!(
+                    Unsupported,
+                    "engine type {other} is not a CPU thread or a CUDA stream"
+                ));
+            }
         };
+        engine.get("ee")?.write(Handle::new(Engine { stream, ..Engine::default() }));
         Ok(())
     })
 }
@@ -81,10 +97,13 @@ extern "C" fn ucc_collective_triggered_post(engine: Handle<Engine>, trigger: In<
             let handle = trigger.get("the event")?.req.get();
             (handle, request_of(handle)?)
         };
-        request.hold()?;
+        engine.stream.map_or_else(|| request.hold(), |stream| request.post_on(stream))?;
         let mut queues = lock(&engine.queues);
         queues.events.push_back(Event::new(abi::EVENT_COLLECTIVE_POST, handle));
         engine.announced.notify_one();
+        if engine.stream.is_some() {
+            return Ok(());
+        }
         if queues.early_triggers == 0 {
             queues.held.push_back(request);
             return Ok(());

@@ -6,7 +6,7 @@ use plenum::{
     Error, Result,
     raw::{BlockList, Blocks, Buf},
 };
-use plenum_components::{Memory, error};
+use plenum_components::{Memory, device, error};
 
 use crate::{
     abi::{self, BufferInfo, BufferInfoV},
@@ -41,24 +41,41 @@ impl Elements {
         let len = (count as usize).checked_mul(self.size).filter(|&len| len <= Buf::MAX_LEN);
         let offset = (displacement as isize).checked_mul(self.size as isize);
         let start = offset.and_then(|offset| self.base.checked_add_signed(offset));
-        let on_host = matches!(self.memory, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN);
+        let is_reachable = matches!(self.memory, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN)
+            || self.is_on_our_gpu();
         match (start, len) {
-            (Some(start @ 1..), Some(len)) if on_host && start.checked_add(len).is_some() => {
+            (Some(start @ 1..), Some(len)) if is_reachable && start.checked_add(len).is_some() => {
                 // SAFETY: the API leaves a collective's buffers to the library while it runs.
-                Ok(unsafe { Buf::new(ptr::with_exposed_provenance(start), len) })
+                let buf = unsafe { Buf::new(ptr::with_exposed_provenance(start), len) };
+                Ok(if self.memory == abi::MEMORY_TYPE_HOST { buf } else { buf.anywhere() })
             }
             _ => Err(self.fault(displacement, count)),
         }
     }
 
+    fn memory(self) -> Option<Memory> {
+        self.memory.try_into().ok().and_then(Memory::from_repr)
+    }
+
+    #[cold]
+    fn is_on_our_gpu(self) -> bool {
+        matches!(self.memory(), Some(Memory::Cuda | Memory::CudaManaged)) && device::is_present()
+    }
+
     #[cold]
     fn fault(self, displacement: i64, count: u64) -> Error {
         let Self { base, size, memory } = self;
-        match memory.try_into().ok().and_then(Memory::from_repr) {
+        match self.memory() {
             None if memory != abi::MEMORY_TYPE_UNKNOWN => {
                 error!(Invalid, "there is no memory type {memory}")
             }
-            Some(memory) if memory != Memory::Host => {
+            Some(Memory::Cuda | Memory::CudaManaged) if !device::is_present() => {
+                error!(
+                    Unsupported,
+                    "the buffer is on a GPU, but none is in use: `plenum info` says why"
+                )
+            }
+            Some(memory @ (Memory::Rocm | Memory::RocmManaged)) => {
                 error!(Unsupported, "{memory} memory is not supported")
             }
             _ if base == 0 && displacement == 0 => {

@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, mem};
 
-use crate::kernels::Store;
+use crate::{device::staging, kernels::Store};
 
 /// A region of bytes, owned by the caller or by the library.
 ///
@@ -11,7 +11,7 @@ use crate::kernels::Store;
 #[derive(Clone, Copy, Debug)]
 pub struct Buf {
     start: *mut u8,
-    /// The length, with [`Self::STREAMING`] on top, so that a `Buf` travels in two registers.
+    /// The length, with flags on top, so that a `Buf` travels in two registers.
     bits: usize,
 }
 
@@ -24,6 +24,8 @@ impl Buf {
     /// The most bytes that one collective may describe.
     pub const MAX_LEN: usize = (1 << 56) - 1;
     const STREAMING: usize = 1 << 63;
+    const ON_GPU: usize = 1 << 62;
+    const ANYWHERE: usize = 1 << 61;
 
     /// The `len` bytes at `start`.
     ///
@@ -69,6 +71,26 @@ impl Buf {
         self.start.addr().max(other.start.addr()) < end(self).min(end(other))
     }
 
+    /// The same region, which may be in GPU memory. Init asks the driver, if there is one.
+    #[inline]
+    pub fn anywhere(self) -> Self {
+        Self { bits: self.bits | Self::ANYWHERE, ..self }
+    }
+
+    pub(crate) fn may_be_on_gpu(self) -> bool {
+        self.bits & Self::ANYWHERE != 0
+    }
+
+    /// The same region, which the host must not touch.
+    pub(crate) fn on_gpu(self) -> Self {
+        Self { bits: self.bits | Self::ON_GPU, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn is_on_gpu(self) -> bool {
+        self.bits & Self::ON_GPU != 0
+    }
+
     /// The same region, to be written past the caches.
     pub(crate) fn streaming(self) -> Self {
         Self { bits: self.bits | Self::STREAMING, ..self }
@@ -88,7 +110,17 @@ impl Buf {
 
     /// Copies `from`, of the same length, into this region. In place, that is nothing to do.
     #[inline(always)]
-    pub(crate) fn fill(self, from: Self) {
+    pub(crate) fn fill(self, from: Self) -> crate::Result<()> {
+        if (self.bits | from.bits) & Self::ON_GPU != 0 {
+            return staging::copy(self, from);
+        }
+        self.fill_on_host(from);
+        Ok(())
+    }
+
+    /// As [`Buf::fill`], for regions that cannot be on a GPU.
+    #[inline(always)]
+    pub(crate) fn fill_on_host(self, from: Self) {
         assert_eq!(self.len(), from.len());
         if self.start == from.start {
         } else if self.overlaps(from) {
@@ -104,9 +136,14 @@ impl Buf {
     #[inline(always)]
     pub(crate) fn fold(self, reduction: &crate::Reduction, inputs: &[Self]) -> crate::Result<()> {
         let mut starts = arrayvec::ArrayVec::<_, MAX_FOLD>::new();
+        let mut bits = self.bits;
         for input in inputs {
             assert_eq!(input.len(), self.len());
             starts.push(input.start.cast_const());
+            bits |= input.bits;
+        }
+        if bits & Self::ON_GPU != 0 {
+            return staging::fold(self, reduction, inputs);
         }
         // SAFETY: all are valid for this length by `new`'s contract; `Collective::check` refuses an
         // output that overlaps an input only in part.
@@ -158,6 +195,14 @@ impl Blocks {
             Self::Varied(list) => {
                 list.0.iter().fold(0, |sum, block| block.len().saturating_add(sum))
             }
+        }
+    }
+
+    /// The regions that the blocks are in.
+    pub(crate) fn regions(&mut self) -> &mut [Buf] {
+        match self {
+            Self::Even { whole, .. } => std::slice::from_mut(whole),
+            Self::Varied(list) => &mut list.0,
         }
     }
 

@@ -182,10 +182,10 @@ impl Collective {
             Self::Allreduce(call) => call.dst.fold(&call.reduction, &[call.src])?,
             Self::Reduce(call) => call.dst.fold(&call.reduction, &[call.src])?,
             Self::ReduceScatter(call) => call.dst.fold(&call.reduction, &[call.src.get(0)])?,
-            Self::Allgather(call) => call.dst.get(0).fill(call.src),
-            Self::Gather(call) => call.dst.get(0).fill(call.src),
-            Self::Scatter(call) => call.dst.fill(call.src.get(0)),
-            Self::Alltoall(call) => call.dst.get(0).fill(call.src.get(0)),
+            Self::Allgather(call) => call.dst.get(0).fill(call.src)?,
+            Self::Gather(call) => call.dst.get(0).fill(call.src)?,
+            Self::Scatter(call) => call.dst.fill(call.src.get(0))?,
+            Self::Alltoall(call) => call.dst.get(0).fill(call.src.get(0))?,
         }
         Ok(())
     }

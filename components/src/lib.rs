@@ -7,6 +7,7 @@ mod algorithms;
 mod buffer;
 mod call;
 mod collective;
+pub mod device;
 mod error;
 mod group;
 pub mod kernels;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plenum_components::{logging, plugin::Imported};
+use plenum_components::{device, logging, plugin::Imported, settings::Gpu};
 
 use crate::{Component, Result, Settings, setup::discover};
 
@@ -38,6 +38,14 @@ impl Library {
     /// Every file that looked like a plug-in, whether it could be loaded or not.
     pub fn components(&self) -> &[Component] {
         &self.0.1
+    }
+
+    /// The GPU plug-ins, if this process has a GPU and `settings` let it be used.
+    pub(crate) fn devices(&self, settings: &Settings) -> Vec<device::table::Imported> {
+        let all = self.components().iter().filter_map(Component::device);
+        let allowed = all.filter(|_| settings.gpu != Gpu::No);
+        allowed.clone().for_each(|plugin| device::look_for_gpu(plugin, settings.gpu == Gpu::Yes));
+        allowed.filter(|_| device::is_present()).cloned().collect()
     }
 
     pub(crate) fn plugins(&self) -> impl Iterator<Item = Imported> {

@@ -12,7 +12,7 @@ use std::{
 use plenum_components::mailbox::Task;
 pub use plenum_components::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Combine,
-    Fan, Gather, Reduce, ReduceScatter, Reduction, Scatter,
+    Fan, Gather, Reduce, ReduceScatter, Reduction, Scatter, device::Stream,
 };
 
 use crate::{
@@ -180,6 +180,24 @@ impl Request {
         self.start(Engine::post)
     }
 
+    /// Starts the collective behind the work on a GPU's `stream`, and holds back the stream's later
+    /// work until it is done. All members must post it so. The first such post of a team waits for
+    /// the others.
+    pub fn post_on(&self, stream: Stream) -> Result<()> {
+        let (shared, task) = self.parts();
+        let mut engine = shared.engine.lock()?;
+        engine.post_on(task, stream)?;
+        while engine.is_unplaced(task) {
+            engine.progress();
+            shared.unlock(engine);
+            std::thread::yield_now();
+            engine = shared.engine.lock()?;
+        }
+        // Any callback is left to the next `progress`, when the caller has heard of the post.
+        shared.unlock(engine);
+        Ok(())
+    }
+
     /// Puts the request in progress, but starts nothing until [`Request::release`].
     pub fn hold(&self) -> Result<()> {
         let (shared, task) = self.parts();
@@ -210,6 +228,14 @@ impl Request {
     pub fn status(&self) -> Status {
         // SAFETY: as in `parts`.
         Status(unsafe { self.0.as_ref() }.status.load(Ordering::Acquire))
+    }
+
+    /// The names of the transport and algorithm that ran it.
+    pub fn served_by(&self) -> Result<(String, &'static str)> {
+        let (shared, task) = self.parts();
+        let engine = shared.engine.lock()?;
+        let (transport, algorithm) = engine.jobs[task as usize].served_by();
+        Ok((transport.into(), algorithm))
     }
 
     /// Advances every collective in flight on the request's context.

@@ -9,12 +9,14 @@
 
 mod c_cases;
 mod clients;
+mod gpu;
 mod needs;
 mod process;
 mod trace;
 
 pub use c_cases::CCases;
 pub use clients::{Clients, Outcome};
+pub use gpu::{build_for_gpu, cuda_toolkit, stand_in_path};
 pub use needs::{Install, can_make_hosts, has_program, left_out};
 pub use process::{in_repository, output_of, the_cores};
 pub use trace::Trace;

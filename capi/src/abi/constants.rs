@@ -67,5 +67,6 @@ pub(crate) const COLL_ARGS_FLAG_DISPLACEMENTS_64BIT: u64 = 1 << 3;
 pub(crate) const COLL_ARGS_FLAG_TIMEOUT: u64 = 1 << 6;
 pub(crate) const COLL_ARGS_HINT_OPTIMIZE_LATENCY: u64 = 1 << 26;
 
+pub(crate) const EE_CUDA_STREAM: u32 = 0;
 pub(crate) const EE_CPU_THREAD: u32 = 1;
 pub(crate) const EVENT_COLLECTIVE_POST: u32 = 1 << 0;

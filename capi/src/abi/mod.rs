@@ -262,7 +262,8 @@ pub(crate) type CollReq = Option<NonNull<Handle>>;
 #[repr(C)]
 pub(crate) struct EeParams {
     pub(crate) ee_type: u32,
-    _stream_and_size: Unread<2>,
+    pub(crate) ee_context: Maybe<usize>,
+    _context_size: Unread<1>,
 }
 
 #[repr(C)]

@@ -2,9 +2,10 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail};
 use plenum::raw::Buf;
 use plenum_components::Memory;
+use plenum_cuda_sys::caller::{Allocation, Source};
 
 /// The names that `-m` takes.
 pub(crate) const MEMORIES: [(&str, Memory); 4] = [
@@ -16,21 +17,52 @@ pub(crate) const MEMORIES: [(&str, Memory); 4] = [
 
 pub(super) const PAGE: usize = 4096;
 
-/// Bytes that start on a page.
+/// Bytes that start on a page. Those from `split` on may be in another kind of memory.
 pub(super) struct Buffer {
-    storage: Vec<u8>,
-    start: usize,
+    parts: [Part; 2],
+    split: usize,
+}
+
+enum Part {
+    Host { storage: Vec<u8>, start: usize },
+    Gpu(Allocation),
+}
+
+impl Part {
+    fn new(memory: Memory, len: usize) -> Result<Self> {
+        Ok(match memory {
+            Memory::Host => {
+                let mut storage = Vec::new();
+                storage
+                    .try_reserve_exact(len + PAGE)
+                    .map_err(|_| anyhow!("cannot allocate {len} bytes"))?;
+                storage.resize(len + PAGE, 0);
+                Self::Host { start: storage.as_ptr().align_offset(PAGE), storage }
+            }
+            Memory::Cuda => Self::Gpu(Allocation::new(Source::Plain, len)?),
+            Memory::CudaManaged => Self::Gpu(Allocation::new(Source::Managed, len)?),
+            _ => bail!("{memory} memory cannot be measured here: use -m host"),
+        })
+    }
 }
 
 impl Buffer {
-    pub(super) fn new(memory: Memory, len: usize) -> Result<Self> {
-        ensure!(memory == Memory::Host, "{memory} memory cannot be measured here: use -m host");
-        let mut storage = Vec::new();
-        storage
-            .try_reserve_exact(len + PAGE)
-            .map_err(|_| anyhow!("cannot allocate {len} bytes"))?;
-        storage.resize(len + PAGE, 0);
-        Ok(Self { start: storage.as_ptr().align_offset(PAGE), storage })
+    /// `len` bytes of the first of `memories`, and of the second from `split` on.
+    pub(super) fn new([first, second]: [Memory; 2], split: usize, len: usize) -> Result<Self> {
+        let split = if first == second { usize::MAX } else { split };
+        let (first, second) =
+            (Part::new(first, len.min(split))?, Part::new(second, len.saturating_sub(split))?);
+        Ok(Self { parts: [first, second], split })
+    }
+
+    /// The part that holds `range`, and where.
+    #[inline]
+    fn locate(&self, range: Range<usize>) -> (usize, Range<usize>) {
+        if range.start < self.split {
+            (0, range)
+        } else {
+            (1, range.start - self.split..range.end - self.split)
+        }
     }
 
     /// The bytes at `range`, for a collective.
@@ -39,19 +71,45 @@ impl Buffer {
     /// The buffer must outlive every collective that is given them, and rest while one runs.
     #[inline]
     pub(super) unsafe fn region(&mut self, range: Range<usize>) -> Buf {
-        assert!(self.start + range.end <= self.storage.len());
-        // SAFETY: it lies in the storage, and the caller promises the rest.
-        unsafe { Buf::new(self.storage.as_mut_ptr().add(self.start + range.start), range.len()) }
-    }
-
-    /// Fills `range` with `tile`, over and over.
-    pub(super) fn fill(&mut self, range: Range<usize>, tile: &[u8]) {
-        for part in self.storage[self.start..][range].chunks_mut(tile.len().max(1)) {
-            part.copy_from_slice(&tile[..part.len()]);
+        let (part, range) = self.locate(range);
+        // SAFETY: it lies in the part, and the caller promises the rest.
+        unsafe {
+            match &mut self.parts[part] {
+                Part::Host { storage, start } => {
+                    assert!(*start + range.end <= storage.len());
+                    Buf::new(storage.as_mut_ptr().add(*start + range.start), range.len())
+                }
+                Part::Gpu(allocation) => {
+                    Buf::new(allocation.address(range.clone()), range.len()).anywhere()
+                }
+            }
         }
     }
 
-    pub(super) fn read(&self, range: Range<usize>) -> Cow<'_, [u8]> {
-        self.storage[self.start..][range].into()
+    /// Fills `range` with `tile`, over and over.
+    pub(super) fn fill(&mut self, range: Range<usize>, tile: &[u8]) -> Result<()> {
+        let tiles = |bytes: &mut [u8]| {
+            for part in bytes.chunks_mut(tile.len().max(1)) {
+                part.copy_from_slice(&tile[..part.len()]);
+            }
+        };
+        let (part, range) = self.locate(range);
+        match &mut self.parts[part] {
+            Part::Host { storage, start } => tiles(&mut storage[*start..][range]),
+            Part::Gpu(allocation) => {
+                let mut bytes = vec![0; range.len()];
+                tiles(&mut bytes);
+                allocation.write(range.start, &bytes)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn read(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>> {
+        let (part, range) = self.locate(range);
+        Ok(match &self.parts[part] {
+            Part::Host { storage, start } => storage[*start..][range].into(),
+            Part::Gpu(allocation) => allocation.read(range)?.into(),
+        })
     }
 }

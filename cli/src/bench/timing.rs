@@ -6,11 +6,11 @@ use std::time::Instant;
 use anyhow::Result;
 use plenum::{
     Team,
-    raw::{Options, Request},
+    raw::{Options, Request, Stream},
 };
 
 use super::Workload;
-use crate::job::{barrier, blocking, complete};
+use crate::job::{barrier, blocking};
 
 /// Which calls to make.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +21,8 @@ pub(crate) struct Schedule {
     /// How far the root moves after each call.
     pub(crate) root_shift: usize,
     pub(crate) persistent: bool,
+    /// The stream to post on, for triggered posts.
+    pub(crate) stream: Option<Stream>,
     /// Whether one more call, on fresh inputs, has its output checked.
     pub(crate) check: bool,
 }
@@ -71,7 +73,7 @@ impl Workload {
         barrier(team)?;
         for iteration in 0..schedule.warmup + schedule.iterations {
             let start = Instant::now();
-            self.call(team, root, persistent)?;
+            self.call(team, root, persistent, schedule.stream)?;
             let time = start.elapsed();
             if iteration >= schedule.warmup {
                 samples.push(time.as_secs_f32() * 1e6);
@@ -81,8 +83,8 @@ impl Workload {
         }
         let mut verdict = Ok(());
         if schedule.check {
-            self.prepare(1);
-            self.call(team, root, persistent)?;
+            self.prepare(1)?;
+            self.call(team, root, persistent, schedule.stream)?;
             verdict = self.verify(1, root);
         }
         Ok((Times::of(samples), verdict))
@@ -94,14 +96,35 @@ impl Workload {
         team: &Team,
         root: usize,
         persistent: Option<&Request>,
+        stream: Option<Stream>,
     ) -> plenum::Result<()> {
         match persistent {
-            Some(request) => request.post().and_then(|()| request.wait()),
+            Some(request) => run(request, stream),
             None if self.spec.operation.kind().is_none() => self.run_locally(),
-            // SAFETY: the collective has ended when `complete` returns.
-            None => complete(team, unsafe { self.collective(root) }),
+            None => self.once(team, root, stream, |_| Ok(())),
         }
     }
+
+    /// Init, post, wait, `look` and finalize.
+    #[inline]
+    pub(crate) fn once<T>(
+        &mut self,
+        team: &Team,
+        root: usize,
+        stream: Option<Stream>,
+        look: impl FnOnce(&Request) -> plenum::Result<T>,
+    ) -> plenum::Result<T> {
+        // SAFETY: there is no callback, and the collective has ended on return.
+        let request = unsafe { team.init(self.collective(root), &blocking()) }?;
+        let outcome = run(&request, stream).and_then(|()| look(&request));
+        request.finalize().and(outcome)
+    }
+}
+
+#[inline]
+fn run(request: &Request, stream: Option<Stream>) -> plenum::Result<()> {
+    stream.map_or_else(|| request.post(), |stream| request.post_on(stream))?;
+    request.wait()
 }
 
 #[cfg(test)]

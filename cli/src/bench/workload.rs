@@ -64,10 +64,24 @@ pub(crate) struct Spec {
     pub(crate) datatype: Datatype,
     pub(crate) op: Op,
     pub(crate) memory: Memory,
+    /// Counts only where the destination is apart from the source.
+    pub(crate) dst_memory: Memory,
     pub(crate) in_place: bool,
     /// How many blocks a local operation reads.
     pub(crate) inputs: usize,
     pub(crate) seed: u64,
+}
+
+impl Spec {
+    pub(crate) fn is_on_gpu(&self) -> bool {
+        [self.memory, self.dst_memory] != [Memory::Host; 2]
+    }
+
+    /// `cuda`, or `cuda to host`.
+    pub(crate) fn memories(&self) -> String {
+        let Self { memory, dst_memory, .. } = self;
+        if memory == dst_memory { memory.to_string() } else { format!("{memory} to {dst_memory}") }
+    }
 }
 
 /// How many elements are in a block.
@@ -152,7 +166,11 @@ impl Workload {
             spec.operation.reduces().then(|| Reduction::builtin(spec.datatype, spec.op));
         let over = if spec.operation.kind().is_some() { ranks } else { spec.inputs };
         let reduction = reduction.transpose()?.map(|reduction| reduction.over(over));
-        let buffer = Buffer::new(spec.memory, src.whole().end.max(dst.whole().end))?;
+        let buffer = Buffer::new(
+            [spec.memory, spec.dst_memory],
+            dst.start,
+            src.whole().end.max(dst.whole().end),
+        )?;
         Ok(Self { spec, rank, ranks, reduction, buffer, src, dst, inputs: Vec::new() })
     }
 
@@ -239,8 +257,8 @@ impl Workload {
     }
 
     /// Spoils the output and writes the inputs, which are different in each `round`.
-    pub(crate) fn prepare(&mut self, round: u64) {
-        self.buffer.fill(self.dst.whole(), &[0xee; PAGE]);
+    pub(crate) fn prepare(&mut self, round: u64) -> Result<()> {
+        self.buffer.fill(self.dst.whole(), &[0xee; PAGE])?;
         for block in 0..self.src.blocks() {
             let range = self.src.block(block);
             let tile = match (&self.reduction, self.spec.operation.kind()) {
@@ -248,8 +266,9 @@ impl Workload {
                 (Some(_), None) => self.reduced(round, 0).input(block, range.len()),
                 (Some(_), Some(_)) => self.reduced(round, block).input(self.rank, range.len()),
             };
-            self.buffer.fill(range, &tile);
+            self.buffer.fill(range, &tile)?;
         }
+        Ok(())
     }
 
     /// Checks the output of one call on the inputs of `round`.
@@ -261,7 +280,7 @@ impl Workload {
         }
         let own = if kind.is_some() && self.src.blocks() > 1 { rank } else { 0 };
         for block in 0..self.dst.blocks() {
-            let bytes = self.buffer.read(self.dst.block(block));
+            let bytes = self.buffer.read(self.dst.block(block))?;
             let fault = if self.reduction.is_some() {
                 self.reduced(round, own).fault(&bytes)
             } else {

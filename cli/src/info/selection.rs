@@ -72,7 +72,10 @@ fn bound(last: usize, by_last: &str, by_next: &str) -> String {
 }
 
 fn offers(library: &Library, layout: &Layout) -> Vec<Offer> {
-    let usable = library.components().iter().filter(|component| component.probe().is_ok());
+    let usable = library
+        .components()
+        .iter()
+        .filter(|component| component.device().is_none() && component.probe().is_ok());
     let plugins = usable.filter_map(|component| component.name().zip(component.score()));
     let shm = (layout.max_ppn > 1).then_some(("shm", SHM_SCORE));
     let allowed =

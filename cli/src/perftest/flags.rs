@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::builder::TypedValueParser;
 use plenum::{Datatype, Kind, Op, raw::Reduction};
 use plenum_components::Memory;
+use plenum_cuda_sys::caller::Device;
 use strum::VariantArray;
 
 use super::sizes::Generator;
@@ -58,6 +59,10 @@ pub(crate) struct Flags {
     #[arg(short = 'm', long, value_name = "KIND", default_value = "host")]
     #[arg(value_parser = one_of(MEMORIES.map(|(name, _)| name)).map(memory_named))]
     pub(super) memory: Memory,
+    /// Where the destination lives, if not with the source
+    #[arg(long, value_name = "KIND", conflicts_with = "in_place")]
+    #[arg(value_parser = one_of(MEMORIES.map(|(name, _)| name)).map(memory_named))]
+    dst_memory: Option<Memory>,
     /// Timed calls in a row [default: 1000, and 200 from 64K elements]
     #[arg(short = 'n', long, value_name = "N", value_parser = within(1..=MOST_ITERATIONS))]
     iterations: Option<usize>,
@@ -135,12 +140,28 @@ impl Flags {
         }
         let has_sizes = self.operations.iter().any(|operation| operation.moves_data());
         ensure!(has_sizes || self.chart.is_none(), "--chart needs a collective that has a size");
-        ensure!(!self.triggered || self.memory != Memory::Host, "-T needs GPU memory: add -m cuda");
+        let memories = [self.memory, self.dst_memory.unwrap_or(self.memory)];
+        ensure!(
+            !self.triggered || !memories.contains(&Memory::Host),
+            "-T needs GPU memory: add -m cuda"
+        );
+        let is_local = self.operations.iter().any(|operation| operation.kind().is_none());
+        ensure!(
+            !is_local || !self.uses_gpu(),
+            "the local operations are measured only with -m host"
+        );
         ensure!(
             self.json != Some(None) || self.csv != Some(None),
             "only one of --json and --csv can be printed: give the other a file"
         );
         Ok(())
+    }
+
+    pub(super) fn uses_gpu(&self) -> bool {
+        self.dst_memory
+            .into_iter()
+            .chain([self.memory])
+            .any(|memory| matches!(memory, Memory::Cuda | Memory::CudaManaged))
     }
 
     pub(super) fn spec(&self, operation: Operation) -> Spec {
@@ -149,6 +170,10 @@ impl Flags {
             datatype: self.datatype,
             op: self.op,
             memory: self.memory,
+            dst_memory: self
+                .dst_memory
+                .filter(|_| operation.kind() != Some(Kind::Bcast))
+                .unwrap_or(self.memory),
             in_place: self.in_place && operation.kind().is_some(),
             inputs: self.buffers.unwrap_or(if operation == Operation::Memcpy { 1 } else { 2 }),
             seed: self.seed,
@@ -164,6 +189,7 @@ impl Flags {
             root: self.root,
             root_shift: self.root_shift,
             persistent: self.persistent,
+            stream: Device::chosen().ok().filter(|_| self.triggered).map(Device::stream),
             check: !self.no_check,
         }
     }

@@ -6,13 +6,15 @@ mod table;
 
 use std::{io::ErrorKind, time::Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 pub(crate) use flags::Flags;
-use plenum::{Kind, launch};
+use plenum::{Kind, launch, raw::Request};
+use plenum_components::device;
+use plenum_cuda_sys::caller::{self, Device};
 use sizes::Generator;
 
 use crate::{
-    bench::{Counts, Operation, Spec, Times, Workload},
+    bench::{Counts, Operation, Schedule, Spec, Times, Workload},
     chart,
     job::Job,
     output::{check_writable, describe_layout, save, say},
@@ -27,6 +29,9 @@ const SWEEP: (usize, usize) = (8, 4 << 20);
 /// With `sweeps`, a command line without counts gets many sizes, and not the reference's one.
 pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
     flags.check()?;
+    if flags.uses_gpu() {
+        caller::start().context("GPU memory cannot be measured here: use -m host")?;
+    }
     let size = flags.datatype.size();
     let (min, max) = match (flags.begin, flags.end) {
         (None, None) if sweeps && flags.generator.is_none() => {
@@ -44,6 +49,9 @@ pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
 
 fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
     let ranks = job.world.size();
+    if flags.uses_gpu() {
+        job.together(choose_gpu(job.world.rank()))?;
+    }
     let files = [&flags.json, &flags.csv].into_iter().flatten().chain([&flags.chart]);
     let files: Vec<_> = files.flatten().collect();
     job.on_rank_0(|| {
@@ -76,6 +84,11 @@ fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
     job.on_rank_0(|| deliver(flags, &rows))
 }
 
+fn choose_gpu(rank: usize) -> Result<()> {
+    ensure!(device::is_present(), "Plenum is not using the GPU: `plenum info` says why");
+    Ok(Device::choose(rank)?)
+}
+
 fn deliver(flags: &Flags, rows: &[Row]) -> Result<()> {
     let texts = [(&flags.json, saved::to_json(rows)?), (&flags.csv, saved::to_csv(rows)?)];
     for (wanted, text) in &texts {
@@ -99,7 +112,7 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
     // With a matrix, the sides differ from rank to rank.
     let larger = job.gather(&[src.max(dst)])?.into_iter().max().unwrap_or(0);
     let schedule = flags.schedule(larger / size);
-    workload.prepare(0);
+    job.together(workload.prepare(0))?;
     let (times, verdict) = job.together(workload.time(team, schedule))?;
     job.together(verdict)?;
 
@@ -108,7 +121,7 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
     let highest = |of: fn(&Times) -> f64| times.iter().map(of).fold(f64::MIN, f64::max);
     let (avg_us, max_us) = (mean(|rank| rank.mean), highest(|rank| rank.mean));
     let min_us = -highest(|rank| -rank.mean);
-    let (transport, algorithm) = served_by(job, &mut workload)?;
+    let (transport, algorithm) = served_by(job, &mut workload, schedule)?;
     let bytes = match counts {
         Counts::Matrix(_) => larger,
         _ if spec.operation.kind().is_none() => src / spec.inputs,
@@ -123,7 +136,7 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
         collective: <&str>::from(spec.operation).into(),
         ranks: team.size(),
         hosts: team.layout()?.hosts,
-        memory: spec.memory.to_string(),
+        memory: spec.memories(),
         datatype: spec.datatype.to_string(),
         op: spec.operation.reduces().then(|| spec.op.to_string()),
         in_place: spec.in_place,
@@ -147,7 +160,13 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
 }
 
 /// The transport and algorithm, as the trace would name them.
-fn served_by(job: &Job, workload: &mut Workload) -> Result<(String, String)> {
+fn served_by(job: &Job, workload: &mut Workload, schedule: Schedule) -> Result<(String, String)> {
+    if workload.spec.is_on_gpu() {
+        // No table says how the ranks will vote.
+        let (transport, algorithm) =
+            workload.once(&job.world, schedule.root, schedule.stream, Request::served_by)?;
+        return Ok((transport, algorithm.into()));
+    }
     let needs_peers = |kind: &Kind| {
         job.world.size() > 1
             && (workload.bytes() != (0, 0)

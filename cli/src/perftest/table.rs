@@ -11,7 +11,7 @@ pub(super) fn header(flags: &Flags, spec: &Spec, layout: &str) -> String {
     let (small, large) = (flags.schedule(0), flags.schedule(usize::MAX));
     let mut facts = vec![
         ("Collective:", capitalised(spec.operation.into())),
-        ("Memory type:", spec.memory.to_string()),
+        ("Memory type:", spec.memories()),
         ("Datatype:", spec.datatype.to_string()),
         ("Reduction:", or_none(spec.operation.reduces(), &spec.op)),
         ("Inplace:", or_none(spec.operation.moves_data(), &u8::from(spec.in_place))),

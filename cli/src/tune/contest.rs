@@ -252,12 +252,13 @@ fn workload(cell: &Cell, team: &Team) -> Result<Workload> {
         datatype: DATATYPE,
         op: Op::Sum,
         memory,
+        dst_memory: memory,
         in_place: false,
         inputs: 1,
         seed: 0,
     };
     let mut workload = Workload::new(spec, &Counts::Each(cell.count), team)?;
-    workload.prepare(0);
+    workload.prepare(0)?;
     Ok(workload)
 }
 

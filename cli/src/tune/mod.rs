@@ -127,7 +127,11 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
 
 /// Those that rank 0 has. One that some other rank cannot use is never chosen, and drops out.
 fn transports(job: &Job, hosts: usize) -> Result<Vec<String>> {
-    let plugins = job.library.components().iter().filter(|component| component.probe().is_ok());
+    let plugins = job
+        .library
+        .components()
+        .iter()
+        .filter(|component| component.device().is_none() && component.probe().is_ok());
     let built_in = if hosts == 1 { "shm" } else { HIERARCHY };
     let names: Vec<_> =
         [built_in].into_iter().chain(plugins.filter_map(|one| one.name())).collect();

@@ -19,20 +19,20 @@ pub(super) async fn alltoall(group: Group<'_>, call: &Alltoall) -> Outcome {
         let scratch = group.scratch(size * width);
         let place = |distance| scratch.buf().slice(distance * width, width);
         for distance in 0..size {
-            place(distance).fill(column.of(call.src.get(ahead(distance))));
+            place(distance).fill(column.of(call.src.get(ahead(distance))))?;
         }
         for bit in distances(size, 2) {
             let run = bit * width;
             let bytes = odd_runs(scratch.buf(), run).map(Buf::len).sum();
             let (sent, received) = (group.scratch(bytes), group.scratch(bytes));
             for (index, blocks) in odd_runs(scratch.buf(), run).enumerate() {
-                sent.buf().slice(index * run, run).fill(blocks);
+                sent.buf().slice(index * run, run).fill(blocks)?;
             }
             let outgoing = Side::new(ahead(bit), sent.buf());
             let incoming = Side::new(behind(bit), received.buf());
             exchange::copy(group.step(bit), Some(outgoing), Some(incoming)).await?;
             for (index, blocks) in odd_runs(scratch.buf(), run).enumerate() {
-                blocks.fill(received.buf().slice(index * run, run));
+                blocks.fill(received.buf().slice(index * run, run))?;
             }
         }
         for distance in 0..size {

@@ -68,7 +68,7 @@ pub(super) async fn reduce_scatter(group: Group<'_>, call: &ReduceScatter) -> Ou
         let cuts = Cuts { size, start: |block| column.packed_len(&call.src, block) };
         let scratch = group.scratch(column.packed_len(&call.src, size));
         let work = scratch.buf();
-        column.packing(&call.src, size, work).for_each(|(input, place)| place.fill(input));
+        column.packing(&call.src, size, work).try_for_each(|(input, place)| place.fill(input))?;
         halve(group.step(column.index), &call.reduction, &cuts, work, work).await?;
         group.copy(column.of(call.dst), cuts.block(work, group.rank())).await?;
     }
@@ -89,7 +89,7 @@ pub(super) async fn allgather(group: Group<'_>, call: &Allgather) -> Outcome {
         let cuts = Cuts { size, start: |block| column.packed_len(&call.dst, block) };
         let scratch = group.scratch(column.packed_len(&call.dst, size));
         let work = scratch.buf();
-        cuts.block(work, group.rank()).fill(column.of(call.src));
+        cuts.block(work, group.rank()).fill(column.of(call.src))?;
         double(group.step(column.index), &cuts, work, None).await?;
         for (output, place) in column.packing(&call.dst, size, work) {
             group.copy(output, place).await?;

@@ -35,6 +35,11 @@ pub(crate) struct Group<'a> {
 }
 
 impl Choice {
+    #[inline]
+    pub(crate) fn group<'a>(&'a self, call: &'a Call, shape: &'a Shape) -> Group<'a> {
+        Group { call, shape, tuning: &self.tuning, step: call.seed }
+    }
+
     /// Starts `collective` on `shape`. Nothing happens until the result is polled.
     #[inline]
     pub fn start<'a>(
@@ -43,10 +48,7 @@ impl Choice {
         shape: &'a Shape,
         collective: &'a Collective,
     ) -> Boxed<'a, Outcome> {
-        (self.algorithm.start)(
-            Group { call, shape, tuning: &self.tuning, step: call.seed },
-            collective,
-        )
+        (self.algorithm.start)(self.group(call, shape), collective)
     }
 
     /// As [`Choice::start`], followed by a barrier.
@@ -56,7 +58,7 @@ impl Choice {
         shape: &'a Shape,
         collective: &'a Collective,
     ) -> Boxed<'a, Outcome> {
-        let group = Group { call, shape, tuning: &self.tuning, step: call.seed };
+        let group = self.group(call, shape);
         group.boxed(|| async move {
             (self.algorithm.start)(group, collective).await?;
             group.step(usize::MAX).stage(shape, Collective::Barrier(crate::Barrier)).await
@@ -73,6 +75,10 @@ impl<'a> Group<'a> {
     #[inline]
     pub(crate) fn size(self) -> usize {
         self.shape.size()
+    }
+
+    pub(crate) fn call(self) -> &'a Call {
+        self.call
     }
 
     pub(crate) fn shape(self) -> &'a Shape {
@@ -162,7 +168,7 @@ impl<'a> Group<'a> {
         poll_fn(move |_| {
             if dst.start() != src.start() {
                 ready!(self.call.poll_returned(Some(dst)))?;
-                dst.fill(src);
+                dst.fill(src)?;
             }
             Poll::Ready(Ok(()))
         })

@@ -77,10 +77,10 @@ impl<'a> Group<'a> {
     pub(crate) fn recv_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
         let dst = piece.of(dst);
         // In place, `dst` may be lent to the very send that the peer is about to take.
-        let writable = self.call.is_writable(dst);
+        let writable = !dst.is_on_gpu() && self.call.is_writable(dst);
         match self.receive(from, piece, writable.then_some(dst)) {
             Eager::Done(Some(Ok(message))) if writable => {
-                message.letter.payload().inspect(|&payload| dst.fill(payload));
+                message.letter.payload().inspect(|&payload| dst.fill_on_host(payload));
                 Eager::done(Ok(()))
             }
             receiving => self.copy_later(receiving, dst),

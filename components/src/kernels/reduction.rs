@@ -66,6 +66,11 @@ impl Reduction {
         self
     }
 
+    /// What an average divides by.
+    pub(crate) fn divisor(&self) -> usize {
+        if let Method::Builtin { divisor, .. } = self.0 { divisor } else { 1 }
+    }
+
     /// The same reduction without an average's division, for intermediate sums.
     #[inline]
     #[must_use]

@@ -37,6 +37,7 @@ pub struct Mailbox {
     identity: u64,
     pub(crate) pool: Rc<Pool>,
     state: RefCell<State>,
+    pub(crate) device: crate::device::Local,
 }
 
 struct State {
@@ -69,7 +70,7 @@ impl Mailbox {
         let pool = Pool::new();
         let sorter = Sorter::new(pool.clone());
         let state = State { links: vec![], peers: vec![], sorter, blocked: vec![], outbox: vec![] };
-        Self { identity, pool, state: RefCell::new(state) }
+        Self { identity, pool, state: RefCell::new(state), device: Default::default() }
     }
 
     /// Adds a link.
@@ -100,6 +101,8 @@ impl Mailbox {
         payload: Buf,
         repeated: bool,
     ) -> Result<bool> {
+        let payload =
+            if payload.is_on_gpu() { self.stage(route.task, payload, repeated)? } else { payload };
         let state = &mut *self.state.borrow_mut();
         let ticket = state.sorter.loans.next_ticket(route.task);
         let message =
@@ -208,6 +211,7 @@ impl Mailbox {
         while let Some((link, handle)) = state.sorter.unwanted.pop() {
             state.links[link].release(handle);
         }
+        self.device.look(|task| state.sorter.ready.push_back(task));
         if !state.outbox.is_empty() {
             state.send_notices();
         }
@@ -293,6 +297,7 @@ impl Mailbox {
 
     /// Closes the links. No call may be running.
     pub fn close(&self) {
+        self.device.close();
         self.discard(|_| true);
         self.state.borrow_mut().links.clear();
     }

@@ -32,7 +32,7 @@ impl Mailbox {
         if state.outbox.iter().filter(|unsent| unsent.route.peer == peer).count() < MAX_UNSENT {
             let block = self.pool.take(text.len());
             // SAFETY: it is only read, and only while `text` is borrowed.
-            block.buf().fill(unsafe { Buf::new(text.as_ptr(), text.len()) });
+            block.buf().fill_on_host(unsafe { Buf::new(text.as_ptr(), text.len()) });
             let header = self.header(CALL, 0, Signature::zeroed(), text.len());
             state.outbox.push(Unsent {
                 route: Route { link, peer, task: TASK },

@@ -127,12 +127,12 @@ impl Sorter {
                 match into {
                     _ if bytes.is_empty() => Body::Delivered,
                     Some(into) if into.len() == bytes.len() => {
-                        into.fill(bytes);
+                        into.fill_on_host(bytes);
                         Body::Delivered
                     }
                     _ => {
                         let block = self.pool.take(bytes.len());
-                        block.buf().fill(bytes);
+                        block.buf().fill_on_host(bytes);
                         Body::Copied(block)
                     }
                 }

@@ -46,7 +46,7 @@ pub const fn table<P: Plugin>() -> Table {
     }
 }
 
-fn answer(bytes: impl Into<Vec<u8>>) -> Bytes {
+pub(crate) fn answer(bytes: impl Into<Vec<u8>>) -> Bytes {
     // Calls made while the thread or process exits have nowhere to keep an answer.
     let _ = ANSWER.try_with(|answer| answer.replace(bytes.into()));
     last_error()
@@ -54,7 +54,7 @@ fn answer(bytes: impl Into<Vec<u8>>) -> Bytes {
 
 /// Runs `action`; on an error or a panic, keeps the reason and gives `failed`.
 #[inline]
-fn guarded<T>(failed: T, action: impl FnOnce() -> Result<T>) -> T {
+pub(crate) fn guarded<T>(failed: T, action: impl FnOnce() -> Result<T>) -> T {
     let result = catch_unwind(AssertUnwindSafe(action));
     result.unwrap_or_else(|_| Err(error!(Transport, "the plug-in panicked"))).unwrap_or_else(
         |error| {
@@ -93,7 +93,7 @@ impl log::Log for Forward {
     fn flush(&self) {}
 }
 
-extern "C" fn start_logging(log: Log, max_level: u32) {
+pub(crate) extern "C" fn start_logging(log: Log, max_level: u32) {
     static FORWARD: OnceLock<Forward> = OnceLock::new();
     if log::set_logger(FORWARD.get_or_init(|| Forward(log))).is_ok() {
         log::set_max_level(
@@ -102,7 +102,7 @@ extern "C" fn start_logging(log: Log, max_level: u32) {
     }
 }
 
-extern "C" fn last_error() -> Bytes {
+pub(crate) extern "C" fn last_error() -> Bytes {
     ANSWER.try_with(|answer| Bytes::new(&answer.borrow())).unwrap_or(Bytes::new(&[]))
 }
 

@@ -20,7 +20,7 @@ pub struct Imported {
     name: &'static str,
 }
 
-unsafe extern "C" fn log(level: u32, text: Bytes) {
+pub(crate) unsafe extern "C" fn log(level: u32, text: Bytes) {
     let level =
         log::Level::iter().find(|&known| known as u32 == level).unwrap_or(log::Level::Trace);
     // SAFETY: the plug-in keeps the text during the call.

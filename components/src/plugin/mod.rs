@@ -6,7 +6,7 @@
 
 #[doc(hidden)]
 pub mod export;
-mod import;
+pub(crate) mod import;
 pub mod table;
 
 pub use import::Imported;

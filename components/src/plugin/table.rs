@@ -94,7 +94,7 @@ impl Bytes {
 
     /// # Safety
     /// The bytes must stay valid for `'a`.
-    pub(super) unsafe fn get<'a>(self) -> &'a [u8] {
+    pub(crate) unsafe fn get<'a>(self) -> &'a [u8] {
         if self.len == 0 {
             &[]
         } else {

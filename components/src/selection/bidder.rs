@@ -82,7 +82,8 @@ impl Bidder {
 
     /// Every rule that bears on a bid for `kind`.
     pub(super) fn rules(&self, kind: Kind, facts: &Facts) -> impl Iterator<Item = &Rule> {
-        self.built_in.iter().chain([&self.user]).flat_map(move |tune| covering(tune, kind, facts))
+        let (tunes, covers) = (self.built_in.iter().chain([&self.user]), covering(kind, facts));
+        tunes.flat_map(|tune| &tune.rules).filter(move |rule| covers(rule))
     }
 
     pub(super) fn bid(&self, kind: Kind, bytes: u64, facts: &Facts) -> Option<(u32, Choice)> {
@@ -90,8 +91,8 @@ impl Bidder {
             let named = names::resolve(&self.name, kind, rule.algorithm.as_deref()?);
             named.filter(|algorithm| self.composes || !algorithm.hierarchical)
         };
-        let algorithm_in = |tune| ruling(tune, kind, bytes, facts, usable);
-        let score_in = |tune| ruling(tune, kind, bytes, facts, |rule| rule.score);
+        let algorithm_in = |tune| ruling(tune, covering(kind, facts), bytes, usable);
+        let score_in = |tune| ruling(tune, covering(kind, facts), bytes, |rule| rule.score);
         let asked = algorithm_in(&self.user);
         let algorithm = asked.or_else(|| self.built_in.iter().rev().find_map(algorithm_in))?;
         if &*self.name == HIERARCHY && !algorithm.hierarchical {
@@ -108,25 +109,20 @@ fn parse(texts: &[&str]) -> Vec<Tune> {
     texts.iter().map(|text| text.parse().expect("the built-in rules are well formed")).collect()
 }
 
-fn covering<'a>(
-    tune: &'a Tune,
-    kind: Kind,
-    facts: &Facts,
-) -> impl DoubleEndedIterator<Item = &'a Rule> + use<'a> {
+fn covering(kind: Kind, facts: &Facts) -> impl Fn(&Rule) -> bool + Copy + use<> {
     let team_size = facts.layout.team_size;
-    tune.rules.iter().filter(move |rule| rule.covers(kind, Memory::Host, team_size))
+    move |rule| rule.covers(kind, Memory::Host, team_size)
 }
 
 /// What the last rule for `bytes` says. On a boundary that two ranges share, the lower one wins.
-fn ruling<T>(
+pub(crate) fn ruling<T>(
     tune: &Tune,
-    kind: Kind,
+    covers: impl Fn(&Rule) -> bool,
     bytes: u64,
-    facts: &Facts,
     says: impl Fn(&Rule) -> Option<T>,
 ) -> Option<T> {
     let last_where = |holds: &dyn Fn(u64, u64) -> bool| {
-        let rules = covering(tune, kind, facts).rev();
+        let rules = tune.rules.iter().rev().filter(|rule| covers(rule));
         rules.filter(|rule| rule.sizes.iter().any(|&(low, high)| holds(low, high))).find_map(&says)
     };
     last_where(&|low, high| {

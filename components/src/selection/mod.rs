@@ -9,6 +9,7 @@ mod defaults;
 mod names;
 mod planner;
 
+pub(crate) use bidder::ruling;
 pub use defaults::{HIERARCHY_SCORE, SHM_SCORE};
 pub use names::resolve;
 pub use planner::{Facts, Offer, Planner};

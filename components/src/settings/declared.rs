@@ -152,6 +152,12 @@ declare! {
         /// Whether data goes to a peer through memory, with non-temporal stores, and not through the
         /// caches. `auto` does so while the peer's core measures as far away.
         tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Rank;
+        /// Whether buffers may be on a GPU. `auto` looks for its device file, and `yes` only for its
+        /// driver. `no` saves a job on host memory the look at each buffer, and the vote.
+        gpu: Gpu as Choice<Gpu> = "auto", Context, Rank;
+        /// From this size on, ranks that all have GPUs vote on whether a GPU transport runs a call.
+        /// Smaller ones go through host memory, unless they are triggered.
+        gpu_vote_threshold: usize as Size = "16K", Context, Job;
     }
 }
 
@@ -189,6 +195,9 @@ choices! {
 
     /// The values of [`Settings::crowded`].
     pub enum Crowded { Auto, Yes, No }
+
+    /// The values of [`Settings::gpu`].
+    pub enum Gpu { Auto, Yes, No }
 
     /// The values of [`Settings::tl_shm_backing`].
     pub enum Backing { Auto, Memfd, Named }

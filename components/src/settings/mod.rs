@@ -23,7 +23,9 @@ mod syntax;
 mod tune;
 
 pub use crate::logging::Level;
-pub use declared::{Backing, Crowded, OnError, Scope, Settings, StallAction, TransportSettings};
+pub use declared::{
+    Backing, Crowded, Gpu, OnError, Scope, Settings, StallAction, TransportSettings,
+};
 pub use key::nearest;
 pub use list::NameList;
 pub use machine::library_dir;

@@ -28,6 +28,7 @@ pub struct Place {
 pub struct Shape {
     members: Ranks,
     rank: usize,
+    one_host: bool,
     table: Rc<Table>,
     split: Option<Box<Split>>,
 }
@@ -94,8 +95,13 @@ impl Shape {
             let rail = (seat < rails).then(|| among(&mut abreast, own));
             Box::new(Split { seating, part, rails, largest_part, rail })
         });
+        let one_host = layout.hosts == 1;
         let table = planner.table(Facts { layout, crowded, split: split.is_some() });
-        Self { members, rank, table, split }
+        Self { members, rank, one_host, table, split }
+    }
+
+    pub(crate) fn is_on_one_host(&self) -> bool {
+        self.one_host
     }
 
     pub(crate) fn split(&self) -> Option<&Split> {

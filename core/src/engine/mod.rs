@@ -1,6 +1,7 @@
 //! All that a context changes as it runs: its teams, its requests, and the loop that advances them.
 
 mod clock;
+mod gpu;
 mod numbering;
 mod requests;
 mod run;

@@ -3,7 +3,8 @@
 use std::{ptr::NonNull, rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 use plenum_components::{
-    Call, Collective, Outcome, Shape, Signature, error, logging, mailbox::Task, settings::Level,
+    Call, Collective, Outcome, Shape, Signature, device, error, logging, mailbox::Task,
+    settings::Level,
 };
 
 use super::{CallId, Engine, TeamId, now, numbering::may_run_ahead, run::Run};
@@ -37,12 +38,13 @@ pub(crate) struct Job {
     /// Meaningful only while a posted call has not finished.
     pub(crate) waiting: Waiting,
     /// It needs no peer: the team has one member, or there are no bytes.
-    local: bool,
+    pub(super) local: bool,
     then_barrier: bool,
     may_run_ahead: bool,
     persistent: bool,
     blocking: bool,
-    timeout: Option<Duration>,
+    pub(super) in_active_set: bool,
+    pub(super) timeout: Option<Duration>,
     callback: Option<Callback>,
     /// Its entry on the board.
     record: u64,
@@ -55,7 +57,11 @@ impl Job {
     }
 
     /// The names of its transport and algorithm.
-    fn served_by(&self) -> (&str, &'static str) {
+    pub(crate) fn served_by(&self) -> (&str, &'static str) {
+        if let Some(on_gpu) = self.run.parts().errand.as_ref().and_then(|errand| errand.served_by())
+        {
+            return on_gpu;
+        }
         let (shape, signature) = (self.run.parts().shape.as_ref(), self.call().signature);
         let table = shape.filter(|_| !self.local).map(|shape| shape.table());
         let choice = table.and_then(|table| table.choose(signature.kind(), signature.bytes()));
@@ -136,6 +142,10 @@ impl Engine {
         (job.timeout, job.callback) = (options.timeout, options.callback);
         job.handle.publish(Status::INITIALIZED);
         team.requests += 1;
+        if device::is_present() {
+            job.in_active_set = options.active_set.is_some();
+            self.locate(task);
+        }
         self.trace(task, "", Level::Info);
         Ok(task)
     }
@@ -160,6 +170,7 @@ impl Engine {
             may_run_ahead: false,
             persistent: false,
             blocking: false,
+            in_active_set: false,
             timeout: None,
             callback: None,
             record: 0,
@@ -197,7 +208,8 @@ impl Engine {
         let job = &mut self.jobs[task as usize];
         if failed {
             self.finish(task, Phase::Failed);
-        } else if job.local {
+        } else if job.local && (job.run.parts().errand.is_none() || job.call().signature.is_void())
+        {
             let outcome = if job.call().signature.is_void() {
                 Ok(())
             } else {
@@ -362,7 +374,8 @@ impl Engine {
     #[cold]
     fn print_trace(&self, job: &Job, event: &str, on_all_ranks: bool) {
         let shape = job.run.parts().shape.as_ref().expect("init set it");
-        if shape.rank() == 0 || on_all_ranks {
+        // An errand traces itself, once its transport is known.
+        if (shape.rank() == 0 || on_all_ranks) && job.run.parts().errand.is_none() {
             let (kind, bytes) = (job.call().signature.kind(), job.call().signature.bytes());
             let (transport, algorithm) = job.served_by();
             let (team, size) = (self.teams[job.team].label, shape.size());

@@ -6,13 +6,15 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use plenum_components::{Barrier, Boxed, Call, Collective, Outcome, Shape};
+use plenum_components::{Barrier, Boxed, Call, Collective, Outcome, Shape, device::Errand};
 
 /// What an algorithm borrows.
 pub(crate) struct Parts {
     pub(crate) call: Call,
     pub(super) collective: Collective,
     pub(crate) shape: Option<Rc<Shape>>,
+    /// `None` for a call that no GPU has a bearing on.
+    pub(super) errand: Option<Box<Errand>>,
 }
 
 pub(crate) struct Run {
@@ -26,7 +28,12 @@ impl Run {
     pub(super) fn new(call: Call) -> Self {
         Self {
             future: None,
-            parts: Rc::new(Parts { call, collective: Collective::Barrier(Barrier), shape: None }),
+            parts: Rc::new(Parts {
+                call,
+                collective: Collective::Barrier(Barrier),
+                shape: None,
+                errand: None,
+            }),
         }
     }
 
@@ -46,8 +53,12 @@ impl Run {
     #[inline]
     pub(super) fn start(&mut self, then_barrier: bool) {
         // SAFETY: the parts do not move, and are changed or dropped only after the future is.
-        let Parts { call, collective, shape } = unsafe { &*Rc::as_ptr(&self.parts) };
+        let Parts { call, collective, shape, errand } = unsafe { &*Rc::as_ptr(&self.parts) };
         let shape = shape.as_deref().expect("init set it");
+        if let Some(errand) = errand {
+            self.future = Some(errand.start(call, shape, collective, then_barrier));
+            return;
+        }
         let choice = shape
             .table()
             .choose(call.signature.kind(), call.signature.bytes())

@@ -32,6 +32,8 @@ pub(super) struct Card {
     pub(super) host: u64,
     kernel: u64,
     control_group: u64,
+    /// How many GPU plug-ins it can use.
+    pub(super) devices: u64,
     /// In thousandths of a core, or zero for none.
     quota: u32,
     domain: u32,

@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use plenum_components::{
-    error,
+    device, error,
     plugin::{Imported, table},
-    settings::library_dir,
+    settings::{Gpu, library_dir},
 };
 
 use crate::{Result, Settings};
@@ -18,7 +18,23 @@ const RESERVED: [&str; 3] = ["self", "shm", "hier"];
 /// A file that is named like a plug-in.
 pub struct Component {
     path: PathBuf,
-    loaded: Result<Imported>,
+    loaded: Result<Loaded>,
+    /// The `GPU` setting of its library.
+    gpu: Gpu,
+}
+
+enum Loaded {
+    Link(Imported),
+    Device(device::table::Imported),
+}
+
+impl Loaded {
+    fn name(&self) -> &'static str {
+        match self {
+            Self::Link(plugin) => plugin.name(),
+            Self::Device(plugin) => plugin.name,
+        }
+    }
 }
 
 impl Component {
@@ -29,21 +45,30 @@ impl Component {
 
     /// The transport's name, if it was loaded.
     pub fn name(&self) -> Option<&str> {
-        self.plugin().map(Imported::name)
+        self.loaded.as_ref().ok().map(Loaded::name)
     }
 
     /// The transport's default score, if it was loaded.
     pub fn score(&self) -> Option<u32> {
-        self.plugin().map(Imported::score)
+        self.plugin().map(Imported::score).or(self.device().map(|plugin| plugin.score))
     }
 
     /// What it would run on, or why it was skipped or cannot run here.
     pub fn probe(&self) -> Result<String> {
-        self.loaded.clone()?.probe()
+        match self.loaded.as_ref().map_err(Clone::clone)? {
+            Loaded::Link(plugin) => plugin.probe(),
+            Loaded::Device(_) if self.gpu == Gpu::No => Err(error!(Unsupported, "UCC_GPU is no")),
+            Loaded::Device(plugin) => plugin.probe(self.gpu == Gpu::Yes),
+        }
     }
 
     pub(crate) fn plugin(&self) -> Option<Imported> {
-        self.loaded.as_ref().ok().copied()
+        if let Ok(Loaded::Link(plugin)) = self.loaded { Some(plugin) } else { None }
+    }
+
+    /// The plug-in, if it is one for GPUs.
+    pub fn device(&self) -> Option<&device::table::Imported> {
+        if let Ok(Loaded::Device(plugin)) = &self.loaded { Some(plugin) } else { None }
     }
 }
 
@@ -71,7 +96,7 @@ pub(crate) fn discover(settings: &Settings) -> Vec<Component> {
             }
             Err(reason) => log::warn!("skipped {}: {reason}", path.display()),
         }
-        found.push(Component { path, loaded });
+        found.push(Component { path, loaded, gpu: settings.gpu });
     }
     found
 }
@@ -120,7 +145,7 @@ fn resolve_folder(file: &Path) -> PathBuf {
     folder.zip(file.file_name()).map_or_else(|| file.into(), |(folder, name)| folder.join(name))
 }
 
-fn load(path: &Path) -> Result<Imported> {
+fn load(path: &Path) -> Result<Loaded> {
     use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
     // SAFETY: whoever can put a file in these folders chooses this process's code. A file that has
     // the entry point is a plug-in, and is never unloaded.
@@ -134,10 +159,15 @@ fn load(path: &Path) -> Result<Imported> {
             )
         })?;
         let library = std::mem::ManuallyDrop::new(library);
+        type DeviceEntry = unsafe extern "C" fn() -> *const device::table::Table;
+        if let Ok(entry) = library.get::<DeviceEntry>(device::table::ENTRY.as_bytes()) {
+            return device::table::Imported::new(entry()).map(Loaded::Device);
+        }
         let entry =
             library.get::<unsafe extern "C" fn() -> *const table::Table>(table::ENTRY.as_bytes());
         Imported::new(entry
             .map_err(|_| error!(Invalid, "it is no plug-in: it has no {}", table::ENTRY))?(
         ))
+        .map(Loaded::Link)
     }
 }

@@ -7,7 +7,7 @@ use std::{future::poll_fn, task::Poll, time::Duration};
 
 use bytemuck::Pod;
 use plenum_components::{
-    error,
+    device, error,
     link::{Link, Peer, Sizes},
     mailbox::LinkId,
     selection::SHM_SCORE,
@@ -92,7 +92,9 @@ impl<'a> Meeting<'a> {
 
     /// Learns who the members are. Gives the names of the first one's plug-ins.
     async fn exchange_cards(&mut self, rank: usize) -> Result<String> {
-        let card = Card::new(&self.shared.engine.lock()?.directory, &self.shared.settings, rank);
+        let mut card =
+            Card::new(&self.shared.engine.lock()?.directory, &self.shared.settings, rank);
+        card.devices = self.shared.library.devices(&self.shared.settings).len() as u64;
         let plugins: Vec<_> = self.shared.library.plugins().map(|plugin| plugin.name()).collect();
         let all = self
             .exchange(
@@ -160,10 +162,26 @@ impl<'a> Meeting<'a> {
             self.cards.iter().map(|card| card.rank).zip(places(&self.cards)).collect();
         places.sort_by_key(|&(rank, _)| rank);
         Ok(Terms {
+            devices: self.common_devices().await?,
             settings,
             transports,
             places: places.into_iter().map(|(_, place)| place).collect(),
         })
+    }
+
+    /// The GPU plug-ins that all members can use, in the order of their names.
+    async fn common_devices(&mut self) -> Result<Vec<device::table::Imported>> {
+        if self.cards.iter().any(|card| card.devices == 0) {
+            return Ok(Vec::new());
+        }
+        let mut devices = self.shared.library.devices(&self.shared.settings);
+        devices.sort_by_key(|plugin| plugin.name);
+        let names: Vec<_> = devices.iter().map(|plugin| plugin.name).collect();
+        for theirs in self.exchange(names.join(" ").into(), 12).await? {
+            let theirs = String::from_utf8_lossy(&theirs);
+            devices.retain(|plugin| theirs.split(' ').any(|name| name == plugin.name));
+        }
+        Ok(devices)
     }
 
     /// Takes over the first member's settings. The first member that had others says so.

@@ -7,6 +7,7 @@ use std::{
 
 use plenum_components::{
     Place, Ranks, Shape,
+    device::{Router, table::Imported},
     link::{Peer, Sizes},
     mailbox::LinkId,
     selection::{Offer, Planner},
@@ -19,6 +20,7 @@ use crate::Settings;
 pub(crate) struct Terms {
     pub(super) settings: Settings,
     pub(super) transports: Vec<Transport>,
+    pub(super) devices: Vec<Imported>,
     /// By rank.
     pub(super) places: Vec<Place>,
 }
@@ -34,13 +36,17 @@ pub(super) struct Transport {
 
 pub(crate) struct Roster {
     planner: Planner,
+    pub(crate) router: Rc<Router>,
     places: FxHashMap<Peer, Place>,
     /// Teams of the same members share a shape, so that a duplicate costs next to nothing.
     shapes: RefCell<FxHashMap<Ranks, Weak<Shape>>>,
 }
 
 impl Roster {
-    pub(crate) fn new(members: &[Peer], Terms { settings, transports, places }: Terms) -> Self {
+    pub(crate) fn new(
+        members: &[Peer],
+        Terms { settings, transports, devices, places }: Terms,
+    ) -> Self {
         let offer = |Transport { name, link, sizes, score, one_host }| Offer {
             name: name.into(),
             link,
@@ -49,6 +55,7 @@ impl Roster {
             one_host,
         };
         Self {
+            router: Rc::new(Router::new(devices, &settings)),
             planner: Planner::new(settings, transports.into_iter().map(offer).collect()),
             places: members.iter().copied().zip(places).collect(),
             shapes: RefCell::default(),

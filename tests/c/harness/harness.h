@@ -14,7 +14,9 @@
 #include <ucc/api/ucc.h>
 #include <unistd.h>
 
-enum { MAX_RANKS = 8 };
+#ifndef MAX_RANKS
+enum { MIN_RANKS = 4, MAX_RANKS = 8 };
+#endif
 #define LEN(a) ((int)(sizeof(a) / sizeof *(a)))
 
 /* ---- Cases and checks (main.c) ---- */

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-enum { MIN_RANKS = 4, MAX_CASES = 256, WATCHDOG_SECONDS = 60 };
+enum { MAX_CASES = 256, WATCHDOG_SECONDS = 60 };
 
 int me, np = MIN_RANKS;
 _Thread_local char step[200];

@@ -1,9 +1,12 @@
 //! The columns of the matrix. To add one, add an entry to [`Backend::all`].
 
 use plenum::Library;
-use plenum_tests::{can_make_hosts, left_out};
+use plenum_tests::{build_for_gpu, can_make_hosts, left_out, stand_in_path};
 
-use crate::trial::{Allocate, on_host};
+use crate::{
+    gpu::{anywhere, on_gpu},
+    trial::{Allocate, on_host},
+};
 
 /// A transport in one set-up, and the teams to try it with.
 pub(crate) struct Backend {
@@ -21,6 +24,8 @@ pub(crate) struct Backend {
     /// Whether a forced algorithm works in pieces of 1 KiB, so that short cases have many.
     pub(crate) small_pieces: bool,
     pub(crate) allocate: Allocate,
+    /// With buffers on the stand-in GPU, the transport that must run some of each row's calls.
+    pub(crate) gpu: Option<&'static str>,
 }
 
 impl Backend {
@@ -32,6 +37,13 @@ impl Backend {
             hierarchy: Some("hier"),
             hosts,
             ..tcp(name, about, sizes).with("UCC_TLS", "all")
+        };
+        let gpu = |name, about, sizes, transport, allocate| {
+            Self { allocate, gpu: Some(transport), ..shm(name, about, sizes) }
+                .with("UCC_TLS", &format!("shm,{transport}"))
+                .with("UCC_GPU", "yes")
+                .with("UCC_GPU_VOTE_THRESHOLD", "64")
+                .with("LD_LIBRARY_PATH", &stand_in_path())
         };
         let one_to_17 = Vec::from_iter(1..=17);
         vec![
@@ -63,6 +75,15 @@ impl Backend {
                 &[4, 7],
                 &[0, 1, 0, 1, 0, 1, 0],
             ),
+            gpu(
+                "staged",
+                "any kind of memory on each rank of a stand-in GPU",
+                &[3],
+                "shm",
+                anywhere as Allocate,
+            ),
+            gpu("cuda", "CUDA IPC on stand-in GPUs", &[2, 5], "cuda", on_gpu),
+            gpu("nccl", "the stand-in for NCCL", &[2, 5], "nccl", on_gpu),
         ]
     }
 
@@ -83,6 +104,7 @@ impl Backend {
             hosts: &[],
             small_pieces: true,
             allocate: on_host,
+            gpu: None,
         };
         // `on-hosts` names its own device.
         plain.with("UCC_TLS", transport).with("UCX_NET_DEVICES", "lo").with("UCC_CONFIG_FILE", "")
@@ -104,5 +126,6 @@ impl Backend {
         };
         obstacle.inspect(|obstacle| left_out(&format!("backend {name}: {obstacle}"))).is_none()
             && (self.hosts.is_empty() || can_make_hosts())
+            && (self.gpu.is_none() || build_for_gpu(&["stand-ins"]).is_some())
     }
 }

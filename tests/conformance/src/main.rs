@@ -2,6 +2,7 @@
 //! each transport, in real processes.
 
 mod backend;
+mod gpu;
 mod matrix;
 mod suite;
 mod trial;

@@ -6,11 +6,13 @@ use fastrand::Rng;
 use plenum::{Context, Kind, Library, Op, Result, Settings, Team, launch, raw::Options};
 use plenum_components::{ALGORITHMS, Algorithm, mix};
 use plenum_conformance::{Case, pick};
+use plenum_cuda_sys::caller::Device;
 use strum::VariantArray;
 
 use crate::{
     Plan,
     backend::Backend,
+    gpu::SERVED,
     trial::{PATIENCE, Trial},
 };
 
@@ -33,7 +35,9 @@ impl Row {
     }
 
     pub(crate) fn applies_to(self, backend: &Backend) -> bool {
-        !matches!(self, Self::Forced(algorithm) if algorithm.hierarchical && backend.hierarchy.is_none())
+        let Self::Forced(algorithm) = self else { return true };
+        let runs_on_host = backend.gpu.is_none_or(|transport| transport == backend.transport);
+        runs_on_host && (!algorithm.hierarchical || backend.hierarchy.is_some())
     }
 
     /// Rows with the same rule can share a context.
@@ -59,6 +63,7 @@ pub(crate) fn run_rank(plan: &Plan, backend: &Backend) -> Result<()> {
     rows.sort_by_key(|row| row.rule());
     let mut bootstrap = launch::bootstrap()?;
     let speaks = bootstrap.rank() == 0;
+    backend.gpu.map(|_| Device::choose(bootstrap.rank())).transpose()?;
     for rows in rows.chunk_by(|a, b| a.rule() == b.rule()) {
         let mut settings = Settings::read(None, None)?;
         let mut largest = if bootstrap.size() <= 5 { 1 << 20 } else { 128 << 10 };
@@ -87,6 +92,11 @@ pub(crate) fn run_rank(plan: &Plan, backend: &Backend) -> Result<()> {
                 .bytes()
                 .fold(mix(plan.seed, team.size() as u64), |seed, byte| mix(seed, byte.into()));
             let cases = Suite { backend, team: &team, seed, largest, rounds }.run(row)?;
+            let served = std::mem::take(&mut *SERVED.lock().unwrap());
+            assert!(
+                backend.gpu.is_none_or(|transport| served.contains(transport)),
+                "only {served:?} ran"
+            );
             team.allreduce_value(1, Op::Sum)?;
             speaks.then(|| println!("passed {row} {cases}"));
         }

@@ -9,6 +9,8 @@ use plenum::{
 
 use plenum_conformance::{Case, Layout};
 
+use crate::gpu::SERVED;
+
 /// A hang ends with the library's own account of it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -63,7 +65,10 @@ impl Trial {
         let options = Options { timeout: Some(PATIENCE), ..options };
         // SAFETY: the memory is left alone until `finish` has waited, and there is no callback.
         let request = unsafe {
-            team.init(case.describe(&layout, Buf::new(memory.address(), before.len())), &options)
+            team.init(
+                case.describe(&layout, Buf::new(memory.address(), before.len()).anywhere()),
+                &options,
+            )
         };
         let request = request.unwrap_or_else(|error| panic!("{case:?} was refused: {error}"));
         Self { case, rank, layout, memory, request }
@@ -77,6 +82,7 @@ impl Trial {
     pub(crate) fn finish(self) {
         let Self { case, rank, layout, memory, request } = self;
         request.wait().unwrap_or_else(|error| panic!("{case:?} failed: {error}"));
+        SERVED.lock().unwrap().insert(request.served_by().unwrap().0);
         request.finalize().unwrap();
         let (found, right) = (memory.contents(), case.after(rank, &layout));
         if found != right {

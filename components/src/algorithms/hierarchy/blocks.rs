@@ -54,7 +54,7 @@ pub(crate) async fn alltoall(group: Group<'_>, call: &Alltoall) -> Outcome {
         let rows = |whole| if part.rank() == 0 { cut(whole, row) } else { Blocks::NONE };
         let (src, dst) = (sent.buf().slice(0, row), received.buf().slice(0, row));
         for (seat, rank) in seating.order().enumerate() {
-            src.slice(seat * cell, cell).fill(column.of(call.src.get(rank)));
+            src.slice(seat * cell, cell).fill(column.of(call.src.get(rank)))?;
         }
         let gather = Gather { src, dst: rows(sent.buf()), root: 0 };
         group.step(0).stage(part, Collective::Gather(gather)).await?;
@@ -79,7 +79,7 @@ fn bundle(rows: Buf, bundles: Buf, count: usize, cell: usize) {
     let (size, rows, bundles) = (rows.len() / count / cell, cut(rows, cell), cut(bundles, cell));
     for receiver in 0..size {
         for sender in 0..count {
-            bundles.get(receiver * count + sender).fill(rows.get(sender * size + receiver));
+            bundles.get(receiver * count + sender).fill_on_host(rows.get(sender * size + receiver));
         }
     }
 }
@@ -91,7 +91,7 @@ fn unbundle(seating: &Seating, bundles: Buf, rows: Buf, count: usize, cell: usiz
         let bundle = share(seating, part, bundles, count * cell);
         let stretches = cut(bundle, bundle.len() / count);
         for receiver in 0..count {
-            share(seating, part, rows.get(receiver), cell).fill(stretches.get(receiver));
+            share(seating, part, rows.get(receiver), cell).fill_on_host(stretches.get(receiver));
         }
     }
 }

@@ -1,0 +1,159 @@
+//! A context's GPU state, and the waits that no message ends.
+
+use std::{
+    cell::{Cell, RefCell},
+    future::poll_fn,
+    rc::{Rc, Weak},
+    task::Poll,
+};
+
+use rustc_hash::FxHashMap;
+
+use super::{Services, Stream, lane::Lane, staging::gpu};
+use crate::{
+    Buf, Call, Ranks, Result,
+    mailbox::{Mailbox, Task},
+    pool::Block,
+};
+
+type Condition = dyn Fn() -> bool;
+
+/// The members and, for triggered posts, the team.
+type LaneKey = (Ranks, Option<u64>);
+
+#[derive(Default)]
+pub(crate) struct Local {
+    /// Tasks to wake once their condition holds. Waking them to look would hide a stall.
+    watchers: RefCell<Vec<(Task, Weak<Condition>)>>,
+    /// The last payload that was brought to the host, for its next receiver.
+    staged: Cell<Option<(Task, Buf, Block)>>,
+    pub(super) lanes: RefCell<FxHashMap<LaneKey, Rc<Lane>>>,
+    /// What is outstanding. Setting up may wait for every stream, so it keeps clear of the other two.
+    pub(super) set_ups: Count,
+    pub(super) launches: Count,
+    pub(super) gates: Count,
+}
+
+/// Counts the clones that it has handed out.
+#[derive(Default, Clone)]
+pub(super) struct Count(Rc<()>);
+
+impl Count {
+    pub(super) fn is_zero(&self) -> bool {
+        Rc::strong_count(&self.0) == 1
+    }
+}
+
+impl Local {
+    /// Gives `wake` each task whose condition holds.
+    #[inline]
+    pub(crate) fn look(&self, mut wake: impl FnMut(Task)) {
+        self.watchers.borrow_mut().retain(|(task, condition)| {
+            let holds = condition.upgrade().map(|condition| condition());
+            if holds == Some(true) {
+                wake(*task);
+            }
+            holds == Some(false)
+        });
+    }
+
+    pub(crate) fn close(&self) {
+        self.lanes.take();
+    }
+}
+
+impl Mailbox {
+    /// A copy of `payload` on the host, which lasts for as long as a link uses it.
+    #[cold]
+    pub(crate) fn stage(&self, task: Task, payload: Buf, repeated: bool) -> Result<Buf> {
+        let block = match self.device.staged.take() {
+            Some((owner, last, block))
+                if repeated
+                    && (owner, last.start(), last.len())
+                        == (task, payload.start(), payload.len()) =>
+            {
+                block
+            }
+            stale => {
+                if let Some((owner, _, block)) = stale {
+                    self.retire(owner, block);
+                }
+                let block = self.pool.take(payload.len());
+                block.buf().fill(payload)?;
+                block
+            }
+        };
+        let copy = block.buf();
+        self.device.staged.set(Some((task, payload, block)));
+        Ok(copy)
+    }
+}
+
+/// Waits until `condition` holds or fails. Every `progress` looks.
+pub(super) async fn until(
+    call: &Call,
+    condition: impl Fn() -> Result<bool> + 'static,
+) -> Result<()> {
+    if condition()? {
+        return Ok(());
+    }
+    let failure = Rc::new(Cell::new(None));
+    let noted = failure.clone();
+    let ended: Rc<Condition> =
+        Rc::new(move || condition().map_err(|error| noted.set(Some(error))).unwrap_or(true));
+    poll_fn(|_| {
+        let has_ended = ended();
+        match failure.take() {
+            Some(error) => Poll::Ready(Err(error)),
+            None if has_ended => Poll::Ready(Ok(())),
+            None => {
+                if Rc::weak_count(&ended) == 0 {
+                    call.mailbox
+                        .device
+                        .watchers
+                        .borrow_mut()
+                        .push((call.task, Rc::downgrade(&ended)));
+                }
+                Poll::Pending
+            }
+        }
+    })
+    .await
+}
+
+/// A point in a stream.
+pub(super) struct Mark(pub(super) usize);
+
+impl Mark {
+    pub(super) fn at_end_of(stream: Stream) -> Result<Self> {
+        gpu().mark(stream).map(Self)
+    }
+
+    pub(super) fn is_reached(&self) -> Result<bool> {
+        gpu().reached(self.0)
+    }
+}
+
+impl Drop for Mark {
+    fn drop(&mut self) {
+        let _ = gpu().unmark(self.0);
+    }
+}
+
+/// Holds a stream back until it is dropped.
+pub(super) struct Gate {
+    number: usize,
+    _counted: Count,
+}
+
+impl Gate {
+    pub(super) fn close(local: &Local, stream: Stream) -> Result<Self> {
+        Ok(Self { number: gpu().close_gate(stream)?, _counted: local.gates.clone() })
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        let _ = gpu().open_gate(self.number);
+    }
+}

@@ -1,0 +1,186 @@
+/* The ways in which callers choose their GPU, use threads and streams, and order their calls. */
+#include "gpu.h"
+#include <pthread.h>
+
+static void a_few_calls(void)
+{
+    EACH_TYPE(type, UCC_COLL_TYPE_ALLREDUCE | ALLTOALLS | UCC_COLL_TYPE_BCAST) run_moved((spec_t){type, 5 * MEDIUM}, world);
+}
+
+CASE(a_few_calls, ANY_DRIVER)
+{
+    start_on_gpu();
+    a_few_calls();
+    stop_on_gpu();
+}
+
+/* As under MPI: the driver is not initialised until after the first collectives. Each rank then sees only its own GPU, so
+ * all call theirs 0. */
+CASE(gpu_chosen_late, STAND_IN)
+{
+    char visible[8];
+    int count;
+    setenv("UCC_GPU", "yes", 1);
+    start();
+    exercise(world, me, np, 1);
+    CHECK(cuDeviceGetCount(&count) == CUDA_ERROR_NOT_INITIALIZED);
+    snprintf(visible, sizeof visible, "%d", np - 1 - me);
+    setenv("CUDA_VISIBLE_DEVICES", visible, 1);
+    choose_gpu(0);
+    a_few_calls();
+    CHECK(calls_of("cuStreamWaitValue32") == 0); /* they are not taken to share one */
+    stop();
+}
+
+static void *init_and_wait(void *argument)
+{
+    CUcontext current;
+    call_t *call = post_call(argument, world);
+    OK(wait_for(call->request));
+    CU(cuCtxGetCurrent(&current));
+    CHECK(current == NULL);
+    return NULL;
+}
+
+CASE(thread_with_no_context, ANY_DRIVER)
+{
+    start_on_gpu();
+    for (int salt = 0; salt < 3; salt++) {
+        pthread_t thread;
+        moved_t moved = move_call(new_call((spec_t){UCC_COLL_TYPE_ALLREDUCE, LARGE, .salt = salt}));
+        memcpy(moved.src.twin, moved.call->src.data, moved.src.bytes), upload(moved.src, stream);
+        memcpy(moved.dst.twin, moved.call->dst.data, moved.dst.bytes), upload(moved.dst, stream);
+        CU(cuStreamSynchronize(stream));
+        CHECK(!pthread_create(&thread, NULL, init_and_wait, moved.call) && !pthread_join(thread, NULL));
+        moved.engine = NULL;
+        check_moved(&moved), free_moved(&moved);
+    }
+    stop_on_gpu();
+}
+
+/* Persistent calls of two teams, all in flight, started in an order that differs by rank and by round. */
+CASE(any_order_of_posts, ANY_DRIVER)
+{
+    const ucc_coll_type_t types[] = {UCC_COLL_TYPE_ALLREDUCE, UCC_COLL_TYPE_ALLTOALLV, UCC_COLL_TYPE_BCAST};
+    moved_t calls[7];
+    start_on_gpu();
+    ucc_team_h twin = create_team(strided_team(0, 1, np, 1));
+    for (int i = 0; i < LEN(calls); i++) {
+        calls[i] = move_call(new_call((spec_t){types[i % 3], 5 * MEDIUM, .root = i % np}));
+        add_flags(&calls[i].call->args, UCC_COLL_ARGS_FLAG_PERSISTENT);
+        init_call(calls[i].call, i % 2 ? twin : world);
+    }
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < LEN(calls); i++) {
+            int next = (round + i * (1 + (me + round) % 6)) % LEN(calls);
+            fill_call(calls[next].call, 10 * round + next);
+            post_moved(&calls[next]);
+        }
+        for (int i = 0; i < LEN(calls); i++) check_moved(&calls[i]);
+    }
+    for (int i = 0; i < LEN(calls); i++) free_moved(&calls[i]);
+    destroy_team(twin);
+    stop_on_gpu();
+}
+
+/* A second context takes over the first one's GPU memory. */
+CASE(contexts_in_turn, ANY_DRIVER)
+{
+    for (int turn = 0; turn < 2; turn++) start_on_gpu(), a_few_calls(), stop_on_gpu();
+}
+
+/* ---- As PyTorch: the user's thread posts on streams and never waits; another drives the oldest request ---- */
+
+static moved_t queue[64];
+static atomic_int queued, driven;
+static int prepared;
+
+static void *progress_thread(void *unused)
+{
+    while (queued >= 0)
+        if (driven < queued) OK(wait_for(queue[driven].call->request)), driven++;
+        else usleep(100);
+    return unused;
+}
+
+static call_t *prepare(spec_t spec, ucc_ee_h through, CUstream on)
+{
+    moved_t *moved = &queue[prepared++];
+    *moved = move_call(new_call(spec));
+    moved->engine = through, moved->stream = on;
+    add_timeout(&moved->call->args, 1800);
+    return moved->call;
+}
+
+/* The results must be there once the streams are through, whatever the requests say. */
+static void run_queue(void)
+{
+    int first = queued;
+    for (; queued < prepared; queued++) init_call(queue[queued].call, world), post_moved(&queue[queued]);
+    for (int i = first; i < prepared; i++) {
+        CU(cuStreamSynchronize(queue[i].stream));
+        memcpy(queue[i].call->src.data, queue[i].src.twin, queue[i].src.bytes);
+        memcpy(queue[i].call->dst.data, queue[i].dst.twin, queue[i].dst.bytes);
+        check_call(queue[i].call);
+    }
+    while (driven < queued) usleep(100);
+}
+
+static void prepare_transfer(int from, int to, int tag, ucc_ee_h through, CUstream on)
+{
+    call_t *call = prepare((spec_t){UCC_COLL_TYPE_BCAST, 9 * MEDIUM, .root = from, .salt = tag}, through, on);
+    add_active_set(&call->args, from, to - from, 2);
+    add_tag(&call->args, tag);
+}
+
+static void train(bool with_transfers)
+{
+    pthread_t thread;
+    CUstream streams[] = {NULL, CU_STREAM_PER_THREAD, NULL, NULL};
+    ucc_ee_h engines[LEN(streams)];
+    start_on_gpu();
+    streams[0] = stream;
+    CU(cuStreamCreate(&streams[3], CU_STREAM_NON_BLOCKING));
+    for (int i = 0; i < LEN(streams); i++) engines[i] = open_engine(world, streams[i]);
+    CHECK(!pthread_create(&thread, NULL, progress_thread, NULL));
+    for (int round = 0; round < 3; round++) {
+        /* The set-up falls on the per-thread stream. */
+        int i = (round + 1) % LEN(streams);
+        prepare((spec_t){UCC_COLL_TYPE_ALLREDUCE, LARGE, .in_place = true, .salt = round}, engines[i], streams[i]);
+        prepare((spec_t){UCC_COLL_TYPE_ALLTOALLV, MEDIUM, .layout = ABSOLUTE, .salt = round}, engines[i], streams[i]);
+        prepare((spec_t){UCC_COLL_TYPE_BARRIER}, engines[i], streams[i]);
+        prepare((spec_t){UCC_COLL_TYPE_ALLGATHER, MEDIUM, .salt = round}, engines[0], streams[0]);
+        if (with_transfers) {
+            /* Everybody sends before it receives. */
+            prepare_transfer(me, (me + 1) % np, round, engines[0], streams[0]);
+            prepare_transfer((me + np - 1) % np, me, round, engines[3], streams[3]);
+        }
+        run_queue();
+    }
+    queued = -1;
+    CHECK(!pthread_join(thread, NULL));
+    for (int i = 0; i < prepared; i++) free_moved(&queue[i]);
+    stop_on_gpu();
+    for (int i = 0; i < LEN(streams); i++) OK(ucc_ee_destroy(engines[i]));
+}
+
+CASE(pytorch, ANY_DRIVER) { train(false); }
+CASE(pytorch_send_and_receive, ANY_DRIVER) { train(true); }
+
+/* Rank 0 posts while the others are not calling the library. Its stream must wait, and its thread must not. */
+CASE(triggered_post_does_not_wait, ANY_DRIVER)
+{
+    start_on_gpu();
+    run_moved((spec_t){UCC_COLL_TYPE_ALLREDUCE, MEDIUM}, world);
+    moved_t moved = move_call(new_call((spec_t){UCC_COLL_TYPE_ALLREDUCE, MEDIUM, .salt = 1}));
+    init_call(moved.call, world);
+    if (me == 0) {
+        post_moved(&moved);
+        progress_for(0.05);
+        CHECK(cuStreamQuery(stream) == CUDA_ERROR_NOT_READY && ucc_collective_test(moved.call->request) == UCC_INPROGRESS);
+    }
+    meet_idle();
+    if (me != 0) post_moved(&moved);
+    check_moved(&moved), free_moved(&moved);
+    stop_on_gpu();
+}

@@ -1,0 +1,175 @@
+/* Misuse and failures. Each must end in an error on every rank, with the streams free again, or in the next transport. */
+#include "gpu.h"
+
+enum { COUNT = 8192 };
+static buffer_t src, dst;
+
+static ucc_coll_args_t sum_of(size_t count) { return allreduce_of(src, dst, count, UCC_DT_INT32, UCC_OP_SUM); }
+
+static void prepare(void)
+{
+    start_on_gpu();
+    src = new_buffer(DEVICE, 4 * COUNT, 0), dst = new_buffer(DEVICE, 4 * COUNT, 0);
+}
+
+/* After one good call, so that the connections are there. */
+static void warm_up(void)
+{
+    prepare();
+    OK(run_on_gpu(sum_of(COUNT), src, dst));
+    meet();
+}
+
+/* Another team of the same ranks still works. */
+static void carry_on(void)
+{
+    meet();
+    ucc_team_h next = create_team(strided_team(0, 1, np, 1));
+    if (engine) OK(ucc_ee_destroy(engine)), engine = open_engine(next, stream);
+    run_moved((spec_t){UCC_COLL_TYPE_ALLREDUCE, COUNT}, next);
+    destroy_team(next);
+    stop_on_gpu();
+}
+
+CASE(sizes_differ, ANY_DRIVER)
+{
+    warm_up();
+    INVALID(run_on_gpu(sum_of(me == 1 ? COUNT - 4 : COUNT), src, dst));
+    carry_on();
+}
+
+CASE(counts_differ, ANY_DRIVER)
+{
+    warm_up();
+    moved_t moved = move_call(new_call((spec_t){UCC_COLL_TYPE_ALLTOALLV, MEDIUM}));
+    if (me == 1) ((int32_t *)moved.call->dst.counts)[0]--;
+    init_call(moved.call, world);
+    post_moved(&moved);
+    /* On the host's route a rank may be through before the two that differ have noticed. */
+    ucc_status_t status = wait_for(moved.call->request);
+    CHECK(status == UCC_ERR_INVALID_PARAM || (status == UCC_OK && me != 1));
+    CU(cuStreamSynchronize(stream));
+    free_moved(&moved);
+    carry_on();
+}
+
+CASE(triggered_out_of_order, ANY_DRIVER)
+{
+    ucc_coll_req_h requests[2];
+    warm_up();
+    ucc_coll_args_t args = sum_of(COUNT);
+    for (int i = 0; i < 2; i++) OK(ucc_collective_init(&args, &requests[i], world));
+    for (int i = 0; i < 2; i++) post(requests[i ^ (me == 1)], engine, stream);
+    for (int i = 0; i < 2; i++) {
+        INVALID(wait_for(requests[i]));
+        OK(ucc_collective_finalize(requests[i]));
+    }
+    CU(cuStreamSynchronize(stream));
+    carry_on();
+}
+
+CASE(triggered_on_host_memory, ANY_DRIVER)
+{
+    warm_up();
+    if (me == 1) src = new_buffer(ON_HOST, 4 * COUNT, 0);
+    INVALID(run_on_gpu(sum_of(COUNT), src, dst));
+    carry_on();
+}
+
+CASE(a_rank_dies, ANY_DRIVER)
+{
+    warm_up();
+    meet_idle();
+    if (me == 1) _exit(0);
+    FAILS(run_on_gpu(sum_of(COUNT), src, dst));
+}
+
+CASE(a_rank_is_late, ANY_DRIVER)
+{
+    warm_up();
+    ucc_coll_args_t args = sum_of(COUNT);
+    add_timeout(&args, 0.2);
+    if (me != 1) RETURNS(UCC_ERR_TIMED_OUT, run_on_gpu(args, src, dst));
+    carry_on();
+}
+
+CASE(buffer_on_another_gpu, STAND_IN)
+{
+    warm_up();
+    CUstream own = stream;
+    CUcontext context;
+    CU(cuCtxGetCurrent(&context));
+    if (me == 1) choose_gpu(0), dst = new_buffer(DEVICE, 4 * COUNT, 0), stream = own, CU(cuCtxSetCurrent(context));
+    FAILS(run_on_gpu(sum_of(COUNT), src, dst));
+    carry_on();
+}
+
+CASE(capture_is_refused, STAND_IN)
+{
+    ucc_coll_req_h request;
+    warm_up();
+    ucc_coll_args_t args = sum_of(COUNT);
+    OK(ucc_collective_init(&args, &request, world));
+    CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    FAILS(ucc_collective_triggered_post(engine, &(ucc_ev_t){UCC_EVENT_COMPUTE_COMPLETE, .req = request}));
+    OK(ucc_collective_finalize(request));
+    stop_on_gpu();
+}
+
+/* GPU_FAIL names a function that fails on rank 1 while a connection is made. */
+CASE(set_up_fails, STAND_IN)
+{
+    prepare();
+    moved_t moved = move_call(new_call((spec_t){UCC_COLL_TYPE_ALLREDUCE, COUNT}));
+    if (me == 1) make_fail(getenv("GPU_FAIL"), 0);
+    init_call(moved.call, world);
+    post_moved(&moved), check_moved(&moved);
+    long attempts = calls_of(getenv("GPU_FAIL"));
+    OK(run_on_gpu(sum_of(COUNT), src, dst));
+    CHECK(calls_of(getenv("GPU_FAIL")) == attempts);
+    free_moved(&moved);
+    stop_on_gpu();
+}
+
+/* GPU_FAIL names one that fails on rank 1 while a call runs. */
+CASE(a_call_fails, STAND_IN)
+{
+    const char *function = getenv("GPU_FAIL");
+    warm_up();
+    if (me == 1) make_fail(function, 0);
+    FAILS(run_on_gpu(sum_of(COUNT), src, dst));
+    make_fail(function, -1);
+    CHECK(calls_of("ncclCommAbort") == !strncmp(function, "nccl", 4));
+    carry_on();
+}
+
+/* A rank that makes no progress cannot abort, so its kernel gives up by itself. */
+CASE(an_abandoned_kernel_traps, STAND_IN)
+{
+    ucc_coll_req_h request;
+    warm_up();
+    ucc_coll_args_t args = sum_of(COUNT);
+    add_timeout(&args, 0.01);
+    OK(ucc_collective_init(&args, &request, world));
+    if (me == 0) {
+        post(request, engine, stream);
+        CHECK(cuStreamSynchronize(stream) == CUDA_ERROR_LAUNCH_FAILED);
+    }
+    meet_idle();
+}
+
+/* With a driver that finds no device, host calls run as ever, and GPU calls are refused. */
+CASE(no_device, STAND_IN)
+{
+    int data = 0;
+    ucc_ee_h none;
+    CHECK(cuInit(0) == CUDA_ERROR_NO_DEVICE);
+    start();
+    exercise(world, me, np, 1);
+    ucc_coll_args_t args = bcast_args(&data, 1, UCC_DT_INT32, 0);
+    args.src.info.mem_type = UCC_MEMORY_TYPE_CUDA;
+    REFUSED(init_only(args, world));
+    REFUSED(ucc_ee_create(world, &(ucc_ee_params_t){UCC_EE_CUDA_STREAM}, &none));
+    CHECK(calls_of("cuPointerGetAttributes") == 0 && calls_of("cuInit") == 1);
+    stop();
+}

@@ -1,0 +1,292 @@
+// The stand-in for libnccl.so.2, on top of the stand-in driver.
+//
+// Ranks talk through pipes in shared memory. Each message starts with a description of its call. When the two ends
+// disagree, or a test injects "ncclNetwork", the communicator gets an asynchronous error and its stream hangs until
+// ncclCommAbort. So does a stream whose peer is gone, but without the error.
+#include "standin.h"
+
+#include <fcntl.h>
+#include <nccl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace {
+
+constexpr int MAX_RANKS = 32;
+
+struct Pipe {
+    std::atomic<size_t> written, read;
+    char bytes[1 << 17];
+};
+
+struct Board {
+    std::atomic<int> joined;
+    size_t gpus[MAX_RANKS];
+    Pipe pipes[MAX_RANKS][MAX_RANKS];
+};
+
+enum Kind { TRANSFER, ALLREDUCE, REDUCE, REDUCE_SCATTER, ALLGATHER, BROADCAST };
+
+struct Description {
+    size_t count;
+    int kind, datatype, op, root;
+};
+
+struct Call : Description {
+    const void *send;
+    void *recv;
+    int peer; // of a transfer
+    ncclComm_t comm;
+    cudaStream_t stream;
+};
+
+thread_local int depth;
+thread_local std::vector<Call> group;
+
+} // namespace
+
+// Never freed, so that late use can be reported.
+struct ncclComm {
+    Board *board;
+    int rank, size;
+    bool blocking;
+    CUcontext context;
+    std::atomic<ncclResult_t> state{ncclInProgress};
+    std::atomic<bool> aborted{false};
+};
+
+namespace {
+
+size_t size_of(int datatype) {
+    constexpr size_t sizes[ncclNumTypes] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
+    return sizes[datatype];
+}
+
+template <class Stored, class Wide> void reduce_as(char *out, const std::vector<std::string> &inputs, const Call &call) {
+    for (size_t i = 0; i < call.count; i++) {
+        auto input = [&](size_t rank) { return Wide(reinterpret_cast<const Stored *>(inputs[rank].data())[i]); };
+        Wide total = input(0);
+        for (size_t rank = 1; rank < inputs.size(); rank++) {
+            Wide next = input(rank);
+            total = call.op == ncclProd ? total * next : call.op == ncclMax ? std::max(total, next)
+                  : call.op == ncclMin ? std::min(total, next) : total + next;
+        }
+        reinterpret_cast<Stored *>(out)[i] = Stored(call.op == ncclAvg ? Wide(total / Wide(inputs.size())) : total);
+    }
+}
+
+constexpr decltype(&reduce_as<float, float>) REDUCERS[ncclNumTypes] = {
+    reduce_as<int8_t, int8_t>, reduce_as<uint8_t, uint8_t>, reduce_as<int32_t, int32_t>, reduce_as<uint32_t, uint32_t>,
+    reduce_as<int64_t, int64_t>, reduce_as<uint64_t, uint64_t>, reduce_as<__half, float>, reduce_as<float, float>,
+    reduce_as<double, double>, reduce_as<__nv_bfloat16, float>,
+};
+
+bool involves(const Call &call, int peer, bool sending) {
+    return call.kind != TRANSFER || (call.peer == peer && (sending ? call.send : call.recv));
+}
+
+// The bytes that a call moves from one rank to another.
+size_t carried(const Call &call, int from, int to) {
+    bool idle = (call.kind == REDUCE && to != call.root) || (call.kind == BROADCAST && from != call.root);
+    return idle ? 0 : call.count * size_of(call.datatype);
+}
+
+char *reach(const void *buffer, size_t offset, size_t len) { return standin::reach(CUdeviceptr(buffer) + offset, len); }
+
+void hang(ncclComm_t comm, ncclResult_t error) {
+    comm->state = error;
+    while (!comm->aborted) usleep(100);
+}
+
+void run(ncclComm_t comm, const std::vector<Call> &calls) {
+    int rank = comm->rank, size = comm->size;
+    if (standin::injected("ncclNetwork")) return hang(comm, ncclRemoteError);
+    std::vector<std::string> out(size), in(size);
+    std::vector<size_t> sent(size), wanted(size), taken(size);
+    for (const Call &call : calls)
+        for (int peer = 0; peer < size; peer++) {
+            if (involves(call, peer, false)) wanted[peer] += sizeof(Description) + carried(call, peer, rank);
+            if (!involves(call, peer, true)) continue;
+            out[peer].append(reinterpret_cast<const char *>(&call), sizeof(Description));
+            if (size_t len = carried(call, rank, peer))
+                out[peer].append(reach(call.send, call.kind == REDUCE_SCATTER ? peer * len : 0, len), len);
+        }
+    for (bool done = false; !done;) {
+        if (comm->aborted) return;
+        done = true;
+        size_t moved = 0;
+        for (int peer = 0; peer < size; peer++) {
+            Pipe &to = comm->board->pipes[rank][peer], &from = comm->board->pipes[peer][rank];
+            constexpr size_t ROOM = sizeof to.bytes;
+            size_t len = std::min({out[peer].size() - sent[peer], ROOM - (to.written - to.read), ROOM - to.written % ROOM});
+            memcpy(to.bytes + to.written % ROOM, out[peer].data() + sent[peer], len);
+            to.written += len, sent[peer] += len, moved += len;
+            len = std::min({wanted[peer] - in[peer].size(), from.written - from.read, ROOM - from.read % ROOM});
+            in[peer].append(from.bytes + from.read % ROOM, len);
+            from.read += len, moved += len;
+            done &= sent[peer] == out[peer].size() && in[peer].size() == wanted[peer];
+            auto first = std::find_if(calls.begin(), calls.end(), [&](auto &call) { return involves(call, peer, false); });
+            if (in[peer].size() >= sizeof(Description) && memcmp(in[peer].data(), &*first, sizeof(Description)))
+                return hang(comm, ncclInvalidUsage);
+        }
+        if (!moved) usleep(20);
+    }
+    for (const Call &call : calls) {
+        std::vector<std::string> inputs;
+        for (int peer = 0; peer < size; peer++) {
+            if (!involves(call, peer, false)) continue;
+            if (memcmp(&in[peer][taken[peer]], &call, sizeof(Description))) return hang(comm, ncclInvalidUsage);
+            size_t len = carried(call, peer, rank);
+            std::string data = in[peer].substr(taken[peer] + sizeof(Description), len);
+            taken[peer] += sizeof(Description) + len;
+            if (len == 0) continue;
+            if (call.kind >= ALLREDUCE && call.kind <= REDUCE_SCATTER) inputs.push_back(data);
+            else memcpy(reach(call.recv, call.kind == ALLGATHER ? peer * len : 0, len), data.data(), len);
+        }
+        if (!inputs.empty()) REDUCERS[call.datatype](reach(call.recv, 0, inputs[0].size()), inputs, call);
+    }
+}
+
+// Input and output may share bytes only in the documented in-place forms.
+void check_overlap(const Call &call, const std::vector<Call> &others) {
+    size_t len = call.count * size_of(call.datatype), all = len * call.comm->size, own = len * call.comm->rank;
+    size_t send_len = call.kind == REDUCE_SCATTER ? all : len;
+    auto send = static_cast<const char *>(call.send);
+    for (const Call &other : others) {
+        auto recv = static_cast<const char *>(other.recv);
+        size_t recv_len = other.count * size_of(other.datatype) * (other.kind == ALLGATHER ? call.comm->size : 1);
+        if (!send || !recv || send >= recv + recv_len || recv >= send + send_len) continue;
+        bool in_place = call.kind == ALLGATHER ? send == recv + own : call.kind == REDUCE_SCATTER ? recv == send + own : send == recv;
+        if (&call != &other || !in_place) standin::undefined("NCCL reads and writes the same bytes");
+    }
+}
+
+// A communicator that does not block enqueues its work some time after the call has returned.
+ncclResult_t launch() {
+    std::vector<Call> calls = std::move(group);
+    if (calls.empty()) return ncclSuccess;
+    for (const Call &call : calls) check_overlap(call, calls);
+    ncclComm_t comm = calls[0].comm;
+    auto enqueue = [=] {
+        cuCtxPushCurrent(comm->context);
+        CUresult result = standin::enqueue(calls[0].stream, [=] { run(comm, calls); });
+        cuCtxPopCurrent(nullptr);
+        return result ? ncclUnhandledCudaError : ncclSuccess;
+    };
+    if (comm->blocking) return enqueue();
+    comm->state = ncclInProgress;
+    std::thread([=] {
+        usleep(300);
+        ncclResult_t pending = ncclInProgress;
+        comm->state.compare_exchange_strong(pending, enqueue());
+    }).detach();
+    return ncclInProgress;
+}
+
+ncclResult_t submit(const char *name, Call call) {
+    if (standin::injected(name)) return ncclSystemError;
+    ncclComm_t comm = call.comm;
+    if (comm->aborted) standin::undefined("%s on an aborted communicator", name);
+    if (comm->state != ncclSuccess) return comm->state == ncclInProgress ? ncclInvalidArgument : comm->state.load();
+    if (unsigned(call.datatype) >= ncclNumTypes || unsigned(call.op) >= ncclNumOps ||
+        unsigned(call.root) >= unsigned(comm->size) || unsigned(call.peer) >= unsigned(comm->size))
+        return ncclInvalidArgument;
+    group.push_back(call);
+    return depth ? ncclSuccess : launch();
+}
+
+} // namespace
+
+ncclResult_t ncclGetVersion(int *version) { return *version = NCCL_VERSION_CODE, ncclSuccess; }
+
+const char *ncclGetErrorString(ncclResult_t result) {
+    const char *texts[] = {"none", "CUDA error", "system error", "internal error", "invalid argument", "invalid usage",
+                           "remote error", "in progress"};
+    return texts[result];
+}
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
+    int fd = memfd_create("standin-nccl", MFD_CLOEXEC);
+    if (standin::injected(__func__) || ftruncate(fd, sizeof(Board))) return ncclSystemError;
+    snprintf(id->internal, sizeof id->internal, "/proc/%d/fd/%d", getpid(), fd);
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
+    bool fails = standin::injected(__func__);
+    if (!standin::current()) return ncclUnhandledCudaError;
+    if (size > MAX_RANKS || rank < 0 || rank >= size) return ncclInvalidArgument;
+    if (config && (config->magic != ncclConfig_t(NCCL_CONFIG_INITIALIZER).magic || unsigned(config->blocking) > 1))
+        return ncclInvalidArgument;
+    int fd = open(id.internal, O_RDWR);
+    if (fd < 0) return ncclSystemError;
+    auto board = static_cast<Board *>(mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+    close(fd);
+    ncclComm_t comm = *out = new ncclComm{board, rank, size, !config || config->blocking, standin::current()};
+    const char *host = getenv("NCCL_HOSTID");
+    board->gpus[rank] = std::hash<std::string>()(host ? host : "") + comm->context->physical;
+    auto join = [=] {
+        standin::drain_all_streams();
+        for (board->joined++; board->joined < size && !comm->aborted;) usleep(100);
+        bool shared = false;
+        for (int i = 0; i < size; i++) shared |= std::count(board->gpus, board->gpus + size, board->gpus[i]) > 1;
+        return comm->state = fails ? ncclSystemError : shared ? ncclInvalidUsage : ncclSuccess;
+    };
+    if (comm->blocking) return join();
+    std::thread(join).detach();
+    return ncclInProgress;
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
+    if (comm->aborted) standin::undefined("ncclCommGetAsyncError on an aborted communicator");
+    if ((*state = comm->state) == ncclInProgress) std::this_thread::yield();
+    return ncclSuccess;
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+    standin::injected(__func__);
+    if (comm->aborted.exchange(true)) standin::undefined("a communicator is aborted twice");
+    return ncclSuccess;
+}
+
+ncclResult_t ncclGroupStart() { return depth++, ncclSuccess; }
+ncclResult_t ncclGroupEnd() { return !depth ? ncclInvalidUsage : --depth ? ncclSuccess : launch(); }
+
+ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
+                           ncclComm_t comm, cudaStream_t stream) {
+    return submit(__func__, {{count, ALLREDUCE, datatype, op, 0}, send, recv, 0, comm, stream});
+}
+
+ncclResult_t ncclReduce(const void *send, void *recv, size_t count, ncclDataType_t datatype, ncclRedOp_t op, int root,
+                        ncclComm_t comm, cudaStream_t stream) {
+    return submit(__func__, {{count, REDUCE, datatype, op, root}, send, root == comm->rank ? recv : nullptr, 0, comm, stream});
+}
+
+ncclResult_t ncclReduceScatter(const void *send, void *recv, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
+                               ncclComm_t comm, cudaStream_t stream) {
+    return submit(__func__, {{count, REDUCE_SCATTER, datatype, op, 0}, send, recv, 0, comm, stream});
+}
+
+ncclResult_t ncclAllGather(const void *send, void *recv, size_t count, ncclDataType_t datatype, ncclComm_t comm,
+                           cudaStream_t stream) {
+    return submit(__func__, {{count, ALLGATHER, datatype, 0, 0}, send, recv, 0, comm, stream});
+}
+
+ncclResult_t ncclBroadcast(const void *send, void *recv, size_t count, ncclDataType_t datatype, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
+    return submit(__func__, {{count, BROADCAST, datatype, 0, root}, send, recv, 0, comm, stream});
+}
+
+ncclResult_t ncclSend(const void *send, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm, cudaStream_t stream) {
+    return submit(__func__, {{count, TRANSFER, datatype, 0, 0}, send, nullptr, peer, comm, stream});
+}
+
+ncclResult_t ncclRecv(void *recv, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm, cudaStream_t stream) {
+    return submit(__func__, {{count, TRANSFER, datatype, 0, 0}, nullptr, recv, peer, comm, stream});
+}

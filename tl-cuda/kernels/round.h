@@ -1,0 +1,27 @@
+// The kernel's argument, in plain C. src/kernel.rs mirrors it.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+enum { MAX_MEMBERS = 16, THREADS = 512 };
+enum Phase { PUSH = 1, MEET = 2, COPY = 4, REDUCE = 8 };
+
+struct Pair {
+    u64 send, send_len, outbox; // the outbox is the peer's inbox
+    u64 inbox, recv_len, recv;
+    u64 their_flags, our_flags; // one for each block
+    u64 turn;                   // how often the two have met, this time included; 0 if they do not meet
+};
+
+struct Reduction {
+    u32 datatype, op, divisor;
+};
+
+struct Round {
+    struct Pair pairs[MAX_MEMBERS];
+    u64 patience; // in nanoseconds
+    u32 members, phases;
+    struct Reduction reduction;
+};

@@ -1,0 +1,247 @@
+//! Collectives over CUDA IPC. Each is an exchange in which members push straight to each other.
+//!
+//! An exchange runs in rounds of one inbox for each pair. Both ends know how many rounds their pair
+//! needs, and count their turns alone, so no size has to be known to all.
+
+use std::{ffi::CStr, sync::OnceLock};
+
+use plenum_components::{
+    Kind, Result,
+    device::{
+        Address, Job, List, Member, Pair, Plugin, Question, Region, Setup, Stream, Transport,
+    },
+    error,
+};
+use plenum_cuda_sys::cuda::{
+    self, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CU_STREAM_WAIT_VALUE_GEQ, IpcHandle,
+};
+
+use crate::{
+    cu,
+    gpu::{self, Gpu},
+    kernel::{self, COPY, Kernel, MAX_MEMBERS, MEET, PUSH, REDUCE, Round},
+    lock,
+    workspace::{FLAGS, Workspace},
+};
+
+const TWO_SHOT: usize = 1;
+
+pub(crate) struct Ipc {
+    kernel: &'static Kernel,
+    rank: usize,
+    /// The most bytes that a pair moves each way in a round.
+    piece: usize,
+    own: Workspace,
+    /// By rank, as far as they are open.
+    workspaces: Vec<Workspace>,
+    /// How often this member has met each other one.
+    turns: [u64; MAX_MEMBERS],
+    /// Processes on one GPU take turns, so there a kernel must not wait for a peer.
+    shares_gpu: bool,
+    aborted: bool,
+}
+
+/// What tells this process from the others, whatever their PID namespaces.
+fn process() -> [u8; 8] {
+    use std::hash::{BuildHasher, RandomState};
+    static PROCESS: OnceLock<u64> = OnceLock::new();
+    PROCESS.get_or_init(|| RandomState::new().hash_one(std::process::id())).to_ne_bytes()
+}
+
+impl Ipc {
+    /// Each member reduces one slice of the vector, and then hands it to all.
+    ///
+    /// Two exchanges and `2 n (p-1) / p` bytes, where a single one moves `(p-1) n`.
+    fn two_shot(&mut self, job: &Job<'_>, stream: Stream) -> Result<()> {
+        let (Pair { send: src, recv: dst }, members) = (job.pairs[self.rank], job.pairs.len());
+        let stride = src.len().div_ceil(members).next_multiple_of(16);
+        let slice = |whole: Region, member: usize| whole.slice(member * stride, stride);
+        let own = slice(dst, self.rank);
+        self.exchange(job, |member| Pair { send: slice(src, member), recv: own }, REDUCE, stream)?;
+        self.exchange(job, |member| Pair { send: own, recv: slice(dst, member) }, COPY, stream)
+    }
+
+    /// Sends and receives `pair_with` each member, and does `take` with what came.
+    fn exchange(
+        &mut self,
+        job: &Job<'_>,
+        pair_with: impl Fn(usize) -> Pair,
+        take: u32,
+        stream: Stream,
+    ) -> Result<()> {
+        let members = job.pairs.len();
+        let is_barrier = matches!(job.what.kind, Kind::Barrier | Kind::Fanin | Kind::Fanout);
+        let longest =
+            (0..members).map(&pair_with).map(|pair| pair.send.len().max(pair.recv.len())).max();
+        for offset in (0..longest.unwrap_or(0).max(is_barrier.into())).step_by(self.piece) {
+            let mut round = Round::new(&job.what, members, job.patience);
+            for (member, entry) in round.pairs[..members].iter_mut().enumerate() {
+                let Pair { send, recv } = pair_with(member);
+                *entry = self.plan(
+                    member,
+                    send.slice(offset, self.piece),
+                    recv.slice(offset, self.piece),
+                    is_barrier,
+                );
+            }
+            self.run(&mut round, take, stream.handle())?;
+        }
+        Ok(())
+    }
+
+    /// One round's work with `member`.
+    fn plan(
+        &mut self,
+        member: usize,
+        send: Region,
+        recv: Region,
+        always_meet: bool,
+    ) -> kernel::Pair {
+        let mut pair = kernel::Pair {
+            recv: recv.address(),
+            recv_len: recv.len() as u64,
+            ..bytemuck::Zeroable::zeroed()
+        };
+        if member == self.rank {
+            pair.inbox = send.address();
+        } else if always_meet || !send.is_empty() || !recv.is_empty() {
+            self.turns[member] += 1;
+            let (theirs, members, turn) =
+                (self.workspaces[member], self.workspaces.len(), self.turns[member]);
+            (pair.send, pair.send_len, pair.turn) = (send.address(), send.len() as u64, turn);
+            (pair.outbox, pair.their_flags) =
+                (theirs.inbox(self.rank, members, turn), theirs.flags(self.rank));
+            (pair.inbox, pair.our_flags) =
+                (self.own.inbox(member, members, turn), self.own.flags(member));
+        }
+        pair
+    }
+
+    fn run(&self, round: &mut Round, take: u32, stream: usize) -> Result<()> {
+        if !self.shares_gpu {
+            return self.kernel.launch(round, PUSH | MEET | take, stream);
+        }
+        self.kernel.launch(round, PUSH, stream)?;
+        let meeting = round.pairs.iter().filter(|pair| pair.turn != 0);
+        for pair in meeting.clone() {
+            cu!(cuStreamWriteValue32_v2(stream, pair.their_flags, pair.turn as u32, 0));
+        }
+        for pair in meeting {
+            cu!(cuStreamWaitValue32_v2(
+                stream,
+                pair.our_flags,
+                pair.turn as u32,
+                CU_STREAM_WAIT_VALUE_GEQ
+            ));
+        }
+        self.kernel.launch(round, take, stream)
+    }
+}
+
+impl Plugin for Ipc {
+    const NAME: &'static CStr = c"cuda";
+    const SCORE: u32 = 40;
+    const ALGORITHMS: &'static CStr = c"one_shot two_shot";
+    // A large broadcast sends the root's bytes once for each peer, so it yields to NCCL's rings.
+    const RULES: &'static CStr =
+        c"allreduce:512k-inf:[3-4]:@two_shot#allreduce:256k-inf:[5-inf]:@two_shot#bcast,reduce:1m-inf:[3-inf]:10";
+
+    fn probe(insist: bool) -> Result<String> {
+        gpu::probe(insist)
+    }
+
+    fn serves(question: &Question) -> bool {
+        question.one_host
+            && question.members <= MAX_MEMBERS
+            && (!question.reduces || kernel::reduces(question.datatype))
+    }
+
+    fn open(setup: &Setup) -> Result<Self> {
+        let gpu = Gpu::get()?;
+        let kernel = gpu.kernel.as_ref().map_err(Clone::clone)?;
+        let capacity = Workspace::capacity(setup.members);
+        let piece =
+            if setup.chunk_size == 0 { capacity } else { capacity.min(setup.chunk_size / 16 * 16) };
+        let own = Workspace::take(lock(&gpu.staging).stream)?;
+        let (workspaces, turns) = Default::default();
+        Ok(Self {
+            kernel,
+            rank: setup.rank,
+            piece,
+            own,
+            workspaces,
+            turns,
+            shares_gpu: false,
+            aborted: false,
+        })
+    }
+}
+
+impl Transport for Ipc {
+    fn address(&mut self) -> Result<Address> {
+        let mut address = Address([0; 128]);
+        address.0[..64].copy_from_slice(&self.own.export()?.0);
+        address.0[64..72].copy_from_slice(&process());
+        Ok(address)
+    }
+
+    fn connect(&mut self, members: List<'_, Member>) -> Result<()> {
+        for (rank, member) in members.iter().enumerate() {
+            self.shares_gpu |= members[..rank].iter().any(|earlier| earlier.gpu == member.gpu);
+            let mut workspace = self.own;
+            if rank != self.rank {
+                if member.address.0[64..72] == process() {
+                    return Err(error!(Unsupported, "rank {rank} is in the same process"));
+                }
+                let handle = IpcHandle(std::array::from_fn(|index| member.address.0[index]));
+                cu!(cuIpcOpenMemHandle_v2(
+                    &mut workspace.0,
+                    handle,
+                    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+                ));
+            }
+            self.workspaces.push(workspace);
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, job: &Job<'_>, stream: Stream) -> Result<()> {
+        if job.what.kind == Kind::Allreduce && job.algorithm == TWO_SHOT {
+            return self.two_shot(job, stream);
+        }
+        self.exchange(
+            job,
+            |member| job.pairs[member],
+            if job.what.reduces { REDUCE } else { COPY },
+            stream,
+        )
+    }
+
+    fn poll(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Sets the flags as if every peer were far ahead. The value serves waits on 32 bits and on 64.
+    fn abort(&mut self) -> Result<()> {
+        self.aborted = true;
+        let stream = lock(&Gpu::get()?.staging).stream;
+        for (member, &turn) in self.turns[..self.workspaces.len()].iter().enumerate() {
+            let ahead = (turn as u32).wrapping_add(1 << 16) | 1 << 16;
+            cu!(cuMemsetD32Async(self.own.flags(member), ahead, FLAGS as usize / 4, stream));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Ipc {
+    fn drop(&mut self) {
+        // After an abort, kernels here and elsewhere may still be using the workspaces.
+        if !self.aborted {
+            for workspace in self.workspaces.iter().filter(|workspace| workspace.0 != self.own.0) {
+                // SAFETY: see the crate.
+                let _ = unsafe { cuda::cuIpcCloseMemHandle(workspace.0) };
+            }
+            self.own.give_back();
+        }
+    }
+}
