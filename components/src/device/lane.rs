@@ -176,6 +176,7 @@ impl<'a> Seat<'a> {
         }
         let name = bid.plugin.name;
         let mut own = Member::zeroed();
+        self.await_quiet().await?;
         let mut result = entered(|| {
             let mut connection = bid.plugin.open(setup)?;
             own = Member { gpu: gpu().identity()?, address: connection.address()? };
@@ -186,6 +187,7 @@ impl<'a> Seat<'a> {
         if !failed {
             let members = talk.share(own).await?;
             let connect = async {
+                self.await_quiet().await?;
                 result = self.lane.with(name, |connection| connection.connect(members[..].into()));
                 if result.is_ok() {
                     result = self.settle(name).await;
@@ -196,6 +198,7 @@ impl<'a> Seat<'a> {
             failed = talk.any(result.is_err()).await?;
         }
         if failed {
+            self.await_quiet().await?;
             let mut tried = self.lane.tried.borrow_mut();
             let connection = tried.pop_if(|(tried, _)| *tried == name);
             tried.push((name, None));
@@ -211,6 +214,12 @@ impl<'a> Seat<'a> {
             );
         }
         Ok(())
+    }
+
+    /// Other lanes go on launching during a set-up, so this comes right before each step that allocates.
+    async fn await_quiet(&self) -> Result<()> {
+        let mailbox = self.call.mailbox.clone();
+        until(self.call, move || Ok(mailbox.device.launches.is_zero())).await
     }
 
     /// Waits until the transport is through with its last `connect` or `launch`.

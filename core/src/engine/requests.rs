@@ -99,7 +99,13 @@ impl Engine {
         let job = &mut self.jobs[task as usize];
         // What it replaces is the barrier that `finalize` left, which owns nothing.
         std::mem::forget(std::mem::replace(&mut job.run.stop().collective, collective));
-        Ok(NonNull::from(&*job.handle))
+        let handle = NonNull::from(&*job.handle);
+        if device::is_present() {
+            job.in_active_set = options.active_set.is_some();
+            self.locate(task);
+        }
+        self.trace(task, "", Level::Info);
+        Ok(handle)
     }
 
     /// The part of init that is the same for every collective. The rest is inlined, so that a caller
@@ -142,11 +148,6 @@ impl Engine {
         (job.timeout, job.callback) = (options.timeout, options.callback);
         job.handle.publish(Status::INITIALIZED);
         team.requests += 1;
-        if device::is_present() {
-            job.in_active_set = options.active_set.is_some();
-            self.locate(task);
-        }
-        self.trace(task, "", Level::Info);
         Ok(task)
     }
 
