@@ -58,8 +58,8 @@ extern "C" fn ucc_ee_create(
         let params = params.get("params")?;
         let stream = match params.ee_type {
             abi::EE_CPU_THREAD => None,
-            // SAFETY: the caller's stream outlives its engine.
             abi::EE_CUDA_STREAM if device::is_present() => {
+                // SAFETY: the caller's stream outlives its engine.
                 Some(unsafe { Stream::new(params.ee_context.get()) })
             }
             abi::EE_CUDA_STREAM => {
