@@ -79,16 +79,13 @@ impl Cell {
 /// Where sections are tried out.
 pub(super) struct Arena<'a> {
     job: &'a Job,
-    /// The shared settings in force, less any TUNE outside the sections, which would override them.
+    /// The settings in force, [`without_overrides`].
     base: String,
 }
 
 impl<'a> Arena<'a> {
     pub(super) fn new(job: &'a Job) -> Result<Self> {
-        let text = job.world.with_settings(Settings::shared_text)?;
-        let (top, sections) = text.split_at(format!("\n{text}").find("\n[").unwrap_or(text.len()));
-        let kept = top.split_inclusive('\n').filter(|line| !line.contains("TUNE="));
-        Ok(Self { job, base: kept.chain([sections]).collect() })
+        Ok(Self { job, base: job.world.with_settings(without_overrides)? })
     }
 
     pub(super) fn open(&self, section: &Section) -> Result<Team> {
@@ -243,6 +240,13 @@ impl<'a> Arena<'a> {
         bar.set_message(title);
         bar
     }
+}
+
+/// The shared `settings` as text, less any TUNE outside the sections, which would override them.
+pub(super) fn without_overrides(settings: &Settings) -> String {
+    let text = settings.shared_text();
+    let (top, sections) = text.split_at(format!("\n{text}").find("\n[").unwrap_or(text.len()));
+    top.split_inclusive('\n').filter(|line| !line.contains("TUNE=")).chain([sections]).collect()
 }
 
 fn workload(cell: &Cell, team: &Team) -> Result<Workload> {

@@ -27,15 +27,23 @@ pub(super) fn replace_section(path: &Path, section: &Section) -> Result<()> {
 }
 
 /// The new section goes last, where it overrides all others. The marked lines of an earlier run for
-/// the same layout go, but their header stays if somebody has added a line under it.
+/// the same layout go, but their header stays if somebody has added a line under it. Those for a
+/// transport that this run lacks move to the new section.
 fn merge(old: &[u8], header: &str, section: &str) -> Vec<u8> {
     let lines: Vec<_> = old.split_inclusive(|&byte| byte == b'\n').collect();
     let is_marked = |line: &[u8]| line.trim_ascii().ends_with(MARK.as_bytes());
-    let mut text = Vec::new();
+    let is_renewed = |line: &[u8]| {
+        let name = line.trim_ascii().split_inclusive(|&byte| byte == b'=').next();
+        section.lines().any(|new| new.as_bytes().starts_with(name.unwrap_or_default()))
+    };
+    let (mut text, mut moved) = (Vec::new(), Vec::new());
     for block in lines.chunk_by(|_, next| !next.trim_ascii().starts_with(b"[")) {
         if !(block[0].starts_with(header.as_bytes()) && is_marked(block[0])) {
             text.extend(block.concat());
             continue;
+        }
+        for line in block[1..].iter().filter(|line| is_marked(line) && !is_renewed(line)) {
+            moved.extend([line.trim_ascii(), b"\n"].concat());
         }
         let added: Vec<_> = block.iter().copied().filter(|line| !is_marked(line)).collect();
         if !added.concat().trim_ascii().is_empty() {
@@ -45,7 +53,7 @@ fn merge(old: &[u8], header: &str, section: &str) -> Vec<u8> {
     while !text.is_empty() && !text.ends_with(b"\n\n") && !text.ends_with(b"\n\r\n") {
         text.push(b'\n');
     }
-    [&text, section.as_bytes(), b"\n"].concat()
+    [&text, section.as_bytes(), b"\n", &moved].concat()
 }
 
 #[cfg(test)]
@@ -66,6 +74,12 @@ mod tests {
         assert_eq!(merged(&merged(others)), merged(others));
         assert!(!merged(&old).contains("old"));
         assert_eq!(merged("B=1"), format!("B=1\n\n{NEW}\n"));
+    }
+
+    #[test]
+    fn an_earlier_value_that_is_not_renewed_stays() {
+        let old = "[team_size=2] # plenum tune\nA=old # plenum tune\nB=old # plenum tune";
+        assert_eq!(merged(old), format!("{NEW}\nB=old # plenum tune\n"));
     }
 
     #[test]

@@ -11,7 +11,7 @@ mod section;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use contest::{Arena, Cell};
+use contest::{Arena, Cell, without_overrides};
 use plenum::{Kind, Settings, launch};
 use plenum_components::settings::{Origin, format_size};
 use section::{HIERARCHY, Section};
@@ -58,7 +58,7 @@ pub(crate) struct Flags {
     /// The settings file to write. Plenum reads ~/ucc.conf, or the file in UCC_CONFIG_FILE
     #[arg(short, long, value_name = "FILE")]
     output: PathBuf,
-    /// The largest message to measure. Much larger ones keep the defaults
+    /// The largest message to measure. Much larger ones keep their settings
     #[arg(long, value_name = "BYTES", default_value = "32M", value_parser = size)]
     max_size: usize,
     #[command(flatten)]
@@ -79,7 +79,9 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
     let cells: Vec<_> =
         KINDS.iter().flat_map(|&kind| Cell::all(kind, layout.team_size, flags.max_size)).collect();
     let arena = Arena::new(job)?;
-    let mut best = Section::new(layout, transports(job, layout.hosts)?);
+    let earlier = settings_in(job, &flags.output)?;
+    let in_force = job.world.with_settings(Settings::clone)?;
+    let mut best = Section::new(layout, transports(job, layout.hosts)?, &[&earlier, &in_force]);
     let basket: Vec<_> = cells
         .iter()
         .filter(|cell| BASKET.0.contains(&cell.kind) && BASKET.1.contains(&cell.bytes))
@@ -106,6 +108,7 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
             best.add_rule(&transport, cell.kind, cell.range(), algorithm);
         }
     }
+    best.keep_rules(&earlier, &cells);
 
     let changes = compare(job, &arena, &best, &cells, &basket)?;
     job.on_rank_0(|| {
@@ -125,7 +128,7 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
     })
 }
 
-/// Those that rank 0 has. One that some other rank cannot use is never chosen, and drops out.
+/// Those that rank 0 may use. One that some other rank cannot use is never chosen, and drops out.
 fn transports(job: &Job, hosts: usize) -> Result<Vec<String>> {
     let plugins = job
         .library
@@ -133,14 +136,27 @@ fn transports(job: &Job, hosts: usize) -> Result<Vec<String>> {
         .iter()
         .filter(|component| component.device().is_none() && component.probe().is_ok());
     let built_in = if hosts == 1 { "shm" } else { HIERARCHY };
-    let names: Vec<_> =
-        [built_in].into_iter().chain(plugins.filter_map(|one| one.name())).collect();
-    let mut text = names.join(" ").into_bytes();
-    text.resize(256, b' ');
-    Ok(String::from_utf8_lossy(&job.gather(&text)?[..256])
-        .split_whitespace()
-        .map(Into::into)
-        .collect())
+    let allowed = &job.library.settings().tls;
+    let plugins = plugins.filter_map(|one| one.name()).filter(|name| allowed.allows(name));
+    let names: Vec<_> = [built_in].into_iter().chain(plugins).collect();
+    Ok(from_rank_0(job, names.join(" "))?.split_whitespace().map(Into::into).collect())
+}
+
+/// What rank 0's `file` says so far, whether it is in force or not.
+fn settings_in(job: &Job, file: &Path) -> Result<Settings> {
+    let read = || Ok(without_overrides(&Settings::from_variables(None, &[], Some(file))?));
+    let text =
+        job.together(if job.speaks() && file.exists() { read() } else { Ok(String::new()) })?;
+    let mut settings = Settings::default();
+    settings.adopt(&from_rank_0(job, text)?);
+    Ok(settings)
+}
+
+fn from_rank_0(job: &Job, text: String) -> Result<String> {
+    let length = job.gather(&[text.len()])?[0];
+    let mut bytes = text.into_bytes();
+    bytes.resize(length, 0);
+    Ok(String::from_utf8_lossy(&job.gather(&bytes)?[..length]).into())
 }
 
 /// Times the cells that `best` changes, against the settings in force.

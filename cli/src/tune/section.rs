@@ -7,6 +7,9 @@ use plenum_components::{
     Algorithm, Memory,
     settings::{Layout, Rule, Tune, format_size},
 };
+use strum::VariantArray;
+
+use super::contest::Cell;
 
 /// The hierarchy across hosts, which is tuned like a transport whose chunks are its segments.
 pub(super) const HIERARCHY: &str = "hier";
@@ -16,7 +19,7 @@ pub(super) const MARK: &str = "# plenum tune";
 const CHUNKS: [usize; 6] = [16 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10, 1 << 20];
 const SEGMENTS: [usize; 4] = [128 << 10, 256 << 10, 1 << 20, 4 << 20];
 
-/// It states every value, defaults too, so that no earlier section shows through.
+/// It states every value, defaults and kept ones too, so that no earlier section shows through.
 #[derive(Clone)]
 pub(super) struct Section {
     layout: Layout,
@@ -35,12 +38,16 @@ fn names(transport: &str) -> [String; 2] {
 }
 
 impl Section {
-    /// The built-in defaults.
-    pub(super) fn new(layout: Layout, transports: Vec<String>) -> Self {
-        Self {
-            layout,
-            choices: transports.into_iter().map(|name| (name, Default::default())).collect(),
+    /// No rules, and for each transport the chunk size from the first of `sources` that sets one.
+    pub(super) fn new(layout: Layout, transports: Vec<String>, sources: &[&Settings]) -> Self {
+        let mut section = Self { layout, choices: BTreeMap::new() };
+        for name in transports {
+            let usual = section.chunk_in(&Settings::default(), &name);
+            let mut chunks = sources.iter().map(|settings| section.chunk_in(settings, &name));
+            let chunk = chunks.find(|&chunk| chunk != usual).flatten();
+            section.choices.insert(name, (chunk, Tune::default()));
         }
+        section
     }
 
     pub(super) fn header(&self) -> String {
@@ -64,13 +71,16 @@ impl Section {
         }
     }
 
+    /// The rivals of the present chunk size, the default among them.
     pub(super) fn with_each_chunk(&self, transport: &str) -> Vec<Self> {
-        let with = |&chunk: &usize| {
+        let with = |chunk| {
             let mut section = self.clone();
-            section.choices.entry(transport.into()).or_default().0 = Some(chunk);
+            section.choices.entry(transport.into()).or_default().0 = chunk;
             section
         };
-        if transport == HIERARCHY { &SEGMENTS[..] } else { &CHUNKS }.iter().map(with).collect()
+        let sizes = if transport == HIERARCHY { &SEGMENTS[..] } else { &CHUNKS };
+        let chunks = [None].into_iter().chain(sizes.iter().copied().map(Some));
+        chunks.filter(|&chunk| chunk != self.choices[transport].0).map(with).collect()
     }
 
     /// For each transport: one section with the first algorithm of each of `kinds`, one with the
@@ -123,6 +133,41 @@ impl Section {
             _ => rules.push(rule),
         }
     }
+
+    /// Takes over what the rules of `earlier` say about calls outside the `measured` cells.
+    pub(super) fn keep_rules(&mut self, earlier: &Settings, measured: &[Cell]) {
+        let earlier = earlier.for_layout(&self.layout);
+        for (transport, (_, tune)) in &mut self.choices {
+            let old = match transport.as_str() {
+                HIERARCHY => earlier.cl_hier_tune.clone(),
+                _ => earlier.transport(transport).tune,
+            };
+            tune.rules.extend(old.rules.iter().flat_map(|rule| unmeasured_parts(rule, measured)));
+        }
+    }
+}
+
+/// `rule` for other memory than the host's, for other collectives, and for larger sizes.
+fn unmeasured_parts(rule: &Rule, measured: &[Cell]) -> Vec<Rule> {
+    let memories = if rule.memories.is_empty() { Memory::VARIANTS } else { &rule.memories };
+    if !memories.contains(&Memory::Host) {
+        return vec![rule.clone()];
+    }
+    let others: Vec<_> = memories.iter().copied().filter(|&one| one != Memory::Host).collect();
+    let elsewhere = (!others.is_empty()).then(|| Rule { memories: others, ..rule.clone() });
+
+    // The cells of a collective cover the sizes from 0 to some end.
+    let mut kinds_by_end: BTreeMap<Option<u64>, Vec<Kind>> = BTreeMap::new();
+    for &kind in if rule.kinds.is_empty() { Kind::VARIANTS } else { &rule.kinds } {
+        let end = measured.iter().filter(|cell| cell.kind == kind).map(|cell| cell.range().1).max();
+        kinds_by_end.entry(end).or_default().push(kind);
+    }
+    let on_host = kinds_by_end.into_iter().map(|(end, kinds)| {
+        let beyond = rule.sizes.iter().filter(|&&(_, high)| Some(high) > end);
+        let sizes = beyond.map(|&(low, high)| (low.max(end.unwrap_or(0)), high)).collect();
+        Rule { kinds, sizes, memories: vec![Memory::Host], ..rule.clone() }
+    });
+    on_host.filter(|part| !part.sizes.is_empty()).chain(elsewhere).collect()
 }
 
 impl fmt::Display for Section {
@@ -135,5 +180,35 @@ impl fmt::Display for Section {
             write!(f, "\n{chunk_name}={chunk} {MARK}\n{tune_name}=\"{tune}\" {MARK}")?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chunk_size_in_force_meets_the_default_as_a_rival() {
+        let mut in_force = Settings::default();
+        in_force.adopt("UCC_TL_SHM_CHUNK_SIZE=48K\n");
+        let sources = [&Settings::default(), &in_force];
+        let present = Section::new(Layout::of([0, 0]), vec!["shm".into()], &sources);
+        assert!(present.to_string().contains("CHUNK_SIZE=48K"), "{present}");
+        let rivals = present.with_each_chunk("shm");
+        assert!(rivals.iter().any(|rival| rival.to_string().contains("CHUNK_SIZE=auto")));
+    }
+
+    #[test]
+    fn a_rule_keeps_only_what_was_not_measured() {
+        let cells = [Cell::all(Kind::Bcast, 2, 32), Cell::all(Kind::Reduce, 2, 32 << 20)].concat();
+        for (rule, kept) in [
+            ("bcast:0-64:host:@a", ""),
+            ("bcast:16-1K,1M-inf:host:@a", "bcast:64-1K,1M-inf:host:@a"),
+            ("reduce,gather:host:0", "gather:host:0"),
+            ("reduce:host,cuda:@a", "reduce:cuda:@a"),
+        ] {
+            let parts = unmeasured_parts(&rule.parse::<Tune>().unwrap().rules[0], &cells);
+            assert_eq!(parts, kept.parse::<Tune>().unwrap().rules, "{rule}");
+        }
     }
 }

@@ -62,3 +62,20 @@ fn it_tunes_a_job_on_two_hosts() {
     );
     assert_eq!(shell.run("plenum info --ranks 3 --hosts 2").err, "");
 }
+
+#[test]
+fn it_keeps_what_it_has_not_measured() {
+    let Some(shell) = Shell::new() else { return };
+    let earlier = "UCC_TL_SHM_CHUNK_SIZE=48K\n[team_size=2 ppn=2 nnodes=1] # plenum tune\n\
+        UCC_TL_SHM_TUNE=\"allreduce:1M-inf:host:@ring\" # plenum tune\n\
+        UCC_TL_UCP_TUNE=\"gather:host:@0#bcast:0-16:host:0\" # plenum tune\n";
+    // The first is not in force while it is tuned, and the second is.
+    for file in ["other.conf", "ucc.conf"] {
+        shell.write(file, earlier);
+        shell.out(&format!("UCC_TLS=shm plenum tune --ranks 2 --output {file} --max-size 8"));
+        let after = shell.read(file);
+        assert_shows(&after, "UCC_TL_SHM_CHUNK_SIZE=48K # plenum tune");
+        assert_shows(&after, "allreduce:1M-inf:host:@ring");
+        assert_shows(&after, "UCC_TL_UCP_TUNE=\"gather:host:@0#bcast:0-16:host:0\"");
+    }
+}
