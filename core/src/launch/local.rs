@@ -19,7 +19,10 @@ use std::{
 
 use plenum_components::error;
 
-use super::{channel, cores};
+use super::{
+    channel, cores,
+    process::{Process, find_descendants},
+};
 use crate::Result;
 
 /// After a failure, the others get this long to say what they saw, and as long again after SIGTERM.
@@ -45,6 +48,8 @@ pub struct Launcher {
 pub struct Job {
     launcher: Launcher,
     children: Vec<Child>,
+    /// Those that have had a signal. Once their parent has ended, nothing else leads to them.
+    descendants: Vec<Process>,
     /// Never written: closing one kills its rank.
     lifelines: Vec<PipeWriter>,
     started: Instant,
@@ -101,6 +106,7 @@ impl Launcher {
         let mut job = Job {
             launcher: self,
             children: Vec::new(),
+            descendants: Vec::new(),
             lifelines: Vec::new(),
             started: Instant::now(),
             stays_on_its_thread: PhantomData,
@@ -176,16 +182,25 @@ impl Job {
                 (ending, signal, deadline) = (true, libc::SIGKILL, Some(Instant::now() + GRACE));
             }
         }
+        // What ran behind a wrapper gets its grace too, before the drop kills it.
+        while deadline.is_some_and(|at| Instant::now() < at)
+            && self.descendants.iter().any(|process| process.is_running())
+        {
+            thread::sleep(GRACE / 100);
+        }
         Ending { statuses: statuses.into_iter().flatten().collect(), first_failure, timed_out }
     }
 
+    /// Signals the ranks, and then what they have started, so that no shell goes on to its next line.
     fn signal(&mut self, signal: i32) {
-        for child in &mut self.children {
-            if matches!(child.try_wait(), Ok(None)) {
-                // SAFETY: the child has not been reaped, so the id is still its own.
-                unsafe { libc::kill(child.id() as i32, signal) };
-            }
+        let running = |child: &mut Child| matches!(child.try_wait(), Ok(None)).then(|| child.id());
+        let ranks: Vec<_> = self.children.iter_mut().filter_map(running).collect();
+        find_descendants(&ranks, &mut self.descendants);
+        for pid in ranks {
+            // SAFETY: the child has not been reaped, so the id is still its own.
+            unsafe { libc::kill(pid as i32, signal) };
         }
+        self.descendants.iter().for_each(|process| process.signal(signal));
     }
 }
 

@@ -8,6 +8,7 @@ mod channel;
 mod cores;
 mod local;
 mod pmix;
+mod process;
 mod threads;
 
 pub use cores::cores;

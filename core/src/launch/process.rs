@@ -1,0 +1,50 @@
+//! The processes below a rank, which a wrapper such as a shell would leave running.
+
+use std::fs;
+
+/// A process that need not be our child. Its start time tells it from a later one with its id.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Process {
+    pid: u32,
+    started: u64,
+}
+
+impl Process {
+    /// The one that runs as `pid`, if any does.
+    fn find(pid: u32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        // After the name come the state and, 19 fields on, the start time.
+        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+        fields.next().filter(|&state| state != "Z")?;
+        Some(Self { pid, started: fields.nth(18)?.parse().ok()? })
+    }
+
+    pub(super) fn is_running(self) -> bool {
+        Self::find(self.pid) == Some(self)
+    }
+
+    pub(super) fn signal(self, signal: i32) {
+        if self.is_running() {
+            // SAFETY: `kill` touches no memory.
+            unsafe { libc::kill(self.pid as i32, signal) };
+        }
+    }
+}
+
+/// Adds to `known` all that descend from it or from `ranks`, parents before their children.
+pub(super) fn find_descendants(ranks: &[u32], known: &mut Vec<Process>) {
+    known.retain(|process| process.is_running());
+    let mut parents: Vec<_> = known.iter().map(|one| one.pid).chain(ranks.to_vec()).collect();
+    while let Some(parent) = parents.pop() {
+        for thread in fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten() {
+            let pids = fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+            for child in pids.split(' ').filter_map(|pid| Process::find(pid.parse().ok()?)) {
+                if !known.contains(&child) {
+                    known.push(child);
+                    parents.push(child.pid);
+                }
+            }
+        }
+    }
+}
