@@ -10,7 +10,9 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::{ALGORITHMS, Kind, Signature, link::Peer, logging, mailbox::Task};
+use plenum_components::{
+    ALGORITHMS, Blocks, Collective, Kind, Signature, link::Peer, logging, mailbox::Task,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::engine::Engine;
@@ -79,6 +81,17 @@ impl Totals {
     }
 }
 
+/// The larger of this rank's two sides, for the collectives whose members share no size.
+fn own_bytes(collective: &Collective) -> Option<usize> {
+    let (blocks, other_side) = match collective {
+        Collective::Alltoall(call) => (&call.dst, call.src.total()),
+        Collective::Gather(call) => (&call.dst, call.src.len()),
+        Collective::Scatter(call) => (&call.src, call.dst.len()),
+        _ => return None,
+    };
+    matches!(blocks, Blocks::Varied(_)).then(|| blocks.total().max(other_side))
+}
+
 impl Summary {
     pub(crate) fn new(ranks: usize) -> Box<Self> {
         let (started, calls, unsampled, waited, blamed, reports, ended) = Default::default();
@@ -101,9 +114,10 @@ impl Summary {
         &mut self,
         task: Task,
         call: Signature,
+        collective: &Collective,
         (transport, algorithm): (&str, &str),
     ) {
-        let (kind, bytes) = (call.kind(), call.bytes());
+        let (kind, bytes) = (call.kind(), own_bytes(collective).unwrap_or(call.bytes()));
         let algorithm = ALGORITHMS.iter().position(|one| one.name == algorithm);
         let mut way = Way {
             kind: kind as u8,

@@ -360,7 +360,7 @@ impl Engine {
         self.trace(task, "post ", Level::Debug);
         if let Some(summary) = &mut self.summary {
             let job = &self.jobs[task as usize];
-            summary.begin(task, job.call().signature, job.served_by());
+            summary.begin(task, job.call().signature, &job.run.parts().collective, job.served_by());
         }
     }
 
