@@ -98,11 +98,20 @@ fn parse<T: Parser>() -> Result<T> {
         let text = error.to_string();
         let is_advice = |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
         let parts = text.trim_start_matches("error: ").split("\n\n").filter(is_advice);
-        let parts: Vec<_> =
+        let mut parts: Vec<_> =
             parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        note!("{}; see --help", parts.join("; "));
-        anyhow!(Reported(2))
+        if error.kind() == ErrorKind::InvalidSubcommand {
+            let program = T::command();
+            let names: Vec<_> = program.get_subcommands().map(clap::Command::get_name).collect();
+            parts.push(format!("the commands are {}", names.join(", ")));
+        }
+        bad_command_line(&parts.join("; "))
     })
+}
+
+fn bad_command_line(why: &str) -> anyhow::Error {
+    note!("{why}; see --help");
+    anyhow!(Reported(2))
 }
 
 /// Prints `error`, unless it has been or is only a reader that has left, and gives the exit status.

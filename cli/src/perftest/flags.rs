@@ -37,6 +37,7 @@ pub(crate) struct Flags {
     /// The collectives or local operations to time, joined by commas
     #[arg(short = 'c', long = "collective", value_name = "NAME", default_value = "allreduce")]
     #[arg(value_delimiter = ',', ignore_case = true, value_parser = one_of(Operation::all()))]
+    #[arg(action = clap::ArgAction::Set)]
     pub(super) operations: Vec<Operation>,
     /// The first number of elements for each rank, such as 128 or 4K
     #[arg(short = 'b', long, value_name = "COUNT", value_parser = size)]

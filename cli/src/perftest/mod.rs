@@ -28,7 +28,7 @@ const SWEEP: (usize, usize) = (8, 4 << 20);
 
 /// With `sweeps`, a command line without counts gets many sizes, and not the reference's one.
 pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
-    flags.check()?;
+    flags.check().map_err(|why| crate::bad_command_line(&format!("{why:#}")))?;
     if flags.uses_gpu() {
         caller::start().context("GPU memory cannot be measured here: use -m host")?;
     }
@@ -70,7 +70,7 @@ fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
     };
     let layout = describe_layout(&job.world.layout()?);
     let mut rows = Vec::new();
-    for &operation in &flags.operations {
+    let outcome = flags.operations.iter().try_for_each(|&operation| {
         let (spec, start) = (flags.spec(operation), Instant::now());
         let gap = if rows.is_empty() { "" } else { "\n" };
         print(format!("{gap}{}", table::header(flags, &spec, &layout)))?;
@@ -79,9 +79,13 @@ fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
             print(table::line(flags, &row))?;
             rows.push(row);
         }
-        print(format!("Total time: {:.2} ms", start.elapsed().as_secs_f64() * 1e3))?;
+        print(format!("Total time: {:.2} ms", start.elapsed().as_secs_f64() * 1e3))
+    });
+    if rows.is_empty() {
+        return outcome;
     }
-    job.on_rank_0(|| deliver(flags, &rows))
+    // A row that fails does not take the finished ones with it.
+    outcome.and(job.on_rank_0(|| deliver(flags, &rows)))
 }
 
 fn choose_gpu(rank: usize) -> Result<()> {

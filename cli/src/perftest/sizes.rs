@@ -49,6 +49,7 @@ impl FromStr for Generator {
             Ok(number)
         };
         let repeats = number("nrep", Some(1), 1 << 16)?;
+        ensure!(repeats > 0, "nrep is at least 1");
         Ok(match name {
             "exp" => {
                 let min = number("min", None, usize::MAX)?;

@@ -153,3 +153,30 @@ fn ranks_get_a_core_each_if_there_are_enough() {
     assert_eq!(sets(format!("--ranks {cpus} --no-bind")), 1);
     assert_eq!(sets(format!("--ranks {}", cpus + 1)), 1);
 }
+
+#[test]
+fn what_runs_behind_a_wrapper_ends_when_another_rank_fails() {
+    let Some(shell) = Shell::new() else { return };
+    shell.write(
+        "rank",
+        r#"if [ $PLENUM_RANK = 1 ]; then until [ -s plain -a -s stubborn ]; do sleep 0.05; done; exit 7; fi
+        sh -c 'trap "" TERM; echo $$ > stubborn; exec sleep 200' &
+        sh -c 'sleep 200 & echo $! > plain; wait'; true"#,
+    );
+    let job = "plenum run --ranks 2 -- sh rank >/dev/null 2>&1; echo $?";
+    assert_eq!(shell.out(&format!("{job}; ranks=($(cat plain stubborn)); {ALL_END}")), "7\n");
+}
+
+#[test]
+fn the_summary_counts_the_bytes_of_collectives_that_share_no_size() {
+    let Some(shell) = Shell::new() else { return };
+    let perftest = "ucc_perftest --ranks 2 -c alltoallv,gatherv,scatterv -b 100 -e 100 -n 2 -w 1";
+    let summary = shell.run(&format!("UCC_SUMMARY=yes {perftest} >/dev/null")).err;
+    // A block has 400 bytes. A root has two, and the other rank one.
+    for (kind, mean) in [("alltoallv", 800.0), ("gatherv", 600.0), ("scatterv", 600.0)] {
+        let (_, line) = summary.split_once(&format!(" {kind} ")).expect(&summary);
+        let numbers = line.split_whitespace().skip(2).take(2).map(|word| word.parse().unwrap());
+        let numbers: Vec<f64> = numbers.collect();
+        assert_eq!(numbers[1] / numbers[0], mean, "{summary}");
+    }
+}

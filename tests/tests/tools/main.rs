@@ -134,3 +134,9 @@ fn every_command_has_help_with_examples_a_man_page_and_completions() {
         COMP_WORDS=(ucc_perftest -c allr); COMP_CWORD=2; _ucc_perftest ucc_perftest allr -c; echo ${COMPREPLY[*]}";
     assert_eq!(shell.out(complete), "allreduce\n");
 }
+
+#[test]
+fn an_unknown_command_gets_a_list_of_the_known_ones() {
+    let Some(shell) = Shell::new() else { return };
+    shell.refuses("plenum bogus", 2, "the commands are perftest, compare, info, tune, run, status");
+}

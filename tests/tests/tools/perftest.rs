@@ -174,8 +174,11 @@ fn a_mistake_takes_one_line_to_explain() {
         ("-n 0", 2, "not in 1..="),
         ("--rnks 2", 2, "'--ranks'"),
         ("--gen exp:mn=1", 2, "exp takes min=, max="),
-        ("-b 8 -e 4", 1, "-b 8 is above -e 4"),
-        ("-d float32_complex -o max", 1, "max is not supported for float32_complex"),
+        ("--gen matrix:nrep=0", 2, "nrep is at least 1"),
+        ("--json nowhere/", 1, "it names a folder"),
+        ("--json .", 1, "it names a folder"),
+        ("-b 8 -e 4", 2, "-b 8 is above -e 4"),
+        ("-d float32_complex -o max", 2, "max is not supported for float32_complex"),
         ("--ranks 2 -r 2", 1, "the ranks are 0 to 1"),
         ("--json nowhere/run.json", 1, "cannot write nowhere/run.json"),
         ("-b 16T -e 16T", 1, "cannot allocate"),
@@ -198,4 +201,44 @@ fn a_closed_pipe_is_quiet_and_loses_no_file() {
         assert_eq!((ran.status, &*ran.err), (0, ""), "{command}");
     }
     assert_eq!(shell.read("run.csv").lines().count(), 5);
+}
+
+#[test]
+fn saving_to_stdout_or_stderr_adds_to_their_file() {
+    let Some(shell) = Shell::new() else { return };
+    for target in ["/dev/stdout >> log", "/dev/stderr 2>> log", "log >> log"] {
+        shell.out(&format!("echo earlier > log; {QUICK} -b 4 -e 4 --csv {target}"));
+        let log = shell.read("log");
+        assert!(log.starts_with("earlier\n") && log.contains(",allreduce,"), "{target}\n{log}");
+    }
+}
+
+#[test]
+fn saving_follows_a_link_to_a_file_that_is_yet_to_be_made() {
+    let Some(shell) = Shell::new() else { return };
+    shell.out("mkdir runs; ln -s runs/latest link; ln -s new.csv runs/latest; ln -s no/file lost");
+    shell.out(&format!("{QUICK} -b 4 -e 4 --csv link && test -L link -a -L runs/latest"));
+    assert_eq!(shell.read("runs/new.csv").lines().count(), 2);
+    shell.refuses(&format!("{QUICK} --csv lost"), 1, "cannot write lost");
+}
+
+#[test]
+fn a_row_that_fails_leaves_the_finished_ones() {
+    let Some(shell) = Shell::new() else { return };
+    let line = format!("UCC_TUNE=bcast:1K-inf:0 {QUICK} --ranks 2 -c bcast -f 32 --csv run.csv");
+    for counts in ["-b 1 -e 1K", "-b 1K -e 1K"] {
+        shell.refuses(&format!("{line} {counts}"), 1, "no transport for bcast");
+        // The second run has no row, and leaves the file alone.
+        assert_eq!(shell.read("run.csv").lines().count(), 3);
+    }
+}
+
+#[test]
+fn the_last_of_a_repeated_flag_counts() {
+    let Some(shell) = Shell::new() else { return };
+    for program in ["plenum perftest", "ucc_perftest"] {
+        let rows = shell.rows(&format!("{program} -n 2 -w 1 -b 4 -e 4 -c reduce -c bcast,gather"));
+        let names: Vec<_> = rows.iter().map(|row| &row["collective"]).collect();
+        assert_eq!(names, ["bcast", "gather"]);
+    }
 }
