@@ -125,7 +125,8 @@ fn when_a_rank_fails_the_others_end_unless_told_to_go_on() {
     assert_eq!((ran.status, &*ran.out), (7, "3\n3\n"));
     let absent =
         shell.run("plenum run --ranks 2 -- sh -c '[ $PLENUM_RANK = 1 ] || exec ucc_perftest'");
-    assert_shows(&absent.err, "rank 1 ended before it met the others");
+    assert_shows(&absent.err, "rank 1 (host");
+    assert_shows(&absent.err, "ended during set-up");
 }
 
 #[test]
