@@ -179,7 +179,7 @@ impl Blocks {
     }
 
     /// The block of `member`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, member: usize) -> Buf {
         match self {
             Self::Even { whole, stride } => whole.slice(member * stride, *stride),

@@ -42,7 +42,7 @@ impl Pool {
         Rc::new(Self { free: [const { Cell::new(None) }; _], free_bytes: Cell::new(0) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(self: &Rc<Self>, len: usize) -> Block {
         let class = class_of(len);
         let start = self.pop(class).unwrap_or_else(|| Self::allocate(class));

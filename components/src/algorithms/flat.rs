@@ -11,6 +11,9 @@ use crate::{
     group::{Group, Message, Piece},
 };
 
+/// An input of a reduction up to this size is quicker to copy than to keep where it arrived.
+const WORTH_COPYING: usize = 1024;
+
 /// Turns needed for the longest of `blocks`.
 #[inline]
 pub(super) fn turns(group: Group<'_>, blocks: &Blocks, unit: usize) -> usize {
@@ -74,6 +77,8 @@ pub(super) async fn fold_among(
     let mut messages = ArrayVec::<Message, MAX_FOLD>::new();
     let mut inputs = ArrayVec::<Buf, MAX_FOLD>::new();
     let mut subtotal = None;
+    let len = piece.len();
+    let copies = (len <= WORTH_COPYING).then(|| group.scratch(len * group.size().min(MAX_FOLD)));
     for member in members {
         if inputs.is_full() {
             let subtotal = subtotal.get_or_insert_with(|| group.scratch(piece.len())).buf();
@@ -84,6 +89,10 @@ pub(super) async fn fold_among(
         }
         if member == group.rank() {
             inputs.push(piece.of(own));
+        } else if let Some(copies) = &copies {
+            let copy = copies.buf().slice(inputs.len() * len, len);
+            group.recv_as_piece(member, piece, copy).await?;
+            inputs.push(copy);
         } else {
             let message = group.view_piece(member, piece).await?;
             inputs.push(message.buf());

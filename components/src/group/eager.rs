@@ -11,39 +11,34 @@ use std::{
 use super::Group;
 use crate::{Outcome, pool::Boxed};
 
+/// The rest of the step, if any is left. A step that fails does so there.
 #[must_use = "the step may not have finished"]
-pub(crate) enum Eager<'a, T = ()> {
-    /// Finished. The outcome is there until it is polled.
-    Done(Option<Outcome<T>>),
-    Later(Boxed<'a, Outcome<T>>),
+pub(crate) struct Eager<'a>(Option<Boxed<'a, Outcome>>);
+
+impl Eager<'_> {
+    pub(super) const DONE: Self = Self(None);
 }
 
-impl<T> Eager<'_, T> {
-    #[inline(always)]
-    pub(super) fn done(outcome: Outcome<T>) -> Self {
-        Self::Done(Some(outcome))
-    }
-}
-
-impl Group<'_> {
+impl<'a> Group<'a> {
     /// The rest of a step that could not finish at once.
+    #[cold]
     #[inline(never)]
-    pub(super) fn later<'a, T, F>(self, rest: impl FnOnce() -> F) -> Eager<'a, T>
+    pub(super) fn later<F>(self, rest: impl FnOnce() -> F) -> Eager<'a>
     where
-        F: Future<Output = Outcome<T>> + 'a,
+        F: Future<Output = Outcome> + 'a,
     {
-        Eager::Later(Boxed::new(&self.call.mailbox.pool, rest))
+        Eager(Some(self.boxed(rest)))
     }
 }
 
-impl<T: Unpin> Future for Eager<'_, T> {
-    type Output = Outcome<T>;
+impl Future for Eager<'_> {
+    type Output = Outcome;
 
     #[inline(always)]
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome<T>> {
-        match self.get_mut() {
-            Self::Done(outcome) => Poll::Ready(outcome.take().expect("a future ends once")),
-            Self::Later(rest) => Pin::new(rest).poll(context),
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
+        match &mut self.get_mut().0 {
+            None => Poll::Ready(Ok(())),
+            Some(rest) => Pin::new(rest).poll(context),
         }
     }
 }

@@ -62,7 +62,7 @@ impl<'a> Group<'a> {
 
     /// Sends one message, if the link has room.
     #[inline(always)]
-    pub(super) fn try_put(
+    fn try_put(
         self,
         to: usize,
         piece: Piece,
@@ -82,6 +82,20 @@ impl<'a> Group<'a> {
             Ok(false) => Poll::Pending,
             Err(error) => Poll::Ready(Err(Fault::link(route.peer, error))),
         }
+    }
+
+    /// Sends a piece, unless the link is full or fails. Trying again then shows which.
+    #[inline(always)]
+    pub(super) fn put_at_once(self, to: usize, piece: Piece, payload: Buf, repeated: bool) -> bool {
+        matches!(self.try_put(to, piece, Part::Data, payload, repeated), Poll::Ready(Ok(())))
+    }
+
+    /// Receives a piece into `dst`, if it is the next thing to come, within the call's spins.
+    #[inline(always)]
+    pub(super) fn take_at_once(self, from: usize, piece: Piece, dst: Buf) -> bool {
+        let (call, step) = (self.call, self.step_of(piece, Part::Data));
+        let signature = call.signature.of_transfer(piece.total());
+        call.mailbox.take_next(self.route(from), call.id, step, signature, dst, call.spins.get())
     }
 
     /// Sends one message, as soon as the link has room.
@@ -144,14 +158,6 @@ impl<'a> Future for Take<'a> {
     type Output = Outcome<Message<'a>>;
 
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
-        self.look()
-    }
-}
-
-impl<'a> Take<'a> {
-    /// Takes the message if it comes within the call's spins. Only the first look spins.
-    #[inline(always)]
-    pub(super) fn look(&mut self) -> Poll<Outcome<Message<'a>>> {
         let call = self.call;
         let letter = call.mailbox.take(self.route, self.key, self.into, call.spins.get());
         self.waiting = letter.is_none();
@@ -164,7 +170,9 @@ impl<'a> Take<'a> {
             Err(self.disagreement(theirs, found))
         })
     }
+}
 
+impl Take<'_> {
     #[cold]
     fn disagreement(&self, theirs: Signature, found: usize) -> Box<Fault> {
         let (peer, ours) = (self.route.peer, self.signature);

@@ -189,6 +189,7 @@ impl<'a> Group<'a> {
     }
 
     /// Private memory for the algorithm.
+    #[inline(always)]
     pub(crate) fn scratch(self, bytes: usize) -> Scratch<'a> {
         Scratch { call: self.call, block: Some(self.call.mailbox.pool.take(bytes)) }
     }
@@ -212,8 +213,11 @@ impl Scratch<'_> {
 }
 
 impl Drop for Scratch<'_> {
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
+        if !self.call.mailbox.has_no_loans()
+            && let Some(block) = self.block.take()
+        {
             self.call.mailbox.retire(self.call.task, block);
         }
     }

@@ -1,11 +1,6 @@
 //! Transfers between members, a piece at a time or whole.
 
-use std::task::Poll;
-
-use super::{
-    Eager, Group, Message, Piece, Pieces,
-    message::{Part, Take},
-};
+use super::{Eager, Group, Message, Piece, Pieces, message::Part};
 use crate::{Buf, Outcome, mailbox::Body};
 
 /// Ranks to send to.
@@ -30,25 +25,12 @@ impl<'a> Group<'a> {
     ) -> Eager<'a> {
         let (mut members, mut repeated) = (members.into_iter(), false);
         while let Some(to) = members.next() {
-            let sent = if piece.needs_credit() {
-                Poll::Pending
-            } else {
-                self.try_put(to, piece, Part::Data, payload, repeated)
-            };
-            match sent {
-                Poll::Ready(Ok(())) => repeated = true,
-                Poll::Ready(failed) => return Eager::done(failed),
-                Poll::Pending => {
-                    return self.send_later(
-                        [to].into_iter().chain(members),
-                        piece,
-                        payload,
-                        repeated,
-                    );
-                }
+            if piece.needs_credit() || !self.put_at_once(to, piece, payload, repeated) {
+                return self.send_later([to].into_iter().chain(members), piece, payload, repeated);
             }
+            repeated = true;
         }
-        Eager::done(Ok(()))
+        Eager::DONE
     }
 
     /// Sends to `members`, waiting for credit and for room.
@@ -60,7 +42,7 @@ impl<'a> Group<'a> {
         payload: Buf,
         mut repeated: bool,
     ) -> Eager<'a> {
-        self.later(|| async move {
+        self.later(move || async move {
             for to in members {
                 if piece.needs_credit() {
                     self.take(to, piece, Part::Credit, None).await?;
@@ -75,21 +57,19 @@ impl<'a> Group<'a> {
     /// Receives `piece` of `dst`.
     #[inline(always)]
     pub(crate) fn recv_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
-        let dst = piece.of(dst);
-        // In place, `dst` may be lent to the very send that the peer is about to take.
-        let writable = !dst.is_on_gpu() && self.call.is_writable(dst);
-        match self.receive(from, piece, writable.then_some(dst)) {
-            Eager::Done(Some(Ok(message))) if writable => {
-                message.letter.payload().inspect(|&payload| dst.fill_on_host(payload));
-                Eager::done(Ok(()))
-            }
-            receiving => self.copy_later(receiving, dst),
-        }
+        self.recv_as_piece(from, piece, piece.of(dst))
     }
 
-    fn copy_later(self, receiving: Eager<'a, Message<'a>>, dst: Buf) -> Eager<'a> {
-        self.later(|| async move {
-            let message = receiving.await?;
+    /// Receives `piece` into `dst`, which is as long as the piece.
+    #[inline(always)]
+    pub(crate) fn recv_as_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
+        // In place, `dst` may be lent to the very send that the peer is about to take.
+        let writable = !dst.is_on_gpu() && self.call.is_writable(dst);
+        if writable && piece.grants().is_none() && self.take_at_once(from, piece, dst) {
+            return Eager::DONE;
+        }
+        self.later(move || async move {
+            let message = self.receive(from, piece, writable.then_some(dst)).await?;
             match message.letter.payload() {
                 Some(payload) => self.copy(dst, payload).await,
                 None => Ok(()),
@@ -98,51 +78,30 @@ impl<'a> Group<'a> {
     }
 
     /// Receives `piece` wherever it lies, to be reduced from there without a copy.
-    #[inline(always)]
-    pub(crate) fn view_piece(self, from: usize, piece: Piece) -> Eager<'a, Message<'a>> {
+    pub(crate) fn view_piece(
+        self,
+        from: usize,
+        piece: Piece,
+    ) -> impl Future<Output = Outcome<Message<'a>>> {
         self.receive(from, piece, None)
     }
 
-    /// Takes a piece. If its payload must be moved anyway, it goes to `into`.
-    #[inline(always)]
-    fn receive(self, from: usize, piece: Piece, into: Option<Buf>) -> Eager<'a, Message<'a>> {
-        let mut take = self.take(from, piece, Part::Data, into);
-        match take.look() {
-            Poll::Ready(Ok(message)) if piece.grants().is_none() && !message.is_remote() => {
-                Eager::done(Ok(message))
-            }
-            Poll::Ready(taken) => self.receive_later(Ok(taken), from, piece, into),
-            Poll::Pending => self.receive_later(Err(take), from, piece, into),
+    /// Takes a piece and grants the next. If the payload must be moved anyway, it goes to `into`.
+    async fn receive(self, from: usize, piece: Piece, into: Option<Buf>) -> Outcome<Message<'a>> {
+        let mut message = self.take(from, piece, Part::Data, into).await?;
+        if let Some(later) = piece.grants() {
+            self.put(from, later, Part::Credit, Buf::EMPTY, false).await?;
         }
-    }
-
-    /// Waits for a piece unless it is `taken`, grants the next, and fetches what is still at the sender.
-    fn receive_later(
-        self,
-        taken: Result<Outcome<Message<'a>>, Take<'a>>,
-        from: usize,
-        piece: Piece,
-        into: Option<Buf>,
-    ) -> Eager<'a, Message<'a>> {
-        self.later(|| async move {
-            let mut message = match taken {
-                Ok(taken) => taken?,
-                Err(take) => take.await?,
-            };
-            if let Some(later) = piece.grants() {
-                self.put(from, later, Part::Credit, Buf::EMPTY, false).await?;
+        match into {
+            _ if !message.is_remote() => {}
+            Some(into) => self.fetch(from, &mut message, into).await?,
+            None => {
+                let scratch = self.scratch(piece.len());
+                self.fetch(from, &mut message, scratch.buf()).await?;
+                message.letter.body = Body::Copied(scratch.into_block());
             }
-            match into {
-                _ if !message.is_remote() => {}
-                Some(into) => self.fetch(from, &mut message, into).await?,
-                None => {
-                    let scratch = self.scratch(piece.len());
-                    self.fetch(from, &mut message, scratch.buf()).await?;
-                    message.letter.body = Body::Copied(scratch.into_block());
-                }
-            }
-            Ok(message)
-        })
+        }
+        Ok(message)
     }
 
     /// Sends all of `src` to each of `members`.

@@ -19,7 +19,7 @@ use sorter::{Slot, Sorter};
 
 use crate::{
     Buf, Result, Signature,
-    link::{Event, Header, Link, Outgoing, Peer, Sent},
+    link::{Event, Header, Link, Outgoing, Payload, Peer, Sent},
     pool::Pool,
 };
 
@@ -177,6 +177,57 @@ impl Mailbox {
         let traffic = &mut peers[route.peer];
         traffic.taken = traffic.taken.wrapping_add(1);
         Some(letter)
+    }
+
+    /// The short way to [`take`](Self::take) a message that is the next to come from its peer, is as
+    /// expected, and is here. Anything else is filed, and gives `false`.
+    #[inline(always)]
+    pub(crate) fn take_next(
+        &self,
+        route: Route,
+        call: u64,
+        step: u64,
+        signature: Signature,
+        into: Buf,
+        spins: u32,
+    ) -> bool {
+        let State { links, peers, sorter, .. } = &mut *self.state.borrow_mut();
+        if !sorter.slots.is_empty() {
+            return false;
+        }
+        let (link, traffic) = (&mut *links[route.link], &mut peers[route.peer]);
+        let is_expected = |header: &Header| {
+            (header.sender, header.call, header.step) == (traffic.identity, call, step)
+                && (header.signature, header.len as usize) == (signature, into.len())
+        };
+        for _ in 0..=spins {
+            // SAFETY: the payload is only read, and only while the link holds it.
+            let fill = |start| into.fill_on_host(unsafe { Buf::new(start, into.len()) });
+            let mut event = link.poll(Some(route.peer));
+            match &event {
+                None => {
+                    std::hint::spin_loop();
+                    continue;
+                }
+                Some(Event::Arrived(header, Payload::Borrowed(bytes)))
+                    if is_expected(header) && bytes.len() == into.len() =>
+                {
+                    fill(bytes.as_ptr())
+                }
+                Some(Event::Arrived(header, Payload::Held(held))) if is_expected(header) => {
+                    fill(held.start);
+                    let handle = held.handle;
+                    link.release(handle);
+                }
+                Some(_) => {
+                    sorter.file(route.link, event.take().expect("it is one"));
+                    return false;
+                }
+            }
+            traffic.taken = traffic.taken.wrapping_add(1);
+            return true;
+        }
+        false
     }
 
     /// Stops waiting for `key`, so that nothing is written for it later.

@@ -108,8 +108,9 @@ impl Engine {
         Ok(handle)
     }
 
-    /// The part of init that is the same for every collective. The rest is inlined, so that a caller
+    /// The part of init that is the same for every collective. All of init is inlined, so that a caller
     /// who knows the collective pays for the checks of that one alone.
+    #[inline(always)]
     fn admit(
         &mut self,
         shared: &Shared,
@@ -282,7 +283,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn conclude(&mut self, task: Task, outcome: Outcome) {
         match outcome {
             Ok(()) => self.finish(task, Phase::Succeeded),
@@ -304,7 +305,7 @@ impl Engine {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, task: Task, phase: Phase) {
         if let Some(summary) = &mut self.summary {
             summary.end(task);

@@ -43,7 +43,7 @@ impl Run {
     }
 
     /// Stops the algorithm, if it is running. Links may still be using buffers that it lent them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn stop(&mut self) -> &mut Parts {
         self.future = None;
         Rc::get_mut(&mut self.parts).expect("it is never cloned")

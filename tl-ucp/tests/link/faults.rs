@@ -59,10 +59,10 @@ fn abort_returns_sends_to_a_stopped_peer_and_the_pair_can_go_on() {
             job.read(1, "greeted");
             job.signal(1, libc::SIGSTOP);
             flood(&mut post, 1);
+            assert!(!post.lent.is_empty());
             post.link.abort(1);
+            // Were UCX still to read a returned buffer, the peer would find wrong bytes.
             post.until(1, |post| post.lent.is_empty());
-            assert!(!post.failed.is_empty());
-            // Were UCX still to read them, the peer would find wrong bytes.
             post.failed.iter_mut().for_each(|bytes| bytes.fill(0));
             job.signal(1, libc::SIGCONT);
             job.publish("aborted", &[]);

@@ -101,7 +101,7 @@ impl Post {
                 match (self.lent.remove(&ticket).expect("a ticket returns once"), result) {
                     ((bytes, _), Err(_)) => self.failed.push(bytes),
                     ((bytes, Some(header)), Ok(())) => self.accept(&header, &bytes),
-                    ((_, None), Ok(())) => {}
+                    ((mut bytes, None), Ok(())) => std::hint::black_box(&mut bytes).fill(0),
                 }
             }
         }
