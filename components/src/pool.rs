@@ -103,9 +103,10 @@ impl Drop for Block {
 }
 
 /// A future in recycled memory: `Pin<Box<dyn Future>>` without the allocation.
+///
+/// Its [`Block`] lies in the line before the future, so that this travels in two registers.
 pub struct Boxed<'a, T> {
     future: NonNull<dyn Future<Output = T> + 'a>,
-    _storage: Block,
 }
 
 impl<'a, T> Boxed<'a, T> {
@@ -116,11 +117,14 @@ impl<'a, T> Boxed<'a, T> {
         make: impl FnOnce() -> F,
     ) -> Self {
         const { assert!(align_of::<F>() <= ALIGN) };
-        let storage = pool.take(size_of::<F>());
-        let future = storage.start.cast::<F>();
-        // SAFETY: the block is large and aligned enough, and holds nothing else.
-        unsafe { future.write(make()) };
-        Self { future, _storage: storage }
+        let storage = pool.take(ALIGN + size_of::<F>());
+        // SAFETY: the block is large and aligned enough for both, and holds nothing else.
+        unsafe {
+            let future = storage.start.add(ALIGN).cast::<F>();
+            future.write(make());
+            storage.start.cast::<Block>().write(storage);
+            Self { future }
+        }
     }
 }
 
@@ -137,7 +141,10 @@ impl<T> Future for Boxed<'_, T> {
 impl<T> Drop for Boxed<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: `new` wrote it, and its block is released only after this.
-        unsafe { self.future.drop_in_place() }
+        // SAFETY: `new` wrote both, and the block is released only after the future is dropped.
+        unsafe {
+            let _storage = self.future.cast::<u8>().sub(ALIGN).cast::<Block>().read();
+            self.future.drop_in_place();
+        }
     }
 }

@@ -21,7 +21,7 @@ mod ring;
 mod slices;
 mod tree;
 
-use crate::{Collective, Kind, Outcome, group::Group, pool::Boxed};
+use crate::{Call, Collective, Kind, Outcome, Shape, group::Group, pool::Boxed, selection::Tuning};
 
 /// One way to run one collective.
 pub struct Algorithm {
@@ -33,8 +33,11 @@ pub struct Algorithm {
     pub about: &'static str,
     /// Whether it works only on a team that is split into hosts or cache groups.
     pub hierarchical: bool,
-    pub(crate) start: for<'a> fn(Group<'a>, &'a Collective) -> Boxed<'a, Outcome>,
+    pub(crate) start: Start,
 }
+
+/// It takes a group in its parts, which travel in registers.
+type Start = for<'a> fn(&'a Call, &'a Shape, &'a Tuning, u64, &'a Collective) -> Boxed<'a, Outcome>;
 
 macro_rules! algorithms {
     ($($variant:ident $kinds:tt { $($name:literal => $($part:ident)::+, $about:literal;)* })*) => {
@@ -43,7 +46,8 @@ macro_rules! algorithms {
             name: $name,
             about: $about,
             hierarchical: matches!([$(stringify!($part)),+][0].as_bytes(), b"hierarchy"),
-            start: |group, collective| {
+            start: |running, shape, tuning, step, collective| {
+                let group = Group::new(running, shape, tuning, step);
                 let Collective::$variant(call) = collective else { unreachable!("selection goes by kind") };
                 group.boxed(|| $($part)::+(group, call))
             },

@@ -48,7 +48,7 @@ impl Choice {
         shape: &'a Shape,
         collective: &'a Collective,
     ) -> Boxed<'a, Outcome> {
-        (self.algorithm.start)(self.group(call, shape), collective)
+        (self.algorithm.start)(call, shape, &self.tuning, call.seed, collective)
     }
 
     /// As [`Choice::start`], followed by a barrier.
@@ -60,13 +60,18 @@ impl Choice {
     ) -> Boxed<'a, Outcome> {
         let group = self.group(call, shape);
         group.boxed(|| async move {
-            (self.algorithm.start)(group, collective).await?;
+            self.start(call, shape, collective).await?;
             group.step(usize::MAX).stage(shape, Collective::Barrier(crate::Barrier)).await
         })
     }
 }
 
 impl<'a> Group<'a> {
+    #[inline(always)]
+    pub(crate) fn new(call: &'a Call, shape: &'a Shape, tuning: &'a Tuning, step: u64) -> Self {
+        Self { call, shape, tuning, step }
+    }
+
     #[inline]
     pub(crate) fn rank(self) -> usize {
         self.shape.rank()
@@ -125,8 +130,7 @@ impl<'a> Group<'a> {
         let (kind, bytes) = collective.kind_and_bytes(shape.size());
         let choice = shape.table().choose_stage(kind, bytes * count);
         let choice = choice.ok_or_else(|| error!(Unsupported, "no transport offers {kind}"))?;
-        let group = Group { call: self.call, shape, tuning: &choice.tuning, step: self.step };
-        (choice.algorithm.start)(group, &collective).await
+        (choice.algorithm.start)(self.call, shape, &choice.tuning, self.step, &collective).await
     }
 
     /// Runs two strands of work at once. They must use different steps.
