@@ -216,7 +216,7 @@ impl Link for Shm {
 
     fn sizes(&self) -> Sizes {
         let largest = self.arena.geometry.chunk_size;
-        Sizes { least: 32 << 10, usual: largest.min(64 << 10), largest }
+        Sizes { least: 32 << 10, usual: largest.min(128 << 10), largest }
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {

@@ -5,7 +5,7 @@ use crate::{Allreduce, Blocks, Outcome, group::Group};
 
 /// Everybody hands its whole vector to everybody, and reduces all `p` of them.
 ///
-/// One round; `(p-1) n` bytes. Best for short vectors, and for two members at any size.
+/// One round; `(p-1) n` bytes. Best for short vectors, and for two members while it fits the cache.
 pub(super) async fn direct(group: Group<'_>, call: &Allreduce) -> Outcome {
     let dst = group.output(call.dst, call.dst.len());
     let pieces = group.pieces(call.src.len(), call.reduction.element_size());

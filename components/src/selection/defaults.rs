@@ -5,6 +5,7 @@ pub(super) const ANY: &str = "@direct#alltoall,alltoallv:@pairwise";
 
 /// Shared memory.
 pub(super) const ON_ONE_HOST: &str = "\
+    allreduce:1m-inf:@sliced#\
     allreduce:8k-inf:[3-inf]:@sliced#\
     reduce:32k-inf:[3-inf]:@sliced";
 
