@@ -62,9 +62,12 @@ impl Services for Cuda {
         ];
         // SAFETY: see the crate.
         match unsafe { cuPointerGetAttributes(4, attributes.as_ptr(), answers.as_ptr(), address) } {
-            // Then nobody can have allocated any GPU memory.
+            // Then there is no GPU memory: not yet, or, in an exit handler, not any more.
             Err(failure)
-                if matches!(failure.code, CUDA_ERROR_NOT_INITIALIZED | CUDA_ERROR_NO_DEVICE) =>
+                if matches!(
+                    failure.code,
+                    CUDA_ERROR_NOT_INITIALIZED | CUDA_ERROR_DEINITIALIZED | CUDA_ERROR_NO_DEVICE
+                ) =>
             {
                 return Ok(Memory::Host);
             }

@@ -9,6 +9,7 @@ pub struct IpcHandle(pub [u8; 64]);
 bind! {
     "libcuda.so.1";
     const CUDA_ERROR_NOT_INITIALIZED = 3;
+    const CUDA_ERROR_DEINITIALIZED = 4;
     const CUDA_ERROR_NO_DEVICE = 100;
     const CUDA_ERROR_NOT_READY = 600;
     const CU_EVENT_DISABLE_TIMING = 2;
