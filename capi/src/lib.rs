@@ -1,7 +1,7 @@
 //! `libucc.so.1`: the UCC 1.8 C API, which `include/ucc/api/ucc.h` documents.
 //!
 //! Each function checks its arguments, converts them and calls the `plenum` crate, inside
-//! [`status::guard`]. There is one module for each C object.
+//! `status::guard`. There is one module for each C object.
 
 mod abi;
 mod arguments;

@@ -104,7 +104,7 @@ impl Drop for Block {
 
 /// A future in recycled memory: `Pin<Box<dyn Future>>` without the allocation.
 ///
-/// Its [`Block`] lies in the line before the future, so that this travels in two registers.
+/// Its block lies in the line before the future, so that this travels in two registers.
 pub struct Boxed<'a, T> {
     future: NonNull<dyn Future<Output = T> + 'a>,
 }
