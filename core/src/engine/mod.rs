@@ -6,6 +6,7 @@ mod numbering;
 mod requests;
 mod run;
 mod teams;
+mod trace;
 
 use std::{collections::VecDeque, rc::Rc, time::Duration};
 

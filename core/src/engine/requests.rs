@@ -3,8 +3,7 @@
 use std::{ptr::NonNull, rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 use plenum_components::{
-    Call, Collective, Outcome, Shape, Signature, device, error, logging, mailbox::Task,
-    settings::Level,
+    Call, Collective, Outcome, Shape, Signature, device, error, mailbox::Task, settings::Level,
 };
 
 use super::{CallId, Engine, TeamId, now, numbering::may_run_ahead, run::Run};
@@ -362,31 +361,6 @@ impl Engine {
         if let Some(summary) = &mut self.summary {
             let job = &self.jobs[task as usize];
             summary.begin(task, job.call().signature, &job.run.parts().collective, job.served_by());
-        }
-    }
-
-    /// Rank 0 traces `event` from `level` on, and the other ranks from the next.
-    #[inline]
-    fn trace(&self, task: Task, event: &str, level: Level) {
-        if self.trace >= level {
-            self.print_trace(&self.jobs[task as usize], event, self.trace > level);
-        }
-    }
-
-    #[cold]
-    fn print_trace(&self, job: &Job, event: &str, on_all_ranks: bool) {
-        let shape = job.run.parts().shape.as_ref().expect("init set it");
-        // An errand traces itself, once its transport is known.
-        if (shape.rank() == 0 || on_all_ranks) && job.run.parts().errand.is_none() {
-            let (kind, bytes) = (job.call().signature.kind(), job.call().signature.bytes());
-            let (transport, algorithm) = job.served_by();
-            let (team, size) = (self.teams[job.team].label, shape.size());
-            logging::print(
-                "TRACE",
-                format_args!(
-                    "{event}{kind} bytes={bytes} transport={transport} algorithm={algorithm} team={team} size={size}"
-                ),
-            );
         }
     }
 }
