@@ -165,9 +165,13 @@ impl Ended {
         self.log.lines().filter_map(|line| line.strip_prefix(word)).map(str::trim).collect()
     }
 
-    /// The library's own warnings and errors.
+    /// The library's own warnings and errors. After an error, ranks may leave before word of it has
+    /// reached them from every side, so UCX's warning about that does not count.
     pub fn complaints(&self) -> Vec<&str> {
         let complains = |line: &&str| line.contains("plenum WARN") || line.contains("plenum ERROR");
-        self.log.lines().filter(complains).collect()
+        let has_failed = self.log.contains("plenum ERROR");
+        let is_aftermath =
+            |line: &&str| has_failed && line.contains("has not taken its last messages");
+        self.log.lines().filter(complains).filter(|line| !is_aftermath(line)).collect()
     }
 }
