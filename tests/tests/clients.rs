@@ -40,6 +40,16 @@ fn mpi_on_5_ranks() {
 }
 
 #[test]
+fn mpi_on_three_uneven_hosts() {
+    whole_mpi_client("2,1,2", &[], &["hier", "shm", "ucp"]);
+}
+
+#[test]
+fn mpi_on_ucx_alone() {
+    whole_mpi_client("3", &[("UCC_TLS", "self,ucp")], &["ucp"]);
+}
+
+#[test]
 fn mpi_main_collectives_on_3_ranks() {
     let Some(mpi) = Clients::mpi("3") else { return };
     let collectives = ["barrier", "bcast", "allreduce", "alltoall"];
@@ -84,4 +94,10 @@ fn openshmem_on_5_ranks() {
 fn every_fault_on_4_ranks_is_an_error() {
     let Some(faults) = Clients::faults(4) else { return };
     faults.assert_pass_on(&["shm"]);
+}
+
+#[test]
+fn every_fault_on_ucx_is_an_error() {
+    let Some(faults) = Clients::faults(4) else { return };
+    faults.env("UCC_TLS", "self,ucp").assert_pass_on(&["ucp"]);
 }
