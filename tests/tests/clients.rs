@@ -41,7 +41,7 @@ fn mpi_on_5_ranks() {
 
 #[test]
 fn mpi_on_three_uneven_hosts() {
-    whole_mpi_client("2,1,2", &[], &["hier", "shm", "ucp"]);
+    whole_mpi_client("2,1,2", &[], &["hier", "ucp"]);
 }
 
 #[test]
