@@ -269,6 +269,15 @@ impl Engine {
         }
     }
 
+    /// Whether a call that has just been posted is worth a few yields: the crowded form of a spin.
+    #[inline]
+    pub(crate) fn should_linger(&self, task: Task) -> bool {
+        self.crowded && self.in_flight == 1 && {
+            let job = &self.jobs[task as usize];
+            job.phase == Phase::Running && job.blocking && job.callback.is_none()
+        }
+    }
+
     /// Takes the next step of a task that the mailbox has woken.
     pub(super) fn resume(&mut self, task: Task, now: Duration) {
         let Some(job) = self.jobs.get_mut(task as usize) else { return };
