@@ -17,21 +17,23 @@ outputs:
       name: ucc
       version: ${{ api_version }}
     build:
-      string: plenum_${{ version }}_0
+      string: plenum_${{ version | replace('.', '_') }}_0
       script: make install PLUGINS=ucp PREFIX="$PREFIX" CARGO_FLAGS=--frozen
     requirements:
-      build: ["${{ compiler('c') }}", "${{ compiler('rust') }} >=1.89", make]
+      build: ["${{ compiler('c') }}", "${{ stdlib('c') }}", "${{ compiler('rust') }} >=1.89", make]
       run: [ucx >=1.13]
       run_exports: ["ucc >=${{ api_version }},<2"]
     tests:
-      - script: ucc_perftest --ranks 2 -b 1 -e 1K
+      - script:
+          - ucc_perftest --ranks 2 -b 1 -e 1K
+          - UCC_TLS=ucp UCX_NET_DEVICES=lo ucc_perftest --ranks 2 -b 1 -e 1K -n 10
 
   - package:
       name: plenum-cuda
     build:
       script: make install-tl-cuda install-tl-nccl PREFIX="$PREFIX" CARGO_FLAGS=--frozen
     requirements:
-      build: ["${{ compiler('c') }}", "${{ compiler('rust') }} >=1.89", make]
+      build: ["${{ compiler('c') }}", "${{ stdlib('c') }}", "${{ compiler('rust') }} >=1.89", make]
       run: ["${{ pin_subpackage('ucc', exact=True) }}", nccl]
     tests:
       - script: plenum info | grep libplenum_tl_cuda.so
