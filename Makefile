@@ -20,6 +20,9 @@ CARGO_TARGET_DIR ?= target
 BUILT ?=
 # Where archives and packages go.
 DIST ?= $(CARGO_TARGET_DIR)/dist
+# Who answers for the packages, as `Name <address>`, and where they are published.
+MAINTAINER ?= $(or $(DEBFULLNAME),$(shell id -un)) <$(or $(DEBEMAIL),$(shell id -un)@$(shell uname -n))>
+HOMEPAGE ?=
 
 # Every transport folder but the embedded one is a plug-in: package plenum-tl-NAME, file libplenum_tl_NAME.so.
 PLUGINS ?= $(filter-out shm,$(patsubst tl-%/Cargo.toml,%,$(wildcard tl-*/Cargo.toml)))
@@ -85,12 +88,17 @@ dist:
 
 packages: deb rpm
 
+deb rpm: export MAINTAINER := $(MAINTAINER)
+deb rpm: export HOMEPAGE := $(HOMEPAGE)
 deb rpm: all
 	packaging/$@/build $(version) $(api_version) '$(built)' '$(DIST)'
 
+# In a fresh folder, so that Cargo cannot check a crate against the others as an earlier run has unpacked them.
 crates:
-	$(CARGO) package $(CARGO_FLAGS) --workspace \
-	    $$(find benches tests -name Cargo.toml -exec sed -sn '0,/^name = "\(.*\)"/s//--exclude \1/p' {} \;)
+	work=$$(mktemp -d) && trap 'rm -rf "$$work"' EXIT && \
+	$(CARGO) package $(CARGO_FLAGS) --workspace --target-dir "$$work" \
+	    $$(find benches tests -name Cargo.toml -exec sed -sn '0,/^name = "\(.*\)"/s//--exclude \1/p' {} \;) && \
+	install -D -m 644 -t '$(DIST)' "$$work"/package/*.crate
 
 # The tree that the tests run against. It is moved after installing, so that they prove that it can be.
 stage:

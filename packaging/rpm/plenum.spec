@@ -1,6 +1,8 @@
 # `rpmbuild -tb` on the archive from `make dist` builds this from source. `make rpm` defines `built` instead.
 %{!?plenum_version: %global plenum_version 0.1.0}
 %{!?api_version: %global api_version 1.8.0}
+# The release profile has no debugging information to split off.
+%global debug_package %{nil}
 %global __provides_exclude_from ^%{_libdir}/plenum/
 %define same_build %{?_isa} = %{version}-%{release}
 
@@ -9,6 +11,7 @@ Version:        %{plenum_version}
 Release:        1%{?dist}
 Summary:        Collective communication library with the UCC interface
 License:        BSD-3-Clause
+%{?homepage:URL: %{homepage}}
 Source0:        plenum-%{version}.tar.gz
 BuildRequires:  cargo >= 1.89, gcc, make
 
