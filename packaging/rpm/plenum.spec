@@ -71,6 +71,7 @@ make CARGO_FLAGS=--frozen BUILT='%{?built}'
 
 %install
 make install BUILT='%{?built}%{!?built:target/release}' DESTDIR='%{buildroot}' PREFIX=%{_prefix} LIBDIR=%{_libdir}
+find '%{buildroot}' -type f -executable -exec strip --strip-unneeded {} +
 
 %post -n libucc1-plenum -p /sbin/ldconfig
 %postun -n libucc1-plenum -p /sbin/ldconfig
