@@ -49,10 +49,14 @@ impl RankFlags {
     pub(crate) fn run(&self, usual: usize, rank: impl FnOnce(Job) -> Result<()>) -> Result<()> {
         if launch::is_rank() {
             let mut bootstrap = launch::bootstrap()?;
-            if let Some(ranks) = self.ranks.filter(|&ranks| ranks != bootstrap.size()) {
-                bail!("--ranks {ranks}, but the launcher has started {}", bootstrap.size());
+            match (self.ranks.filter(|&ranks| ranks != bootstrap.size()), bootstrap.size()) {
+                (None, _) => return rank(Job::join(&mut *bootstrap)?),
+                // The shell of `srun --pty bash` is a job of one, and may start ranks like any other.
+                (Some(_), 1) => {}
+                (Some(ranks), size) => {
+                    bail!("--ranks {ranks}, but the launcher has started {size}")
+                }
             }
-            return rank(Job::join(&mut *bootstrap)?);
         }
         let program = env::current_exe().context("cannot find this program's own file")?;
         let ranks = self.launcher(self.ranks.unwrap_or(usual)).start(|_| {

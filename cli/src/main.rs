@@ -100,13 +100,28 @@ fn parse<T: Parser>() -> Result<T> {
         let parts = text.trim_start_matches("error: ").split("\n\n").filter(is_advice);
         let mut parts: Vec<_> =
             parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        if error.kind() == ErrorKind::InvalidSubcommand {
-            let program = T::command();
-            let names: Vec<_> = program.get_subcommands().map(clap::Command::get_name).collect();
-            parts.push(format!("the commands are {}", names.join(", ")));
+        if matches!(error.kind(), ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument) {
+            parts.extend(choices(&T::command()));
         }
         bad_command_line(&parts.join("; "))
     })
+}
+
+/// The flags of the command that was named, or else the commands.
+fn choices(program: &clap::Command) -> Option<String> {
+    let named = env::args_os().nth(1).and_then(|name| program.find_subcommand(name));
+    let command = named.unwrap_or(program);
+    let (what, names): (_, Vec<_>) = if command.has_subcommands() {
+        ("commands", command.get_subcommands().map(|one| one.get_name().into()).collect())
+    } else {
+        let shown = command.get_arguments().filter(|flag| !flag.is_hide_set());
+        let name = |flag: &clap::Arg| {
+            let long = flag.get_long().map(|long| format!("--{long}"));
+            long.or(flag.get_short().map(|short| format!("-{short}")))
+        };
+        ("flags", shown.filter_map(name).collect())
+    };
+    (!names.is_empty()).then(|| format!("the {what} are {}", names.join(", ")))
 }
 
 fn bad_command_line(why: &str) -> anyhow::Error {

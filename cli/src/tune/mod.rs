@@ -19,7 +19,7 @@ use section::{HIERARCHY, Section};
 use crate::{
     compare::{Change, changes_table},
     job::{Job, RankFlags},
-    output::{check_writable, describe_layout, note, say},
+    output::{check_writable, counted, describe_layout, note, say},
     values::size,
 };
 
@@ -114,13 +114,14 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
     job.on_rank_0(|| {
         file::replace_section(&flags.output, &best)?;
         match changes.is_empty() {
-            true => {
-                say!("Nothing was faster than the settings in force, in {} cells.", cells.len())?
-            }
+            true => say!(
+                "Nothing was faster than the settings in force, in {}.",
+                counted(cells.len(), "cell")
+            )?,
             false => say!(
-                "{}\nThe other {} cells keep their algorithm.",
+                "{}\nUnchanged: {}.",
                 changes_table(&changes),
-                cells.len() - changes.len()
+                counted(cells.len() - changes.len(), "cell")
             )?,
         }
         say!("\nWrote to {}, for {}:\n{best}", flags.output.display(), describe_layout(&layout))?;

@@ -36,6 +36,16 @@ fn perftest_runs_under_open_mpi_5() {
 }
 
 #[test]
+fn only_a_job_of_one_may_start_ranks_of_its_own() {
+    let Some(shell) = Shell::with_open_mpi() else { return };
+    let rows = shell.rows(&format!("mpirun -n 1 {PERFTEST} --ranks 3"));
+    assert_eq!(rows[0]["ranks"], 3);
+    let ran = shell.run(&format!("mpirun --oversubscribe -n 2 {PERFTEST} --ranks 3"));
+    assert_eq!(ran.status, 1);
+    assert_shows(&ran.err, "--ranks 3, but the launcher has started 2");
+}
+
+#[test]
 fn perftest_runs_over_two_hosts() {
     let Some(shell) = Shell::with_hosts() else { return };
     assert_runs(&shell, "LD_LIBRARY_PATH=$OPEN_MPI/lib $ON_HOSTS 2,1", 3, 2);

@@ -136,7 +136,9 @@ fn every_command_has_help_with_examples_a_man_page_and_completions() {
 }
 
 #[test]
-fn an_unknown_command_gets_a_list_of_the_known_ones() {
+fn an_unknown_command_or_flag_gets_a_list_of_the_known_ones() {
     let Some(shell) = Shell::new() else { return };
+    shell.refuses("plenum tune --bogus", 2, "the flags are --output, --max-size, --ranks");
+    shell.refuses("ucc_perftest -Z", 2, "the flags are --collective, ");
     shell.refuses("plenum bogus", 2, "the commands are perftest, compare, info, tune, run, status");
 }
