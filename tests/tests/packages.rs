@@ -10,6 +10,8 @@ use tempfile::TempDir;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LIBRARY: &str = "libucc1-plenum";
+const MAINTAINER: &str = "A. O'Packager <packager@example.org>";
+const HOMEPAGE: &str = "https://example.org/plenum";
 
 /// An empty folder that outlives the test.
 fn scratch(name: &str) -> PathBuf {
@@ -43,7 +45,9 @@ fn make(arguments: &[&str]) -> Option<()> {
 /// The folder into which `make KIND` has written its packages.
 fn packed(kind: &str) -> Option<PathBuf> {
     let folder = scratch(kind);
-    make(&[kind, &format!("DIST={}", folder.display())]).map(|()| folder)
+    let (maintainer, homepage) =
+        (format!("MAINTAINER={MAINTAINER}"), format!("HOMEPAGE={HOMEPAGE}"));
+    make(&[kind, &format!("DIST={}", folder.display()), &maintainer, &homepage]).map(|()| folder)
 }
 
 fn deb(package: &str) -> Option<PathBuf> {
@@ -144,9 +148,11 @@ fn each_deb_depends_on_what_it_needs() {
         ("plenum-tl-nccl", ["plenum-tl-cuda", "libnccl2"]),
     ] {
         let Some(file) = deb(package) else { return };
-        let mut query = Command::new("dpkg-deb");
-        query.arg("-f").arg(file).args(["Depends", "Recommends"]);
-        assert_relations(package, &output_of(&mut query), &needs);
+        let query =
+            |what: &[&str]| output_of(Command::new("dpkg-deb").arg("-f").arg(&file).args(what));
+        assert_relations(package, &query(&["Depends", "Recommends"]), &needs);
+        assert_eq!(query(&["Maintainer"]).trim(), MAINTAINER);
+        assert_eq!(query(&["Homepage"]).trim(), HOMEPAGE);
     }
 }
 
@@ -166,6 +172,7 @@ fn each_rpm_holds_its_part_and_depends_on_what_it_needs() {
         assert!(query(&["--list"]).contains(holds), "{package} lacks {holds}");
         assert_relations(package, &query(&["--requires", "--recommends"]), &needs);
         assert_eq!(query(&["--provides"]).contains("libucc.so.1"), package == LIBRARY);
+        assert_eq!(query(&["--qf", "%{PACKAGER} %{URL}"]), format!("{MAINTAINER} {HOMEPAGE}"));
     }
 }
 
@@ -269,4 +276,32 @@ fn the_recipes_name_this_version() {
     for recipe in entries(&in_repository("packaging/easybuild")).chain(named) {
         assert!(fs::read_to_string(&recipe).unwrap().contains(VERSION), "{}", recipe.display());
     }
+}
+
+fn cargo(arguments: &str) -> String {
+    let mut cargo = Command::new(env!("CARGO"));
+    output_of(
+        cargo.current_dir(in_repository("")).args(["-q", "--offline"]).args(arguments.split(' ')),
+    )
+}
+
+/// `make crates` compiles them too, which takes minutes.
+#[test]
+fn each_crate_holds_its_licence_and_takes_only_its_own_siblings() {
+    let metadata = cargo("metadata --no-deps --format-version 1");
+    let metadata: serde_json::Value = serde_json::from_str(&metadata).unwrap();
+    let packages = metadata["packages"].as_array().unwrap().iter();
+    let mut all_files = String::new();
+    for package in packages.filter(|package| package["publish"].is_null()) {
+        let name = package["name"].as_str().unwrap();
+        for needed in package["dependencies"].as_array().unwrap() {
+            if needed["path"].is_string() && needed["kind"] != "dev" {
+                assert_eq!(needed["req"], format!("={VERSION}"), "{name} on {}", needed["name"]);
+            }
+        }
+        let files = cargo(&format!("package --list --allow-dirty -p {name}"));
+        assert!(files.lines().any(|file| file == "LICENSE"), "{name}: {files}");
+        all_files += &files;
+    }
+    assert!(all_files.contains(".ptx\n") && all_files.contains("include/ucc/api/ucc.h\n"));
 }
