@@ -35,14 +35,15 @@ impl Elements {
     /// The caller of the collective has named them.
     #[inline(always)]
     unsafe fn run(self, displacement: i64, count: u64) -> Result<Buf> {
-        if count == 0 {
+        let is_reachable = matches!(self.memory, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN)
+            || self.is_on_our_gpu();
+        // A kind of memory that the ranks with data refuse is refused by those with none too.
+        if count == 0 && (is_reachable || self.memory().is_none()) {
             return Ok(Buf::EMPTY);
         }
         let len = (count as usize).checked_mul(self.size).filter(|&len| len <= Buf::MAX_LEN);
         let offset = (displacement as isize).checked_mul(self.size as isize);
         let start = offset.and_then(|offset| self.base.checked_add_signed(offset));
-        let is_reachable = matches!(self.memory, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN)
-            || self.is_on_our_gpu();
         match (start, len) {
             (Some(start @ 1..), Some(len)) if is_reachable && start.checked_add(len).is_some() => {
                 // SAFETY: the API leaves a collective's buffers to the library while it runs.
