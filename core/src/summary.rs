@@ -10,9 +10,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::{
-    ALGORITHMS, Blocks, Collective, Kind, Signature, link::Peer, logging, mailbox::Task,
-};
+use plenum_components::{Blocks, Collective, Kind, Signature, link::Peer, logging, mailbox::Task};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::engine::Engine;
@@ -25,15 +23,23 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The most ranks that one rank blames, and that the summary lists.
 const MOST_RANKS: usize = 16;
-const LINES_IN_A_NOTICE: usize = 18;
+const LINES_IN_A_NOTICE: usize = 13;
 
-/// A collective, its algorithm's place in [`ALGORITHMS`] if it has one, and the transport's name.
+/// A collective, and the names of its transport and algorithm.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(C)]
 struct Way {
     kind: u8,
-    algorithm: u8,
-    transport: [u8; 14],
+    transport: [u8; 15],
+    algorithm: [u8; 16],
+}
+
+fn padded<const LEN: usize>(name: &str) -> [u8; LEN] {
+    std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0))
+}
+
+fn unpadded(name: &[u8]) -> String {
+    String::from_utf8_lossy(name).trim_end_matches('\0').into()
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -62,7 +68,7 @@ const END: u32 = 2;
 
 pub(crate) struct Summary {
     ranks: usize,
-    started: FxHashMap<Task, (Instant, Way, usize)>,
+    started: FxHashMap<Task, (Instant, usize)>,
     calls: FxHashMap<Way, Totals>,
     last_poll: Instant,
     unsampled: Duration,
@@ -109,36 +115,10 @@ impl Summary {
         })
     }
 
-    /// Notes the post of a call, and the transport and algorithm that serve it.
-    pub(crate) fn begin(
-        &mut self,
-        task: Task,
-        call: Signature,
-        collective: &Collective,
-        (transport, algorithm): (&str, &str),
-    ) {
-        let (kind, bytes) = (call.kind(), own_bytes(collective).unwrap_or(call.bytes()));
-        let algorithm = ALGORITHMS.iter().position(|one| one.name == algorithm);
-        let mut way = Way {
-            kind: kind as u8,
-            algorithm: algorithm.map_or(u8::MAX, |at| at as u8),
-            ..Way::zeroed()
-        };
-        way.transport.iter_mut().zip(transport.bytes()).for_each(|(to, byte)| *to = byte);
+    /// Notes the post of a call.
+    pub(crate) fn begin(&mut self, task: Task, call: Signature, collective: &Collective) {
         self.last_poll = Instant::now();
-        self.started.insert(task, (self.last_poll, way, bytes));
-    }
-
-    #[cold]
-    pub(crate) fn end(&mut self, task: Task) {
-        if let Some((start, way, bytes)) = self.started.remove(&task) {
-            let seconds = start.elapsed().as_secs_f64();
-            self.calls.entry(way).or_default().add(Totals {
-                calls: 1.0,
-                bytes: bytes as f64,
-                seconds,
-            });
-        }
+        self.started.insert(task, (self.last_poll, own_bytes(collective).unwrap_or(call.bytes())));
     }
 
     /// Takes in part of the report of `sender`.
@@ -167,6 +147,18 @@ impl Summary {
 }
 
 impl Engine {
+    /// Counts a call at its end: only then is it known whether a GPU transport has served it.
+    #[cold]
+    pub(crate) fn count_in_summary(&mut self, task: Task) {
+        let Some(summary) = &mut self.summary else { return };
+        let Some((start, bytes)) = summary.started.remove(&task) else { return };
+        let job = &self.jobs[task as usize];
+        let (kind, (transport, algorithm)) = (job.call().signature.kind() as u8, job.served_by());
+        let way = Way { kind, transport: padded(transport), algorithm: padded(algorithm) };
+        let (bytes, seconds) = (bytes as f64, start.elapsed().as_secs_f64());
+        summary.calls.entry(way).or_default().add(Totals { calls: 1.0, bytes, seconds });
+    }
+
     /// Called by `progress` when nothing has happened.
     #[cold]
     pub(crate) fn sample_waits(&mut self) {
@@ -271,10 +263,7 @@ impl Summary {
         ];
         for (way, Totals { calls, bytes, seconds }) in ways {
             let kind = Kind::from_repr(way.kind).map_or("?", Into::into);
-            let transport = String::from_utf8_lossy(&way.transport);
-            let transport = transport.trim_end_matches('\0');
-            let algorithm =
-                ALGORITHMS.get(usize::from(way.algorithm)).map_or("local", |one| one.name);
+            let (transport, algorithm) = (unpadded(&way.transport), unpadded(&way.algorithm));
             let each = seconds / calls * 1e6;
             let [calls, bytes, seconds] = [calls, bytes, seconds].map(|sum| sum / heard as f64);
             let calls = (calls * 100.0).round() / 100.0;

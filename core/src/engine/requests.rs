@@ -315,8 +315,8 @@ impl Engine {
 
     #[inline(always)]
     fn finish(&mut self, task: Task, phase: Phase) {
-        if let Some(summary) = &mut self.summary {
-            summary.end(task);
+        if self.summary.is_some() {
+            self.count_in_summary(task);
         }
         let job = &mut self.jobs[task as usize];
         let team = &mut self.teams[job.team];
@@ -369,7 +369,7 @@ impl Engine {
         self.trace(task, "post ", Level::Debug);
         if let Some(summary) = &mut self.summary {
             let job = &self.jobs[task as usize];
-            summary.begin(task, job.call().signature, &job.run.parts().collective, job.served_by());
+            summary.begin(task, job.call().signature, &job.run.parts().collective);
         }
     }
 }
