@@ -130,4 +130,6 @@ bench:
 
 gpu-bundle:
 	$(MAKE) install PREFIX='$(scratch)/bundled' LIBDIR=lib DESTDIR=
-	$(MAKE) -C tests/gpu bundle PREFIX='$(scratch)/bundled' BUNDLE='$(scratch)/plenum-gpu.tar.gz'
+	$(CARGO) build $(CARGO_FLAGS) --profile checked -p plenum-conformance
+	$(MAKE) -C tests/gpu bundle PREFIX='$(scratch)/bundled' MATRIX='$(scratch)/checked/plenum-conformance' \
+	    BUNDLE='$(scratch)/plenum-gpu.tar.gz'

@@ -100,6 +100,7 @@ impl Context {
 
 impl Shared {
     pub(crate) fn new(library: &Library, settings: Settings) -> Self {
+        library.look_for_gpu(&settings);
         Self {
             engine: Locked::new(Engine::new(random(), &settings)),
             library: library.clone(),

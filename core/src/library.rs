@@ -44,8 +44,16 @@ impl Library {
     pub(crate) fn devices(&self, settings: &Settings) -> Vec<device::table::Imported> {
         let all = self.components().iter().filter_map(Component::device);
         let allowed = all.filter(|_| settings.gpu != Gpu::No);
-        allowed.clone().for_each(|plugin| device::look_for_gpu(plugin, settings.gpu == Gpu::Yes));
         allowed.filter(|_| device::is_present()).cloned().collect()
+    }
+
+    /// Looks for a GPU, as each new context does until one is found.
+    pub(crate) fn look_for_gpu(&self, settings: &Settings) {
+        if settings.gpu != Gpu::No {
+            for plugin in self.components().iter().filter_map(Component::device) {
+                device::look_for_gpu(plugin, settings.gpu == Gpu::Yes);
+            }
+        }
     }
 
     pub(crate) fn plugins(&self) -> impl Iterator<Item = Imported> {

@@ -3,6 +3,8 @@
 OUT ?= ../../target/gpu
 # An installed Plenum.
 PREFIX ?= ../../target/stage
+# The program of the backend matrix.
+MATRIX ?= ../../target/checked/plenum-conformance
 BUNDLE ?= ../../target/plenum-gpu.tar.gz
 MPICC ?= mpicc
 toolkit := $(shell ./toolkit)
@@ -11,7 +13,7 @@ headers := -isystem $(firstword $(wildcard $(toolkit)/cuda/targets/*/include)) -
 cxx := $(CXX) -std=c++17 -O2 -fPIC -fno-semantic-interposition -ftls-model=initial-exec -pthread -Wall -Wextra -Werror -Wno-unknown-pragmas -U_FORTIFY_SOURCE \
        -ffp-contract=off -fno-strict-aliasing -fwrapv $(headers) -Istandin -I../../tl-cuda/kernels
 
-.PHONY: all stand-ins mpi check-bindings bundle
+.PHONY: all stand-ins mpi bundle
 all: stand-ins $(OUT)/gpu-cases $(OUT)/exchange.ptx
 stand-ins: $(OUT)/standin/libcuda.so.1 $(OUT)/standin/nccl/libnccl.so.2
 mpi: $(OUT)/gpu-mpi
@@ -39,13 +41,10 @@ $(OUT)/exchange.ptx: ../../tl-cuda/kernels/exchange.ptx
 $(OUT)/gpu-mpi: mpi.c $(OUT)/standin/libcuda.so.1
 	OMPI_CC='$(CC)' $(MPICC) -O1 -Wall $(headers) -o $@ $^ -Wl,--allow-shlib-undefined
 
-check-bindings:
-	$(cxx) -fsyntax-only -include bindings.h $(ASSERTIONS)
-
 # The stand-ins stay out, so that nobody can take their results for a GPU's.
 bundle: all
 	rm -rf $(OUT)/plenum-gpu
-	install -D -s -t $(OUT)/plenum-gpu/bin $(PREFIX)/bin/plenum
+	install -D -s -t $(OUT)/plenum-gpu/bin $(PREFIX)/bin/plenum $(MATRIX)
 	install -D -s -t $(OUT)/plenum-gpu/lib $(PREFIX)/lib/libucc.so.1
 	install -D -s -t $(OUT)/plenum-gpu/lib/plenum $(PREFIX)/lib/plenum/libplenum_tl_cuda.so $(PREFIX)/lib/plenum/libplenum_tl_nccl.so
 	cp run $(OUT)/gpu-cases $(OUT)/exchange.ptx $(OUT)/plenum-gpu

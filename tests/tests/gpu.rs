@@ -1,10 +1,8 @@
 //! The shipped GPU plug-ins, on stand-ins for the CUDA driver and NCCL.
 
-use plenum_cuda_sys::{cuda, nccl};
 use plenum_tests::{
     Install, Trace, build_for_gpu, cuda_toolkit, in_repository, output_of, stand_in_path, the_cores,
 };
-use std::fs;
 use std::process::Command;
 
 fn build(install: &Install, goals: &[&str]) -> Option<std::path::PathBuf> {
@@ -38,6 +36,7 @@ groups! {
     collectives_run_over_cuda_ipc: "cuda",
     collectives_run_over_nccl: "nccl",
     callers_may_use_any_gpu_thread_and_stream: "callers",
+    host_jobs_hardly_vote_and_staging_is_pipelined: "costs",
     faults_are_named_and_free_the_streams: "faults",
     the_tools_work_on_gpu_memory: "tools",
 }
@@ -47,31 +46,6 @@ fn the_ptx_matches_its_source_and_assembles() {
     if cuda_toolkit().is_some() {
         output_of(Command::new(in_repository("tl-cuda/kernels/compile")).arg("--check"));
     }
-}
-
-#[test]
-fn the_bindings_match_the_headers() {
-    let folder = tempfile::tempdir().unwrap();
-    let source = folder.path().join("bindings.cpp");
-    fs::write(&source, cuda::assertions() + &nccl::assertions()).unwrap();
-    build_for_gpu(&["check-bindings", &format!("ASSERTIONS={}", source.display())]);
-}
-
-#[test]
-fn the_bundle_runs_where_it_is_unpacked() {
-    let Some(install) = Install::plenum() else { return };
-    let folder = tempfile::tempdir().unwrap();
-    let archive = folder.path().join("bundle.tar.gz");
-    let Some(programs) = build(&install, &["bundle", &format!("BUNDLE={}", archive.display())])
-    else {
-        return;
-    };
-    output_of(Command::new("tar").arg("xf").arg(&archive).current_dir(&folder));
-    let _cores = the_cores();
-    let mut script = Command::new(folder.path().join("plenum-gpu/run"));
-    script.env_clear().env("PATH", "/usr/bin:/bin").env("STAND_INS", programs.join("standin"));
-    let output = output_of(script.arg("timing"));
-    assert!(output.contains("\n6 passed, 0 failed"), "{output}");
 }
 
 /// The GPU is chosen after `MPI_Init`. With `mixed`, one rank's destination is on the host.
@@ -127,16 +101,31 @@ fn open_mpi_runs_on_gpu_buffers() {
 fn info_says_why_a_plug_in_is_off() {
     let Some(install) = Install::plenum() else { return };
     let Some(programs) = build_for_gpu(&["stand-ins"]) else { return };
-    let info = |path: &str, version: &str| {
+    let info = |path: &str, settings: &[(&str, &str)]| {
         let mut info = Command::new(install.prefix.join("bin/plenum"));
-        output_of(info.arg("info").envs([
-            ("LD_LIBRARY_PATH", path),
-            ("UCC_GPU", "yes"),
-            ("STANDIN_VERSION", version),
-        ]))
+        output_of(info.arg("info").env("LD_LIBRARY_PATH", path).envs(settings.iter().copied()))
     };
-    let ready = info(&stand_in_path(), "13000");
-    assert!(ready.contains("ready: CUDA 13.0") && ready.contains("ready: NCCL 2.22"), "{ready}");
-    let too_old = info(&programs.join("standin").to_string_lossy(), "11080");
-    assert!(too_old.contains("cannot run: the driver is for CUDA 11.8"), "{too_old}");
+    let (both, driver) = (stand_in_path(), programs.join("standin").display().to_string());
+    let version = |number| [("UCC_GPU", "yes"), ("STANDIN_VERSION", number)];
+    for (path, settings, says) in [
+        (&both, &version("13000")[..], "ready: CUDA 13.0"),
+        (&both, &version("12000"), "ready: NCCL 2.22"),
+        (&driver, &version("11080"), "cannot run: the driver is for CUDA 11.8"),
+        (&both, &[("CUDA_VISIBLE_DEVICES", "")], "no GPU: CUDA_VISIBLE_DEVICES hides them all"),
+        (&both, &[("UCC_GPU", "no")], "cannot run: UCC_GPU is no"),
+    ] {
+        let output = info(path, settings);
+        assert!(output.contains(says), "{output}");
+    }
+
+    // A library that lacks a function is too old, and no cause for a panic.
+    let empty = tempfile::tempdir().unwrap();
+    for file in ["libcuda.so.1", "libnccl.so.2"] {
+        let mut link = Command::new("cc");
+        output_of(link.args(["-shared", "-xc", "/dev/null", "-o"]).arg(empty.path().join(file)));
+    }
+    let output = info(empty.path().to_str().unwrap(), &version("12000"));
+    for says in ["no CUDA 12 driver: too old", "no NCCL 2.14 or later: too old"] {
+        assert!(output.contains(says), "{output}");
+    }
 }

@@ -1,74 +1,68 @@
-//! The process's one GPU: whether there is any, which it is, and what is set up on it.
+//! The process's one GPU: which it is, and what is set up on it.
 
 use std::{
-    path::Path,
+    ptr::null_mut,
     sync::{Mutex, OnceLock},
 };
 
-use plenum_components::{Result, error};
-use plenum_cuda_sys::cuda::{self, CU_STREAM_NON_BLOCKING};
+use plenum_components::{Result, device::Stream, error};
+use plenum_cuda_sys::cuda::{
+    CU_EVENT_DISABLE_TIMING, CU_STREAM_NON_BLOCKING, CUcontext, CUevent, CUstream, CUuuid,
+};
 
-use crate::{cu, kernel::Kernel, lock, services::Gates, staging::Staging};
+use crate::{cu, gates::Gates, kernel::Kernel, lock, staging::Staging};
 
 /// Everything is allocated and loaded at first use. Later, either might wait for a stream that in turn
 /// waits for Plenum.
 pub(crate) struct Gpu {
-    pub(crate) context: usize,
+    pub(crate) context: CUcontext,
     pub(crate) ordinal: i32,
     pub(crate) identity: [u8; 16],
     /// Staging works without it, as on a GPU that is too old for the PTX.
     pub(crate) kernel: Result<Kernel>,
     pub(crate) staging: Mutex<Staging>,
     pub(crate) gates: Mutex<Gates>,
-    pub(crate) spare_events: Mutex<Vec<usize>>,
+    pub(crate) spare_events: Mutex<Vec<CUevent>>,
 }
+
+// SAFETY: the driver's handles, and pinned memory, are for any thread.
+unsafe impl Send for Gpu {}
+// SAFETY: as above; what changes is behind a lock.
+unsafe impl Sync for Gpu {}
 
 static GPU: OnceLock<Gpu> = OnceLock::new();
-
-/// Looks for a GPU without initialising the driver, which is the caller's to do, perhaps after a fork
-/// or a change to `CUDA_VISIBLE_DEVICES`. With no sign of one, the driver is not even opened.
-pub(crate) fn probe(insist: bool) -> Result<String> {
-    // The first `cuInit` after a boot may be what makes the device file.
-    let nodes = ["/dev/nvidiactl", "/proc/driver/nvidia/gpus", "/dev/dxg", "/dev/nvgpu"];
-    let has_node = nodes.iter().any(|node| Path::new(node).exists());
-    let no_device = || error!(NotFound, "no GPU: there is no {}", nodes[0]);
-    if !(insist || has_node || cuda::is_in_process()) {
-        return Err(no_device());
-    }
-    cuda::load().map_err(|cause| error!(NotFound, "no CUDA 12 driver: {cause}"))?;
-    let (mut version, mut count) = (0, 0);
-    cu!(cuDriverGetVersion(&mut version));
-    let name = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
-    if version < 12000 {
-        return Err(error!(Unsupported, "the driver is for {name}, and 12.0 is needed"));
-    }
-    // SAFETY: see the crate.
-    let counted = unsafe { cuda::cuDeviceGetCount(&mut count) }.is_ok() && count > 0;
-    if insist || has_node || counted { Ok(name) } else { Err(no_device()) }
-}
 
 /// Keeps a context current on this thread, and then restores the caller's.
 pub(crate) struct Entered;
 
 impl Entered {
-    pub(crate) fn new(context: usize) -> Result<Self> {
-        cu!(cuCtxPushCurrent_v2(context));
+    pub(crate) fn new(context: CUcontext) -> Result<Self> {
+        cu!(cuCtxPushCurrent_v2(context))?;
         Ok(Self)
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        // SAFETY: see the crate.
-        let _ = unsafe { cuda::cuCtxPopCurrent_v2(&mut 0) };
+        let _ = cu!(cuCtxPopCurrent_v2(&mut null_mut()));
     }
 }
 
 /// A stream that waits for no other, and whose kernels go before the caller's.
-pub(crate) fn open_stream() -> Result<usize> {
-    let mut stream = 0;
-    cu!(cuStreamCreateWithPriority(&mut stream, CU_STREAM_NON_BLOCKING, i32::MIN));
+pub(crate) fn open_stream() -> Result<CUstream> {
+    let mut stream = null_mut();
+    cu!(cuStreamCreateWithPriority(&mut stream, CU_STREAM_NON_BLOCKING as u32, i32::MIN))?;
     Ok(stream)
+}
+
+pub(crate) fn new_event() -> Result<CUevent> {
+    let mut event = null_mut();
+    cu!(cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING as u32))?;
+    Ok(event)
+}
+
+pub(crate) fn raw(stream: Stream) -> CUstream {
+    stream.handle() as CUstream
 }
 
 impl Gpu {
@@ -87,7 +81,7 @@ impl Gpu {
     }
 
     /// The GPU. If none has been chosen, it is that of `context`.
-    pub(crate) fn choose(context: impl FnOnce() -> Result<usize>) -> Result<&'static Self> {
+    pub(crate) fn choose(context: impl FnOnce() -> Result<CUcontext>) -> Result<&'static Self> {
         static CHOOSING: Mutex<()> = Mutex::new(());
         if let Some(gpu) = GPU.get() {
             return Ok(gpu);
@@ -99,21 +93,21 @@ impl Gpu {
         }
     }
 
-    fn new(context: usize) -> Result<Self> {
+    fn new(context: CUcontext) -> Result<Self> {
         let _entered = Entered::new(context)?;
-        let (mut ordinal, mut identity) = (0, [0; 16]);
-        cu!(cuCtxGetDevice(&mut ordinal));
-        cu!(cuDeviceGetUuid_v2(&mut identity, ordinal));
+        let (mut ordinal, mut uuid) = (0, CUuuid { bytes: [0; 16] });
+        cu!(cuCtxGetDevice(&mut ordinal))?;
+        cu!(cuDeviceGetUuid_v2(&mut uuid, ordinal))?;
         let (staging, gates) = (Staging::new()?.into(), Gates::new()?.into());
-        let spare_events = Mutex::default();
+        let (identity, kernel) = (bytemuck::cast(uuid.bytes), Kernel::load());
         Ok(Self {
             context,
             ordinal,
             identity,
-            kernel: Kernel::load(),
+            kernel,
             staging,
             gates,
-            spare_events,
+            spare_events: Mutex::default(),
         })
     }
 }

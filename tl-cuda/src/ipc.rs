@@ -12,13 +12,11 @@ use plenum_components::{
     },
     error,
 };
-use plenum_cuda_sys::cuda::{
-    self, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CU_STREAM_WAIT_VALUE_GEQ, IpcHandle,
-};
+use plenum_cuda_sys::cuda::{CU_STREAM_WAIT_VALUE_GEQ, CUstream};
 
 use crate::{
     cu,
-    gpu::{self, Gpu},
+    gpu::{Gpu, raw},
     kernel::{self, COPY, Kernel, MAX_MEMBERS, MEET, PUSH, REDUCE, Round},
     lock,
     workspace::{FLAGS, Workspace},
@@ -84,7 +82,7 @@ impl Ipc {
                     is_barrier,
                 );
             }
-            self.run(&mut round, take, stream.handle())?;
+            self.run(&mut round, take, raw(stream))?;
         }
         Ok(())
     }
@@ -117,22 +115,18 @@ impl Ipc {
         pair
     }
 
-    fn run(&self, round: &mut Round, take: u32, stream: usize) -> Result<()> {
+    fn run(&self, round: &mut Round, take: u32, stream: CUstream) -> Result<()> {
         if !self.shares_gpu {
             return self.kernel.launch(round, PUSH | MEET | take, stream);
         }
         self.kernel.launch(round, PUSH, stream)?;
         let meeting = round.pairs.iter().filter(|pair| pair.turn != 0);
         for pair in meeting.clone() {
-            cu!(cuStreamWriteValue32_v2(stream, pair.their_flags, pair.turn as u32, 0));
+            cu!(cuStreamWriteValue32_v2(stream, pair.their_flags, pair.turn as u32, 0))?;
         }
+        let at_least = CU_STREAM_WAIT_VALUE_GEQ as u32;
         for pair in meeting {
-            cu!(cuStreamWaitValue32_v2(
-                stream,
-                pair.our_flags,
-                pair.turn as u32,
-                CU_STREAM_WAIT_VALUE_GEQ
-            ));
+            cu!(cuStreamWaitValue32_v2(stream, pair.our_flags, pair.turn as u32, at_least))?;
         }
         self.kernel.launch(round, take, stream)
     }
@@ -147,7 +141,7 @@ impl Plugin for Ipc {
         c"allreduce:512k-inf:[3-4]:@two_shot#allreduce:256k-inf:[5-inf]:@two_shot#bcast,reduce:1m-inf:[3-inf]:10";
 
     fn probe(insist: bool) -> Result<String> {
-        gpu::probe(insist)
+        crate::probe::probe(insist)
     }
 
     fn serves(question: &Question) -> bool {
@@ -180,7 +174,7 @@ impl Plugin for Ipc {
 impl Transport for Ipc {
     fn address(&mut self) -> Result<Address> {
         let mut address = Address([0; 128]);
-        address.0[..64].copy_from_slice(&self.own.export()?.0);
+        address.0[..64].copy_from_slice(&self.own.export()?);
         address.0[64..72].copy_from_slice(&process());
         Ok(address)
     }
@@ -188,19 +182,14 @@ impl Transport for Ipc {
     fn connect(&mut self, members: List<'_, Member>) -> Result<()> {
         for (rank, member) in members.iter().enumerate() {
             self.shares_gpu |= members[..rank].iter().any(|earlier| earlier.gpu == member.gpu);
-            let mut workspace = self.own;
-            if rank != self.rank {
-                if member.address.0[64..72] == process() {
-                    return Err(error!(Unsupported, "rank {rank} is in the same process"));
-                }
-                let handle = IpcHandle(std::array::from_fn(|index| member.address.0[index]));
-                cu!(cuIpcOpenMemHandle_v2(
-                    &mut workspace.0,
-                    handle,
-                    CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
-                ));
-            }
-            self.workspaces.push(workspace);
+            let (exported, process_there) = (&member.address.0[..64], &member.address.0[64..72]);
+            self.workspaces.push(if rank == self.rank {
+                self.own
+            } else if process_there == process() {
+                return Err(error!(Unsupported, "rank {rank} is in the same process"));
+            } else {
+                Workspace::import(exported)?
+            });
         }
         Ok(())
     }
@@ -227,7 +216,7 @@ impl Transport for Ipc {
         let stream = lock(&Gpu::get()?.staging).stream;
         for (member, &turn) in self.turns[..self.workspaces.len()].iter().enumerate() {
             let ahead = (turn as u32).wrapping_add(1 << 16) | 1 << 16;
-            cu!(cuMemsetD32Async(self.own.flags(member), ahead, FLAGS as usize / 4, stream));
+            cu!(cuMemsetD32Async(self.own.flags(member), ahead, FLAGS as usize / 4, stream))?;
         }
         Ok(())
     }
@@ -238,8 +227,7 @@ impl Drop for Ipc {
         // After an abort, kernels here and elsewhere may still be using the workspaces.
         if !self.aborted {
             for workspace in self.workspaces.iter().filter(|workspace| workspace.0 != self.own.0) {
-                // SAFETY: see the crate.
-                let _ = unsafe { cuda::cuIpcCloseMemHandle(workspace.0) };
+                let _ = cu!(cuIpcCloseMemHandle(workspace.0));
             }
             self.own.give_back();
         }

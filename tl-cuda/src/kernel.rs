@@ -1,9 +1,10 @@
 //! The kernel of `kernels/exchange.cu`, and its argument.
 
-use std::ptr::null;
+use std::ptr::null_mut;
 
 use bytemuck::Zeroable;
 use plenum_components::{Datatype, Result, device::Question};
+use plenum_cuda_sys::cuda::{CUfunction, CUstream};
 
 use crate::cu;
 
@@ -59,36 +60,26 @@ pub(crate) fn reduces(datatype: Datatype) -> bool {
     !matches!(datatype, Int128 | Uint128 | Float128 | Float128Complex)
 }
 
-pub(crate) struct Kernel(usize);
+pub(crate) struct Kernel(CUfunction);
+
+// SAFETY: any thread may launch a function.
+unsafe impl Sync for Kernel {}
 
 impl Kernel {
     pub(crate) fn load() -> Result<Self> {
-        let (mut module, mut function) = (0, 0);
-        cu!(cuModuleLoadData(&mut module, PTX.as_ptr().cast()));
-        cu!(cuModuleGetFunction(&mut function, module, c"plenum_exchange".as_ptr()));
+        let (mut module, mut function) = (null_mut(), null_mut());
+        cu!(cuModuleLoadData(&mut module, PTX.as_ptr().cast()))?;
+        cu!(cuModuleGetFunction(&mut function, module, c"plenum_exchange".as_ptr()))?;
         Ok(Self(function))
     }
 
     /// Puts `phases` of `round` on `stream`, with a thread for each 16 bytes as far as the blocks go.
-    pub(crate) fn launch(&self, round: &mut Round, phases: u32, stream: usize) -> Result<()> {
+    pub(crate) fn launch(&self, round: &mut Round, phases: u32, stream: CUstream) -> Result<()> {
         round.phases = phases;
         let longest = round.pairs.iter().map(|pair| pair.send_len.max(pair.recv_len)).max();
         let most = if phases & MEET == 0 { 16 * MAX_BLOCKS } else { MAX_BLOCKS };
         let blocks = longest.unwrap_or(0).div_ceil(16 * u64::from(THREADS)).clamp(1, most) as u32;
-        let arguments = [(&raw const *round).cast()];
-        cu!(cuLaunchKernel(
-            self.0,
-            blocks,
-            1,
-            1,
-            THREADS,
-            1,
-            1,
-            0,
-            stream,
-            arguments.as_ptr(),
-            null()
-        ));
-        Ok(())
+        let (arguments, none) = (&mut (&raw mut *round).cast(), null_mut());
+        Ok(cu!(cuLaunchKernel(self.0, blocks, 1, 1, THREADS, 1, 1, 0, stream, arguments, none))?)
     }
 }

@@ -3,20 +3,22 @@
 //! Every `unsafe` block here is a call to the driver. Its pointers are to local variables, to memory
 //! that this crate allocated, or to a `Region`, which Plenum keeps valid until the work is done.
 
+mod gates;
 mod gpu;
 mod ipc;
 mod kernel;
+mod probe;
 mod services;
 mod staging;
 mod workspace;
 
 plenum_components::export_device!(ipc::Ipc, services::Cuda);
 
-/// Calls the driver, and returns early if that fails.
+/// Calls the driver.
 macro_rules! cu {
-    ($function:ident($($argument:expr),*)) => {
+    ($($call:tt)*) => {
         // SAFETY: see the crate.
-        unsafe { plenum_cuda_sys::cuda::$function($($argument),*) }?
+        unsafe { plenum_cuda_sys::call!(cuda::$($call)*) }
     };
 }
 use cu;

@@ -1,9 +1,6 @@
 //! The memory and stream services.
 
-use std::{
-    ptr::null_mut,
-    sync::atomic::{AtomicU32, Ordering},
-};
+use std::ptr::null_mut;
 
 use plenum_components::{
     Memory, Result,
@@ -14,77 +11,52 @@ use plenum_cuda_sys::{cuda::*, finished};
 
 use crate::{
     cu,
-    gpu::{Entered, Gpu, open_stream},
+    gpu::{Entered, Gpu, new_event, open_stream, raw},
     kernel::{self, MAX_MEMBERS, Round},
     lock,
 };
 
 pub(crate) struct Cuda;
 
-/// Counters in pinned memory. A stream waits for one to go up by one, which only the host does.
-pub(crate) struct Gates {
-    counters: &'static [AtomicU32],
-    /// Where the GPU finds them.
-    address: u64,
-    free: Vec<u16>,
-}
-
-impl Gates {
-    const COUNT: usize = 1 << 16;
-
-    pub(crate) fn new() -> Result<Self> {
-        let (mut start, mut address) = (null_mut(), 0);
-        cu!(cuMemHostAlloc(&mut start, 4 * Self::COUNT, CU_MEMHOSTALLOC_DEVICEMAP));
-        cu!(cuMemHostGetDevicePointer_v2(&mut address, start, 0));
-        // SAFETY: the memory is that long, aligned to a page, and never freed.
-        let counters = unsafe {
-            start.write_bytes(0, 4 * Self::COUNT);
-            std::slice::from_raw_parts(start.cast(), Self::COUNT)
-        };
-        Ok(Self { counters, address, free: (0..=u16::MAX).collect() })
-    }
-}
+/// The handle that means another stream on each thread.
+const CU_STREAM_PER_THREAD: usize = 2;
 
 impl Services for Cuda {
     fn locate(&mut self, address: u64) -> Result<Memory> {
-        let (mut kind, mut managed, mut ordinal, mut context) = (0u32, 0u32, 0i32, 0usize);
-        let attributes = [
+        let (mut kind, mut managed, mut ordinal) = (0u32, 0u32, 0i32);
+        let mut context: CUcontext = null_mut();
+        let mut wanted = [
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_IS_MANAGED,
             CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
             CU_POINTER_ATTRIBUTE_CONTEXT,
         ];
-        let answers = [
+        let mut answers = [
             (&raw mut kind).cast(),
             (&raw mut managed).cast(),
             (&raw mut ordinal).cast(),
             (&raw mut context).cast(),
         ];
-        // SAFETY: see the crate.
-        match unsafe { cuPointerGetAttributes(4, attributes.as_ptr(), answers.as_ptr(), address) } {
-            // Then there is no GPU memory: not yet, or, in an exit handler, not any more.
-            Err(failure)
-                if matches!(
-                    failure.code,
-                    CUDA_ERROR_NOT_INITIALIZED | CUDA_ERROR_DEINITIALIZED | CUDA_ERROR_NO_DEVICE
-                ) =>
-            {
+        // With these there is no GPU memory: not yet, or, in an exit handler, not any more.
+        let asleep = [CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_NO_DEVICE];
+        match cu!(cuPointerGetAttributes(4, wanted.as_mut_ptr(), answers.as_mut_ptr(), address)) {
+            Err(failure) if asleep.iter().any(|&code| code as u32 == failure.code) => {
                 return Ok(Memory::Host);
             }
             result => result?,
         }
-        if managed == 0 && kind != CU_MEMORYTYPE_DEVICE {
+        if managed == 0 && kind != CU_MEMORYTYPE_DEVICE as u32 {
             return Ok(Memory::Host);
         }
         let gpu = Gpu::choose(|| {
             // Managed memory works on any GPU, and may have been allocated before the caller chose one.
-            let mut current = 0;
-            cu!(cuCtxGetCurrent(&mut current));
-            if managed != 0 && current != 0 {
+            let mut current = null_mut();
+            cu!(cuCtxGetCurrent(&mut current))?;
+            if managed != 0 && !current.is_null() {
                 context = current;
-            } else if context == 0 {
+            } else if context.is_null() {
                 // Memory from a pool or from cuMemMap belongs to no context.
-                cu!(cuDevicePrimaryCtxRetain(&mut context, ordinal));
+                cu!(cuDevicePrimaryCtxRetain(&mut context, ordinal))?;
             }
             Ok(context)
         })?;
@@ -98,15 +70,15 @@ impl Services for Cuda {
         }
     }
 
-    fn adopt(&mut self, stream: Stream) -> Result<()> {
-        let (mut context, mut capturing) = (0, 0);
+    fn adopt(&mut self, stream: Stream) -> Result<bool> {
+        let (mut context, mut capturing) = (null_mut(), 0u32);
         // A default stream is that of the current context or, if the thread has none, of the chosen one.
-        cu!(cuCtxGetCurrent(&mut context));
+        cu!(cuCtxGetCurrent(&mut context))?;
         let _fallback = Gpu::chosen()
-            .filter(|_| context == 0)
+            .filter(|_| context.is_null())
             .map(|gpu| Entered::new(gpu.context))
             .transpose()?;
-        cu!(cuStreamGetCtx(stream.handle(), &mut context));
+        cu!(cuStreamGetCtx(raw(stream), &mut context))?;
         let gpu = Gpu::choose(|| Ok(context))?;
         if context != gpu.context {
             return Err(error!(
@@ -116,9 +88,9 @@ impl Services for Cuda {
             ));
         }
         let _entered = Entered::new(context)?;
-        cu!(cuStreamIsCapturing(stream.handle(), &mut capturing));
+        cu!(cuStreamIsCapturing(raw(stream), (&raw mut capturing).cast()))?;
         if capturing == 0 {
-            Ok(())
+            Ok(stream.handle() == CU_STREAM_PER_THREAD)
         } else {
             Err(error!(Invalid, "a collective cannot be captured in a CUDA graph"))
         }
@@ -133,13 +105,13 @@ impl Services for Cuda {
     }
 
     fn leave(&mut self) -> Result<()> {
-        cu!(cuCtxPopCurrent_v2(&mut 0));
+        cu!(cuCtxPopCurrent_v2(&mut null_mut()))?;
         Ok(())
     }
 
-    fn download(&mut self, to: Region, from: Region) -> Result<()> {
+    fn download(&mut self, to: Region, from: Region, next: Region) -> Result<()> {
         let (gpu, _entered) = Gpu::enter()?;
-        lock(&gpu.staging).download(to, from)
+        lock(&gpu.staging).download(to, from, next)
     }
 
     fn upload(&mut self, to: Region, from: Region) -> Result<()> {
@@ -149,7 +121,8 @@ impl Services for Cuda {
 
     fn copy(&mut self, to: Region, from: Region) -> Result<()> {
         let (gpu, _entered) = Gpu::enter()?;
-        cu!(cuMemcpyAsync(to.address(), from.address(), to.len(), lock(&gpu.staging).stream));
+        let stream = lock(&gpu.staging).stream_to(to);
+        cu!(cuMemcpyAsync(to.address(), from.address(), to.len(), stream))?;
         Ok(())
     }
 
@@ -162,75 +135,57 @@ impl Services for Cuda {
             (pair.inbox, pair.recv, pair.recv_len) =
                 (input.address(), to.address(), to.len() as u64);
         }
-        kernel.launch(&mut round, kernel::REDUCE, lock(&gpu.staging).stream).map(|()| true)
+        kernel.launch(&mut round, kernel::REDUCE, lock(&gpu.staging).stream_to(to)).map(|()| true)
     }
 
     fn flush(&mut self) -> Result<()> {
         let (gpu, _entered) = Gpu::enter()?;
-        cu!(cuStreamSynchronize(lock(&gpu.staging).stream));
-        Ok(())
+        lock(&gpu.staging).flush()
     }
 
     fn open_stream(&mut self) -> Result<Stream> {
         let _entered = Gpu::enter()?;
         // SAFETY: it exists until it is given to `close_stream`.
-        open_stream().map(|handle| unsafe { Stream::new(handle) })
+        open_stream().map(|handle| unsafe { Stream::new(handle as usize) })
     }
 
     fn close_stream(&mut self, stream: Stream) -> Result<()> {
         let _entered = Gpu::enter()?;
-        cu!(cuStreamDestroy_v2(stream.handle()));
+        cu!(cuStreamDestroy_v2(raw(stream)))?;
         Ok(())
     }
 
     fn mark(&mut self, stream: Stream) -> Result<usize> {
         let (gpu, _entered) = Gpu::enter()?;
-        let mut event = lock(&gpu.spare_events).pop().unwrap_or(0);
-        if event == 0 {
-            cu!(cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING));
-        }
-        cu!(cuEventRecord(event, stream.handle()));
-        Ok(event)
+        let event = lock(&gpu.spare_events).pop().map_or_else(new_event, Ok)?;
+        cu!(cuEventRecord(event, raw(stream)))?;
+        Ok(event as usize)
     }
 
     fn reached(&mut self, mark: usize) -> Result<bool> {
         let _entered = Gpu::enter()?;
-        // SAFETY: see the crate.
-        finished(unsafe { cuEventQuery(mark) }, CUDA_ERROR_NOT_READY)
+        finished(cu!(cuEventQuery(mark as CUevent)), CUDA_ERROR_NOT_READY as u32)
     }
 
     fn follow(&mut self, stream: Stream, mark: usize) -> Result<()> {
         let _entered = Gpu::enter()?;
-        cu!(cuStreamWaitEvent(stream.handle(), mark, 0));
+        cu!(cuStreamWaitEvent(raw(stream), mark as CUevent, 0))?;
         Ok(())
     }
 
     fn unmark(&mut self, mark: usize) -> Result<()> {
-        lock(&Gpu::get()?.spare_events).push(mark);
+        lock(&Gpu::get()?.spare_events).push(mark as CUevent);
         Ok(())
     }
 
     fn close_gate(&mut self, stream: Stream) -> Result<usize> {
         let (gpu, _entered) = Gpu::enter()?;
-        let full = || error!(NoResource, "{} triggered collectives are in flight", Gates::COUNT);
-        let (gate, address, value) = {
-            let mut gates = lock(&gpu.gates);
-            let gate = usize::from(gates.free.pop().ok_or_else(full)?);
-            (gate, gates.address + 4 * gate as u64, gates.counters[gate].load(Ordering::Relaxed))
-        };
-        cu!(cuStreamWaitValue32_v2(
-            stream.handle(),
-            address,
-            value.wrapping_add(1),
-            CU_STREAM_WAIT_VALUE_GEQ
-        ));
-        Ok(gate)
+        let put_on = lock(&gpu.gates).take()?;
+        put_on(raw(stream))
     }
 
     fn open_gate(&mut self, gate: usize) -> Result<()> {
-        let mut gates = lock(&Gpu::get()?.gates);
-        gates.counters[gate].fetch_add(1, Ordering::Release);
-        gates.free.push(gate as u16);
+        lock(&Gpu::get()?.gates).open(gate);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@
 use std::sync::Mutex;
 
 use plenum_components::Result;
-use plenum_cuda_sys::cuda::IpcHandle;
+use plenum_cuda_sys::cuda::{CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, CUipcMemHandle, CUstream};
 
 use crate::{
     cu,
@@ -30,13 +30,13 @@ pub(crate) struct Workspace(pub(crate) u64);
 
 impl Workspace {
     /// One with all flags zero.
-    pub(crate) fn take(stream: usize) -> Result<Self> {
+    pub(crate) fn take(stream: CUstream) -> Result<Self> {
         let mut address = lock(&SPARE).pop().map_or(0, |spare| spare.0);
         if address == 0 {
-            cu!(cuMemAlloc_v2(&mut address, (ALL_FLAGS + INBOXES) as usize));
+            cu!(cuMemAlloc_v2(&mut address, (ALL_FLAGS + INBOXES) as usize))?;
         }
-        cu!(cuMemsetD32Async(address, 0, ALL_FLAGS as usize / 4, stream));
-        cu!(cuStreamSynchronize(stream));
+        cu!(cuMemsetD32Async(address, 0, ALL_FLAGS as usize / 4, stream))?;
+        cu!(cuStreamSynchronize(stream))?;
         Ok(Self(address))
     }
 
@@ -45,10 +45,18 @@ impl Workspace {
         lock(&SPARE).push(self);
     }
 
-    pub(crate) fn export(self) -> Result<IpcHandle> {
-        let mut handle = IpcHandle([0; 64]);
-        cu!(cuIpcGetMemHandle(&mut handle, self.0));
-        Ok(handle)
+    pub(crate) fn export(self) -> Result<[u8; 64]> {
+        let mut handle = CUipcMemHandle { reserved: [0; 64] };
+        cu!(cuIpcGetMemHandle(&mut handle, self.0))?;
+        Ok(bytemuck::cast(handle.reserved))
+    }
+
+    /// Opens what another process has exported.
+    pub(crate) fn import(exported: &[u8]) -> Result<Self> {
+        let handle = CUipcMemHandle { reserved: bytemuck::pod_read_unaligned(exported) };
+        let (mut address, flags) = (0, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32);
+        cu!(cuIpcOpenMemHandle_v2(&mut address, handle, flags))?;
+        Ok(Self(address))
     }
 
     /// Bytes in an inbox.

@@ -2,16 +2,21 @@
 
 use smallvec::SmallVec;
 
-use super::{Pair, Question, Services, staging::gpu};
+use super::{Pair, Question, Region, Services, staging::gpu};
 use crate::{Buf, Collective, Datatype, Kind, Memory, Op, Result, Shape, mix};
 
 pub(super) type Pairs = SmallVec<[Pair; 8]>;
 
+/// An input of up to this many bytes is seldom cut into pieces.
+const SHORT: usize = 32 << 10;
+
 /// Which kinds of memory a member's buffers are in. With no bytes, neither.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Whereabouts {
     pub(super) on_gpu: bool,
     pub(super) on_host: bool,
+    /// The inputs on the GPU that are worth reading ahead in.
+    pub(super) long_inputs: SmallVec<[Region; 2]>,
 }
 
 impl Collective {
@@ -19,7 +24,7 @@ impl Collective {
     pub(super) fn locate(&mut self) -> Result<Whereabouts> {
         let mut found = Whereabouts::default();
         let mut last = None;
-        let (first, second): (&mut [Buf], &mut [Buf]) = {
+        let (inputs, outputs): (&mut [Buf], &mut [Buf]) = {
             use std::slice::from_mut as one;
             match self {
                 Self::Barrier(_) | Self::Fanin(_) | Self::Fanout(_) => (&mut [], &mut []),
@@ -33,7 +38,7 @@ impl Collective {
                 Self::Alltoall(call) => (call.src.regions(), call.dst.regions()),
             }
         };
-        for buf in first.iter_mut().chain(second).filter(|buf| !buf.is_empty()) {
+        for buf in inputs.iter_mut().chain(outputs).filter(|buf| !buf.is_empty()) {
             let memory = match last {
                 Some((start, memory)) if start == buf.start() => memory,
                 _ if !buf.may_be_on_gpu() => Memory::Host,
@@ -46,6 +51,8 @@ impl Collective {
                 (found.on_gpu, *buf) = (true, buf.on_gpu());
             }
         }
+        let long = inputs.iter().filter(|buf| buf.is_on_gpu() && buf.len() > SHORT);
+        found.long_inputs.extend(long.map(|&buf| buf.into()));
         Ok(found)
     }
 

@@ -51,6 +51,12 @@ impl Region {
         self.len == 0
     }
 
+    /// Whether the two regions share a byte.
+    pub fn overlaps(self, other: Self) -> bool {
+        let end = |region: Self| region.address + region.len as u64;
+        self.address.max(other.address) < end(self).min(end(other))
+    }
+
     /// The `len` bytes from `offset`, cut short at the end of the region.
     pub fn slice(self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
@@ -141,8 +147,6 @@ pub struct Setup {
     pub members: usize,
     /// The `CHUNK_SIZE` setting, or zero for `auto`.
     pub chunk_size: usize,
-    /// Whether it serves triggered posts. Its calls may then wait for peers to make them too.
-    pub may_block: bool,
 }
 
 /// What peers need in order to connect.

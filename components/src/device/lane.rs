@@ -9,17 +9,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use bytemuck::Zeroable;
-
 use super::{
-    Job, Member, Services, Setup, Stream, Transport,
-    local::{Mark, until},
+    Member, Services, Setup, Stream, Transport,
+    local::Mark,
     router::Bid,
     staging::gpu,
-    table::Connection,
-    talk::Talk,
+    table::{Connection, Imported},
 };
-use crate::{Call, Outcome, Result, Shape, error};
+use crate::{Result, error};
 
 /// How long a lane that breaks waits for its launched work to end.
 const DRAIN: Duration = Duration::from_secs(3);
@@ -49,8 +46,18 @@ impl Lane {
         self.drawn.replace(self.drawn.get() + 1)
     }
 
+    /// Whether it is the turn of `ticket`.
+    pub(super) fn is_serving(&self, ticket: u64) -> Result<bool> {
+        self.check().map(|()| self.serving.get() == ticket)
+    }
+
+    /// Lets the call after `ticket` go.
+    pub(super) fn pass(&self, ticket: u64) {
+        self.serving.set(self.serving.get().max(ticket + 1));
+    }
+
     /// Whether the transport is connected, if that has been tried.
-    fn has(&self, name: &str) -> Option<bool> {
+    pub(super) fn has(&self, name: &str) -> Option<bool> {
         self.tried
             .borrow()
             .iter()
@@ -71,7 +78,32 @@ impl Lane {
         }
     }
 
-    fn with<T>(&self, name: &str, action: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+    /// Opens this member's end of a connection.
+    pub(super) fn open(&self, plugin: &Imported, setup: &Setup) -> Result<Member> {
+        entered(|| {
+            let mut connection = plugin.open(setup)?;
+            let own = Member { gpu: gpu().identity()?, address: connection.address()? };
+            self.tried.borrow_mut().push((plugin.name, Some(connection)));
+            Ok(own)
+        })
+    }
+
+    /// Notes that some member could not connect, and closes this end if it was opened.
+    pub(super) fn give_up(&self, name: &'static str) {
+        let mut tried = self.tried.borrow_mut();
+        let connection = tried.pop_if(|(tried, _)| *tried == name);
+        tried.push((name, None));
+        let _ = entered(|| {
+            drop(connection);
+            Ok(())
+        });
+    }
+
+    pub(super) fn with<T>(
+        &self,
+        name: &str,
+        action: impl FnOnce(&mut Connection) -> Result<T>,
+    ) -> Result<T> {
         self.check()?;
         let mut tried = self.tried.borrow_mut();
         let connection = tried
@@ -87,8 +119,22 @@ impl Lane {
         Ok(stream)
     }
 
+    /// Makes `stream` wait for the last launch.
+    pub(super) fn continue_on(&self, stream: Stream) -> Result<()> {
+        self.last.borrow().as_ref().map_or(Ok(()), |last| last.precede(stream))
+    }
+
+    /// Notes that the last launch ends where `stream` does now.
+    pub(super) fn mark_end(&self, stream: Stream) -> Result<Rc<Mark>> {
+        Ok(self.last.borrow_mut().insert(Rc::new(Mark::at_end_of(stream)?)).clone())
+    }
+
+    /// Breaks the lane, and releases what it has launched.
     #[cold]
-    fn abort(&self) {
+    pub(super) fn abort(&self) {
+        if self.broken.replace(true) {
+            return;
+        }
         let (start, last) = (Instant::now(), self.last.take());
         loop {
             for connection in
@@ -114,162 +160,5 @@ impl Drop for Lane {
             drop(connections);
             self.stream.get().map_or(Ok(()), |stream| gpu().close_stream(stream))
         });
-    }
-}
-
-/// One call's place in a lane. Dropping it without [`Seat::leave`] breaks the lane.
-pub(super) struct Seat<'a> {
-    call: &'a Call,
-    lane: Rc<Lane>,
-    ticket: u64,
-    has_left: bool,
-}
-
-impl<'a> Seat<'a> {
-    pub(super) fn new(call: &'a Call, lane: Rc<Lane>, ticket: u64) -> Self {
-        Self { call, lane, ticket, has_left: false }
-    }
-
-    pub(super) fn ticket(&self) -> u64 {
-        self.ticket
-    }
-
-    /// Waits for the call's turn, and gives the first of `bids` that all members can connect.
-    pub(super) async fn choose<'b>(
-        &self,
-        talk: &mut Talk<'_>,
-        shape: &Shape,
-        bids: &[Bid<'b>],
-        may_block: bool,
-    ) -> Outcome<Option<Bid<'b>>> {
-        let (lane, ticket) = (self.lane.clone(), self.ticket);
-        until(self.call, move || lane.check().map(|()| lane.serving.get() == ticket)).await?;
-        for &bid in bids {
-            if self.lane.has(bid.plugin.name).is_none() {
-                let setup = Setup {
-                    rank: shape.rank(),
-                    members: shape.size(),
-                    chunk_size: bid.chunk_size,
-                    may_block,
-                };
-                self.set_up(talk, bid, &setup).await?;
-            }
-            if self.lane.has(bid.plugin.name) == Some(true) {
-                return Ok(Some(bid));
-            }
-        }
-        Ok(None)
-    }
-
-    /// Allocating may wait for every stream, so it is done only while none of them waits for Plenum.
-    /// A call that may not block does not wait for gates: it leaves the set-up to a later call.
-    async fn set_up(&self, talk: &mut Talk<'_>, bid: Bid<'_>, setup: &Setup) -> Outcome {
-        let (mailbox, may_block) = (self.call.mailbox.clone(), setup.may_block);
-        until(self.call, move || {
-            Ok(mailbox.device.launches.is_zero() && (!may_block || mailbox.device.gates.is_zero()))
-        })
-        .await?;
-        let local = &self.call.mailbox.device;
-        let _counted = local.set_ups.clone();
-        if talk.any(!local.gates.is_zero()).await? {
-            return Ok(());
-        }
-        let name = bid.plugin.name;
-        let mut own = Member::zeroed();
-        self.await_quiet().await?;
-        let mut result = entered(|| {
-            let mut connection = bid.plugin.open(setup)?;
-            own = Member { gpu: gpu().identity()?, address: connection.address()? };
-            self.lane.tried.borrow_mut().push((name, Some(connection)));
-            Ok(())
-        });
-        let mut failed = talk.any(result.is_err()).await?;
-        if !failed {
-            let members = talk.share(own).await?;
-            let connect = async {
-                self.await_quiet().await?;
-                result = self.lane.with(name, |connection| connection.connect(members[..].into()));
-                if result.is_ok() {
-                    result = self.settle(name).await;
-                }
-                Ok(())
-            };
-            talk.watched(connect).await?;
-            failed = talk.any(result.is_err()).await?;
-        }
-        if failed {
-            self.await_quiet().await?;
-            let mut tried = self.lane.tried.borrow_mut();
-            let connection = tried.pop_if(|(tried, _)| *tried == name);
-            tried.push((name, None));
-            let _ = entered(|| {
-                drop(connection);
-                Ok(())
-            });
-        }
-        if let Err(cause) = result {
-            log::log!(
-                if bid.asked_for { log::Level::Warn } else { log::Level::Info },
-                "going on without {name}: {cause}"
-            );
-        }
-        Ok(())
-    }
-
-    /// Other lanes go on launching during a set-up, so this comes right before each step that allocates.
-    async fn await_quiet(&self) -> Result<()> {
-        let mailbox = self.call.mailbox.clone();
-        until(self.call, move || Ok(mailbox.device.launches.is_zero())).await
-    }
-
-    /// Waits until the transport is through with its last `connect` or `launch`.
-    async fn settle(&self, name: &'static str) -> Result<()> {
-        let lane = self.lane.clone();
-        until(self.call, move || lane.with(name, Connection::poll)).await
-    }
-
-    /// Puts `job` on `stream`, and lets the next call go. The result waits until the job has run.
-    pub(super) async fn launch(
-        &self,
-        name: &'static str,
-        job: &Job<'_>,
-        stream: Stream,
-    ) -> Result<impl Future<Output = Outcome> + use<'a>> {
-        let (call, lane) = (self.call, self.lane.clone());
-        if let Some(last) = &*lane.last.borrow() {
-            gpu().follow(stream, last.0)?;
-        }
-        let counted = call.mailbox.device.launches.clone();
-        let launched = match lane.with(name, |connection| connection.launch(job, stream)) {
-            Ok(()) => self.settle(name).await,
-            failed => failed,
-        };
-        // A launch that failed half way has work on the stream too.
-        let end = Rc::new(Mark::at_end_of(stream)?);
-        lane.last.replace(Some(end.clone()));
-        launched?;
-        lane.serving.set(self.ticket + 1);
-        Ok(async move {
-            let _counted = counted;
-            Ok(until(call, move || {
-                end.is_reached()
-                    .and_then(|reached| lane.with(name, Connection::poll).map(|_| reached))
-            })
-            .await?)
-        })
-    }
-
-    /// Ends the call's part in the lane, whether it launched anything or not.
-    pub(super) fn leave(mut self) {
-        self.lane.serving.set(self.lane.serving.get().max(self.ticket + 1));
-        self.has_left = true;
-    }
-}
-
-impl Drop for Seat<'_> {
-    fn drop(&mut self) {
-        if !self.has_left && !self.lane.broken.replace(true) {
-            self.lane.abort();
-        }
     }
 }

@@ -28,10 +28,12 @@ pub(crate) struct Local {
     /// The last payload that was brought to the host, for its next receiver.
     staged: Cell<Option<(Task, Buf, Block)>>,
     pub(super) lanes: RefCell<FxHashMap<LaneKey, Rc<Lane>>>,
-    /// What is outstanding. Setting up may wait for every stream, so it keeps clear of the other two.
+    /// Connections being made. That may wait for every stream, so it keeps clear of the next two.
     pub(super) set_ups: Count,
+    /// Ordinary calls on a stream. All members have posted them, so they will end.
     pub(super) launches: Count,
-    pub(super) gates: Count,
+    /// Triggered calls on a stream, which may be waiting for a peer's post.
+    pub(super) held_streams: Count,
 }
 
 /// Counts the clones that it has handed out.
@@ -122,11 +124,16 @@ pub(super) async fn until(
 }
 
 /// A point in a stream.
-pub(super) struct Mark(pub(super) usize);
+pub(super) struct Mark(usize);
 
 impl Mark {
     pub(super) fn at_end_of(stream: Stream) -> Result<Self> {
         gpu().mark(stream).map(Self)
+    }
+
+    /// Makes the later work of `stream` wait for this point.
+    pub(super) fn precede(&self, stream: Stream) -> Result<()> {
+        gpu().follow(stream, self.0)
     }
 
     pub(super) fn is_reached(&self) -> Result<bool> {
@@ -141,19 +148,16 @@ impl Drop for Mark {
 }
 
 /// Holds a stream back until it is dropped.
-pub(super) struct Gate {
-    number: usize,
-    _counted: Count,
-}
+pub(super) struct Gate(usize);
 
 impl Gate {
-    pub(super) fn close(local: &Local, stream: Stream) -> Result<Self> {
-        Ok(Self { number: gpu().close_gate(stream)?, _counted: local.gates.clone() })
+    pub(super) fn close(stream: Stream) -> Result<Self> {
+        gpu().close_gate(stream).map(Self)
     }
 }
 
 impl Drop for Gate {
     fn drop(&mut self) {
-        let _ = gpu().open_gate(self.number);
+        let _ = gpu().open_gate(self.0);
     }
 }

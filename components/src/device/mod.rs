@@ -4,24 +4,29 @@
 //! `export_device!`. One of them also offers the [`Services`] on which all else rests. Only the C
 //! [`table`] crosses the boundary.
 //!
-//! The [`Router`] sends a call to such a transport if all members agree, and otherwise to the host's
-//! algorithms, for which each member stages its own GPU memory.
+//! A request's [`Errand`] takes it along its `route`: to the transport that the [`Router`] names if all
+//! members agree, where it gets a `seat` in their `lane`, and otherwise to the host's algorithms, for
+//! which each member does its own `staging`.
 
 mod describe;
+mod errand;
 mod job;
 mod lane;
 mod local;
 mod route;
 mod router;
+mod seat;
 pub(crate) mod staging;
+mod survey;
 pub mod table;
 mod talk;
 
+pub use errand::{Circumstances, Errand};
 pub use job::{Address, Job, List, Member, Pair, Question, Region, Setup, Stream};
 pub(crate) use local::Local;
-pub use route::Errand;
 pub use router::Router;
 pub use staging::{is_present, look_for_gpu};
+pub use survey::Survey;
 pub use table::{Services, Transport};
 
 use std::ffi::CStr;

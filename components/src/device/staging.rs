@@ -1,9 +1,12 @@
 //! How the host's algorithms reach GPU memory: a piece at a time, whenever they copy, reduce or send.
 //!
 //! Peers see the same messages as from host memory, so members may differ in where their buffers are.
-//! Writes are only started; a call ends with a flush.
+//! Writes are only started, and reading a piece of an input starts to read the next.
 
-use std::{cell::Cell, sync::OnceLock};
+use std::{
+    cell::Cell,
+    sync::{Mutex, MutexGuard, OnceLock, PoisonError},
+};
 
 use smallvec::SmallVec;
 
@@ -38,6 +41,50 @@ pub(super) fn gpu() -> Gpu {
     *GPU.get().expect("nothing here runs unless a GPU is present")
 }
 
+/// The long inputs of the staged calls in flight. Nobody else writes them, so they may be read early.
+fn inputs() -> MutexGuard<'static, Vec<Region>> {
+    static INPUTS: Mutex<Vec<Region>> = Mutex::new(Vec::new());
+    INPUTS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The piece that comes after `piece` in an input, if there is one.
+fn after(piece: Region) -> Region {
+    let inputs = inputs();
+    let input = inputs.iter().find(|input| input.overlaps(piece.slice(0, 1)));
+    input.map_or(Region::EMPTY, |input| {
+        input.slice((piece.address() - input.address()) as usize + piece.len(), piece.len())
+    })
+}
+
+/// A call that runs on the host with GPU memory. However it ends, its writes are waited for.
+pub(super) struct Staged<'a>(&'a [Region]);
+
+impl<'a> Staged<'a> {
+    pub(super) fn begin(long_inputs: &'a [Region]) -> Self {
+        inputs().extend(long_inputs);
+        Self(long_inputs)
+    }
+
+    pub(super) fn end(self) -> Result<()> {
+        std::mem::ManuallyDrop::new(self).flush()
+    }
+
+    fn flush(&self) -> Result<()> {
+        for own in self.0 {
+            let mut inputs = inputs();
+            let place = inputs.iter().position(|input| input == own);
+            inputs.swap_remove(place.expect("begin added it"));
+        }
+        gpu().flush()
+    }
+}
+
+impl Drop for Staged<'_> {
+    fn drop(&mut self) {
+        let _ = self.flush();
+    }
+}
+
 /// Lends `len` bytes of host memory to `work`.
 fn with_room<T>(len: usize, work: impl FnOnce(Buf) -> T) -> T {
     thread_local!(static ROOM: Cell<Vec<u128>> = const { Cell::new(Vec::new()) });
@@ -55,7 +102,7 @@ pub(crate) fn copy(to: Buf, from: Buf) -> Result<()> {
     assert_eq!(to.len(), from.len());
     match (to.is_on_gpu(), from.is_on_gpu()) {
         _ if to.is_empty() || to.start() == from.start() => Ok(()),
-        (false, _) => gpu().download(to.into(), from.into()),
+        (false, _) => gpu().download(to.into(), from.into(), after(from.into())),
         (_, false) => gpu().upload(to.into(), from.into()),
         _ if to.overlaps(from) => {
             with_room(to.len(), |room| copy(room, from).and_then(|()| copy(to, room)))

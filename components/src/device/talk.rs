@@ -3,8 +3,8 @@
 use bytemuck::Pod;
 
 use crate::{
-    Allgather, Allreduce, Bcast, Blocks, Buf, Collective, Datatype, Op, Outcome, Reduction,
-    group::Group,
+    Allgather, Allreduce, Barrier, Bcast, Blocks, Buf, Collective, Datatype, Op, Outcome,
+    Reduction, group::Group,
 };
 
 /// Each exchange takes the next step, far from those of the host's algorithm.
@@ -49,6 +49,11 @@ impl<'a> Talk<'a> {
         Ok(self.sum([holds.into(), 0]).await?[0] > 0)
     }
 
+    /// Waits until all members have come this far.
+    pub(super) async fn meet(&mut self) -> Outcome {
+        self.run(Collective::Barrier(Barrier)).await
+    }
+
     /// The first member's `value`.
     pub(super) async fn announce(&mut self, value: u64) -> Outcome<u64> {
         let scratch = self.group.scratch(8);
@@ -65,6 +70,22 @@ impl<'a> Talk<'a> {
         write(src, &value);
         self.run(Collective::Allgather(Allgather { src, dst })).await?;
         Ok(scratch.buf().bytes().chunks(size_of::<T>()).map(bytemuck::pod_read_unaligned).collect())
+    }
+
+    /// A talk that may go on at the same time as this one.
+    pub(super) fn aside(&mut self) -> Self {
+        Self::new(self.next())
+    }
+
+    /// Runs a job, and `beside` it something else. It ends once the job has run on all members: only
+    /// then is no result due to an abort, and may a member close its connections.
+    pub(super) async fn see_through(
+        &mut self,
+        job: impl Future<Output = Outcome>,
+        beside: impl Future<Output = Outcome>,
+    ) -> Outcome {
+        self.group.join(self.watched(job), beside).await?;
+        self.meet().await
     }
 
     /// Runs `wait`, which needs the other members but no message. Meanwhile each member awaits its

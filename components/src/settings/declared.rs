@@ -153,7 +153,7 @@ declare! {
         /// caches. `auto` does so while the peer's core measures as far away.
         tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Rank;
         /// Whether buffers may be on a GPU. `auto` looks for its device file, and `yes` only for its
-        /// driver. `no` saves a job on host memory the look at each buffer, and the vote.
+        /// driver. `no` saves a job on host memory the look at each buffer.
         gpu: Gpu as Choice<Gpu> = "auto", Context, Rank;
         /// From this size on, ranks that all have GPUs vote on whether a GPU transport runs a call.
         /// Smaller ones go through host memory, unless they are triggered.

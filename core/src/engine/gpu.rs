@@ -1,37 +1,58 @@
 //! What the engine does for a request in a process that has a GPU.
 
+use std::rc::Rc;
+
 use plenum_components::{
-    device::{self, Errand, Stream},
+    device::{self, Circumstances, Errand, Stream, Survey},
     error,
     mailbox::Task,
     settings::Level,
 };
 
-use super::{Engine, Phase};
+use super::{CallId, Engine, Phase, teams::TeamState};
 use crate::Result;
+
+impl TeamState {
+    /// The survey that covers the call `id`, which is the latest, if that has a number.
+    fn survey_for(&mut self, id: u64) -> Option<Rc<Survey>> {
+        let span = Survey::span_of(CallId::number(id, self.key)?);
+        self.survey.take_if(|(known, _)| *known != span);
+        let (_, survey) = self.survey.get_or_insert_with(|| {
+            let CallId { id, seed } = CallId::of_survey(self.key, span);
+            (span, Survey::new(id, seed))
+        });
+        Some(survey.clone())
+    }
+}
 
 impl Engine {
     /// Finds where a new request's buffers are. Unless that matters, it stays a host request.
     #[cold]
-    pub(super) fn locate(&mut self, task: Task) {
-        let errand = self.errand(task);
+    pub(super) fn locate(&mut self, task: Task, persistent: bool) {
+        let job = &self.jobs[task as usize];
+        let survey = (!job.local).then(|| self.teams[job.team].survey_for(job.call().id)).flatten();
+        let errand = self.errand(task, survey);
         let parts = self.jobs[task as usize].run.stop();
-        parts.errand = errand.is_needed(parts.call.signature).then(|| Box::new(errand));
+        parts.errand = errand.is_needed(parts.call.signature, persistent).then(|| Box::new(errand));
     }
 
-    fn errand(&mut self, task: Task) -> Errand {
+    fn errand(&mut self, task: Task, survey: Option<Rc<Survey>>) -> Errand {
         let job = &mut self.jobs[task as usize];
-        let (team, timeout, parts) = (&self.teams[job.team], job.timeout, job.run.stop());
+        let (team, parts) = (&self.teams[job.team], job.run.stop());
         let shape = parts.shape.as_ref().expect("init set it");
         let traces = self.trace > Level::Info || (self.trace == Level::Info && shape.rank() == 0);
         if job.local {
             // It took no number, and must not be mistaken for the call that last used this storage.
             parts.call.id = 0;
         }
-        let mut errand = Errand::new(&team.roster.router, &mut parts.collective);
-        errand.team = (!job.in_active_set).then_some(team.key);
-        (errand.timeout, errand.trace) = (timeout, traces.then_some(team.label));
-        errand
+        let request = Circumstances {
+            router: team.roster.router.clone(),
+            team: (!job.in_active_set).then_some(team.key),
+            survey,
+            timeout: job.timeout,
+            trace: traces.then_some(team.label),
+        };
+        Errand::new(request, &mut parts.collective)
     }
 
     /// Posts a request behind the work on `stream`.
@@ -42,7 +63,7 @@ impl Engine {
         let job = &mut self.jobs[task as usize];
         if matches!(job.phase, Phase::Initialized | Phase::Succeeded) {
             let errand = job.run.stop().errand.take();
-            let errand = errand.unwrap_or_else(|| Box::new(self.errand(task)));
+            let errand = errand.unwrap_or_else(|| Box::new(self.errand(task, None)));
             self.jobs[task as usize].run.stop().errand.insert(errand).set_stream(stream)?;
         }
         self.post(task)

@@ -41,6 +41,11 @@ impl CallId {
         Self::derived(team, mix(self.id, self.seed))
     }
 
+    /// The identity of the GPU survey for the calls from number `first` on.
+    pub(super) fn of_survey(team: u64, first: u64) -> Self {
+        Self::derived(team, mix(!team, first))
+    }
+
     /// Whether an unnumbered call that may run ahead ends in a barrier. Its seed is as good as a lot.
     pub(super) fn draws_barrier(self) -> bool {
         (self.seed >> 32).is_multiple_of(128)

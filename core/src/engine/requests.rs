@@ -101,7 +101,7 @@ impl Engine {
         let handle = NonNull::from(&*job.handle);
         if device::is_present() {
             job.in_active_set = options.active_set.is_some();
-            self.locate(task);
+            self.locate(task, options.persistent);
         }
         self.trace(task, "", Level::Info);
         Ok(handle)

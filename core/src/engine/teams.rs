@@ -7,7 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use plenum_components::{Kind, Ranks, Shape, error, link::Peer, mix, settings::Layout};
+use plenum_components::{
+    Kind, Ranks, Shape, device::Survey, error, link::Peer, mix, settings::Layout,
+};
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
@@ -30,6 +32,8 @@ pub(crate) struct TeamState {
     pub(crate) roster: Rc<Roster>,
     active_sets: FxHashMap<ActiveSet, Rc<Shape>>,
     pub(crate) numbering: Numbering,
+    /// The latest GPU survey, with the number of its first call.
+    pub(super) survey: Option<(u64, Rc<Survey>)>,
     /// As [`Teams::generations`], for subsets of this team. They are forgotten with it.
     generations: FxHashMap<u64, u32>,
     /// The first error, which every later call gets too.
@@ -149,6 +153,7 @@ impl Engine {
             roster,
             active_sets: FxHashMap::default(),
             numbering: Numbering::default(),
+            survey: None,
             generations: FxHashMap::default(),
             failure: self.watch.failure_of(key),
             requests: 0,

@@ -1,7 +1,7 @@
 //! The columns of the matrix. To add one, add an entry to [`Backend::all`].
 
 use plenum::Library;
-use plenum_tests::{build_for_gpu, can_make_hosts, left_out, stand_in_path};
+use plenum_tests::{build_for_gpu, can_make_hosts, left_out};
 
 use crate::{
     gpu::{anywhere, on_gpu},
@@ -24,7 +24,7 @@ pub(crate) struct Backend {
     /// Whether a forced algorithm works in pieces of 1 KiB, so that short cases have many.
     pub(crate) small_pieces: bool,
     pub(crate) allocate: Allocate,
-    /// With buffers on the stand-in GPU, the transport that must run some of each row's calls.
+    /// With buffers on a GPU, the transport that must run some of each row's calls.
     pub(crate) gpu: Option<&'static str>,
 }
 
@@ -43,7 +43,6 @@ impl Backend {
                 .with("UCC_TLS", &format!("shm,{transport}"))
                 .with("UCC_GPU", "yes")
                 .with("UCC_GPU_VOTE_THRESHOLD", "64")
-                .with("LD_LIBRARY_PATH", &stand_in_path())
         };
         let one_to_17 = Vec::from_iter(1..=17);
         vec![
@@ -77,13 +76,13 @@ impl Backend {
             ),
             gpu(
                 "staged",
-                "any kind of memory on each rank of a stand-in GPU",
+                "any kind of GPU or host memory on each rank",
                 &[3],
                 "shm",
                 anywhere as Allocate,
             ),
-            gpu("cuda", "CUDA IPC on stand-in GPUs", &[2, 5], "cuda", on_gpu),
-            gpu("nccl", "the stand-in for NCCL", &[2, 5], "nccl", on_gpu),
+            gpu("cuda", "CUDA IPC", &[2, 5], "cuda", on_gpu),
+            gpu("nccl", "NCCL", &[2, 5], "nccl", on_gpu),
         ]
     }
 
@@ -116,7 +115,7 @@ impl Backend {
     }
 
     /// Whether this machine has what it needs. If not, that has been said, or has failed CI.
-    pub(crate) fn can_run(&self, library: &Library) -> bool {
+    pub(crate) fn can_run(&self, library: &Library, on_stand_ins: bool) -> bool {
         let Self { name, transport, .. } = self;
         let plugin = library.components().iter().find(|found| found.name() == Some(transport));
         let obstacle = match plugin {
@@ -126,6 +125,6 @@ impl Backend {
         };
         obstacle.inspect(|obstacle| left_out(&format!("backend {name}: {obstacle}"))).is_none()
             && (self.hosts.is_empty() || can_make_hosts())
-            && (self.gpu.is_none() || build_for_gpu(&["stand-ins"]).is_some())
+            && (self.gpu.is_none() || !on_stand_ins || build_for_gpu(&["stand-ins"]).is_some())
     }
 }

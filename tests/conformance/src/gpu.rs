@@ -1,4 +1,4 @@
-//! Trials on the memory of the stand-in GPU.
+//! Trials on GPU memory.
 
 use std::{collections::BTreeSet, sync::Mutex};
 

@@ -18,7 +18,8 @@ usage: plenum-conformance [KEY=VALUE]...
   rows=A,B      rows of the table, such as allreduce/ring (default: all)
   sizes=2,3     team sizes (default: each backend's own)
   rounds=N      cases for each collective (default: 3 to 16, by team size)
-  seed=N        another number gives other cases (default: 0)";
+  seed=N        another number gives other cases (default: 0)
+  driver=installed  use the CUDA driver and NCCL that the loader finds, and not the stand-ins";
 
 /// What to run.
 struct Plan {
@@ -28,13 +29,20 @@ struct Plan {
     sizes: Option<Vec<usize>>,
     rounds: Option<usize>,
     seed: u64,
+    on_stand_ins: bool,
 }
 
 impl Plan {
     fn parse(words: impl Iterator<Item = String>) -> Option<Self> {
         let all = || Backend::all().into_iter().map(|backend| backend.name).collect::<Vec<_>>();
-        let mut plan =
-            Self { backends: all(), rows: Vec::new(), sizes: None, rounds: None, seed: 0 };
+        let mut plan = Self {
+            backends: all(),
+            rows: Vec::new(),
+            sizes: None,
+            rounds: None,
+            seed: 0,
+            on_stand_ins: true,
+        };
         for word in words {
             let (key, value) = word.split_once('=')?;
             let list = value.split(',');
@@ -54,6 +62,7 @@ impl Plan {
                 }
                 "rounds" => plan.rounds = Some(value.parse().ok()?),
                 "seed" => plan.seed = value.parse().ok()?,
+                "driver" if value == "installed" => plan.on_stand_ins = false,
                 _ => return None,
             }
         }
@@ -70,8 +79,10 @@ impl Plan {
             self.rows.join(","),
             rounds,
             self.seed.to_string(),
+            if self.on_stand_ins { "" } else { "installed" }.into(),
         ];
-        let pairs = ["backends", "sizes", "rows", "rounds", "seed"].into_iter().zip(values);
+        let pairs =
+            ["backends", "sizes", "rows", "rounds", "seed", "driver"].into_iter().zip(values);
         pairs
             .filter(|(_, value)| !value.is_empty())
             .map(|(key, value)| format!("{key}={value}"))

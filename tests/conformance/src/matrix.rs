@@ -8,7 +8,7 @@ use std::{
 };
 
 use plenum::{Library, Result, launch::Launcher};
-use plenum_tests::in_repository;
+use plenum_tests::{in_repository, stand_in_path};
 
 use crate::{Plan, backend::Backend, suite::Row};
 
@@ -28,12 +28,13 @@ type Column = HashMap<String, Cell>;
 pub(crate) fn run(plan: &Plan) -> Result<bool> {
     let (library, mut columns) = (Library::new()?, Vec::new());
     for backend in plan.backends.iter().map(|name| Backend::named(name)) {
-        if backend.can_run(&library) {
+        if backend.can_run(&library, plan.on_stand_ins) {
             let (mut column, began) = (Column::new(), Instant::now());
             let sizes = plan.sizes.as_ref().unwrap_or(&backend.sizes);
             sizes.iter().for_each(|&size| run_size(plan, &backend, size, &mut column));
             let Backend { name, about, .. } = &backend;
-            println!("{name}: {about}; teams of {sizes:?}; {:.0?}", began.elapsed());
+            let on = if backend.gpu.is_some() && plan.on_stand_ins { ", on stand-ins" } else { "" };
+            println!("{name}: {about}{on}; teams of {sizes:?}; {:.0?}", began.elapsed());
             columns.push((backend.name, column));
         }
     }
@@ -73,8 +74,11 @@ fn run_size(plan: &Plan, backend: &Backend, size: usize, column: &mut Column) {
             rows: rows.into(),
             ..*plan
         };
-        let output =
-            job_command(backend).arg("job").args(job(&rows).words()).stdin(Stdio::null()).output();
+        let output = job_command(plan, backend)
+            .arg("job")
+            .args(job(&rows).words())
+            .stdin(Stdio::null())
+            .output();
         let output = output.expect("this program can run itself");
         // A failure outside any row, such as in set-up, counts against all of the job's that are left.
         let (mut suspects, mut last) = (None, None);
@@ -103,12 +107,15 @@ fn run_size(plan: &Plan, backend: &Backend, size: usize, column: &mut Column) {
     }
 }
 
-fn job_command(backend: &Backend) -> Command {
+fn job_command(plan: &Plan, backend: &Backend) -> Command {
     let program = env::current_exe().unwrap();
     let mut command = Command::new(&program);
     if let Some(last) = backend.hosts.iter().max() {
         command = Command::new(in_repository(ON_HOSTS));
         command.arg(vec!["1"; last + 1].join(",")).arg("--launcher").arg(program);
+    }
+    if backend.gpu.is_some() && plan.on_stand_ins {
+        command.env("LD_LIBRARY_PATH", stand_in_path());
     }
     command.envs(backend.env.iter().cloned());
     command
@@ -124,6 +131,8 @@ pub(crate) fn launch(plan: &Plan, backend: &Backend) -> Result<bool> {
             command = Command::new(in_repository(ON_HOSTS));
             command.args(["--agent", &host, r#"exec "$PROGRAM""#]).env("PROGRAM", &program);
         }
+        // NCCL takes ranks on one GPU only if it believes that they are on different hosts.
+        command.envs(env::var_os("GPU_NCCL_APART").map(|_| ("NCCL_HOSTID", format!("rank{rank}"))));
         command.args(plan.words());
         command
     };

@@ -184,3 +184,20 @@ CASE(triggered_post_does_not_wait, ANY_DRIVER)
     check_moved(&moved), free_moved(&moved);
     stop_on_gpu();
 }
+
+/* Rank 0's stream waits for a triggered call, which the others post only after their first ordinary one has ended. */
+CASE(first_ordinary_call_behind_a_triggered_one, ANY_DRIVER)
+{
+    spec_t sum = {UCC_COLL_TYPE_ALLREDUCE, 5 * MEDIUM};
+    start_on_gpu();
+    run_moved(sum, world);
+    moved_t triggered = move_call(new_call(sum)), ordinary = move_call(new_call(sum));
+    ordinary.engine = NULL;
+    CU(cuStreamCreate(&ordinary.stream, CU_STREAM_NON_BLOCKING));
+    init_call(triggered.call, world), init_call(ordinary.call, world);
+    if (me == 0) post_moved(&triggered);
+    post_moved(&ordinary), check_moved(&ordinary);
+    if (me != 0) post_moved(&triggered);
+    check_moved(&triggered), free_moved(&triggered), free_moved(&ordinary);
+    stop_on_gpu();
+}

@@ -6,6 +6,14 @@ static buffer_t src, dst;
 
 static ucc_coll_args_t sum_of(size_t count) { return allreduce_of(src, dst, count, UCC_DT_INT32, UCC_OP_SUM); }
 
+/* With GPU_NEW_KIND, it is a call for which NCCL has yet to connect. */
+static ucc_coll_args_t second_call(void)
+{
+    ucc_coll_args_t args = sum_of(COUNT / np * np);
+    if (getenv("GPU_NEW_KIND")) args.coll_type = UCC_COLL_TYPE_ALLTOALL;
+    return args;
+}
+
 static void prepare(void)
 {
     start_on_gpu();
@@ -35,6 +43,14 @@ CASE(sizes_differ, ANY_DRIVER)
 {
     warm_up();
     INVALID(run_on_gpu(sum_of(me == 1 ? COUNT - 4 : COUNT), src, dst));
+    carry_on();
+}
+
+/* One rank's call is too short for the survey that the others start with. */
+CASE(sizes_straddle_the_threshold, ANY_DRIVER)
+{
+    prepare();
+    INVALID(run_on_gpu(sum_of(me == 1 ? 8 : COUNT), src, dst));
     carry_on();
 }
 
@@ -81,13 +97,13 @@ CASE(a_rank_dies, ANY_DRIVER)
     warm_up();
     meet_idle();
     if (me == 1) _exit(0);
-    FAILS(run_on_gpu(sum_of(COUNT), src, dst));
+    FAILS(run_on_gpu(second_call(), src, dst));
 }
 
 CASE(a_rank_is_late, ANY_DRIVER)
 {
     warm_up();
-    ucc_coll_args_t args = sum_of(COUNT);
+    ucc_coll_args_t args = second_call();
     add_timeout(&args, 0.2);
     if (me != 1) RETURNS(UCC_ERR_TIMED_OUT, run_on_gpu(args, src, dst));
     carry_on();
@@ -169,6 +185,10 @@ CASE(no_device, STAND_IN)
     ucc_coll_args_t args = bcast_args(&data, 1, UCC_DT_INT32, 0);
     args.src.info.mem_type = UCC_MEMORY_TYPE_CUDA;
     REFUSED(init_only(args, world));
+    /* A rank with nothing to send or receive refuses as the others do. */
+    call_t *call = new_call((spec_t){UCC_COLL_TYPE_ALLTOALLV, SMALL, .idle_rank = true});
+    call->args.src.info_v.mem_type = call->args.dst.info_v.mem_type = UCC_MEMORY_TYPE_CUDA;
+    REFUSED(init_only(call->args, world));
     REFUSED(ucc_ee_create(world, &(ucc_ee_params_t){UCC_EE_CUDA_STREAM}, &none));
     CHECK(calls_of("cuPointerGetAttributes") == 0 && calls_of("cuInit") == 1);
     stop();

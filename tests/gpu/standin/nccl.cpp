@@ -20,6 +20,8 @@ namespace {
 
 constexpr int MAX_RANKS = 32;
 
+enum Kind { TRANSFER, ALLREDUCE, REDUCE, REDUCE_SCATTER, ALLGATHER, BROADCAST, KINDS };
+
 struct Pipe {
     std::atomic<size_t> written, read;
     char bytes[1 << 17];
@@ -28,10 +30,9 @@ struct Pipe {
 struct Board {
     std::atomic<int> joined;
     size_t gpus[MAX_RANKS];
+    std::atomic<bool> connecting[KINDS][MAX_RANKS][MAX_RANKS];
     Pipe pipes[MAX_RANKS][MAX_RANKS];
 };
-
-enum Kind { TRANSFER, ALLREDUCE, REDUCE, REDUCE_SCATTER, ALLGATHER, BROADCAST };
 
 struct Description {
     size_t count;
@@ -167,13 +168,27 @@ void check_overlap(const Call &call, const std::vector<Call> &others) {
     }
 }
 
-// A communicator that does not block enqueues its work some time after the call has returned.
+// Two ranks connect, on the host, when they first make a call of some kind together.
+void connect(ncclComm_t comm, const std::vector<Call> &calls) {
+    for (bool waiting : {false, true})
+        for (const Call &call : calls)
+            for (int peer = 0; peer < comm->size; peer++) {
+                if (!involves(call, peer, false) && !involves(call, peer, true)) continue;
+                auto &connecting = comm->board->connecting[call.kind];
+                connecting[comm->rank][peer] = true;
+                while (waiting && !connecting[peer][comm->rank] && !comm->aborted) usleep(100);
+            }
+}
+
+// A communicator that does not block does this on another thread, some time after the call has returned.
 ncclResult_t launch() {
     std::vector<Call> calls = std::move(group);
     if (calls.empty()) return ncclSuccess;
     for (const Call &call : calls) check_overlap(call, calls);
     ncclComm_t comm = calls[0].comm;
     auto enqueue = [=] {
+        connect(comm, calls);
+        if (comm->aborted) return ncclInternalError;
         cuCtxPushCurrent(comm->context);
         CUresult result = standin::enqueue(calls[0].stream, [=] { run(comm, calls); });
         cuCtxPopCurrent(nullptr);

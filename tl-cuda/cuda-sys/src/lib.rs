@@ -1,26 +1,79 @@
-//! The few calls of the CUDA driver and NCCL that Plenum makes, resolved at run time.
+//! The CUDA driver and NCCL, with the types and signatures of `cudarc` and a loader of our own.
 //!
-//! Only `libcuda.so.1` and `libnccl.so.2` are opened, a missing one is an error and not a panic, and
-//! every symbol exists in both CUDA 12 and 13. A test compiles each module's `assertions` against the
-//! real headers.
+//! `cudarc`'s loader panics on a missing library or symbol, and may find the toolkit's stub. This one
+//! opens only `libcuda.so.1` and `libnccl.so.2`, and finds all its functions at once or gives an error.
+//! Results stay numbers, because a newer library has codes that `cudarc`'s enums lack.
 
-#![allow(missing_docs, clippy::missing_safety_doc, reason = "NVIDIA's manuals document them")]
-#![allow(non_snake_case, non_upper_case_globals, clippy::too_many_arguments)]
+#![allow(non_snake_case, reason = "the names are NVIDIA's")]
 
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use plenum_components::{Error, Result, error};
 
-/// A call that did not succeed.
+/// Calls a function of a library that has been loaded, as in `call!(cuda::cuInit(0))`. It is `unsafe`.
+#[macro_export]
+macro_rules! call {
+    ($library:ident::$name:ident($($argument:expr),*)) => {{
+        let declared: unsafe fn($($crate::call!(@infer $argument)),*) -> _ = $crate::$library::$name;
+        let function = $crate::$library::functions().$name;
+        function.check(function.like(declared)($($argument),*))
+    }};
+    (@infer $argument:expr) => { _ };
+}
+
+/// The type of one of `cudarc`'s functions.
+pub trait Declared {
+    /// The type of the C function behind it.
+    type InC;
+}
+
+macro_rules! declare {
+    ($($first:ident $($rest:ident)*)?) => {
+        impl<R, $($first, $($rest),*)?> Declared for unsafe fn($($first, $($rest),*)?) -> R {
+            type InC = unsafe extern "C" fn($($first, $($rest),*)?) -> u32;
+        }
+        $(declare!($($rest)*);)?
+    };
+}
+declare!(A B C D E F G H I J K);
+
+/// A function of a loaded library, for [`call!`].
 #[derive(Clone, Copy, Debug)]
-pub struct Failure {
-    function: &'static str,
-    pub code: u32,
+pub struct Function {
+    name: &'static str,
+    address: unsafe extern "C" fn(),
     describe: fn(u32) -> String,
 }
 
+impl Function {
+    /// # Safety
+    /// `_declared` is `cudarc`'s function of the same name.
+    pub unsafe fn like<F: Declared>(self, _declared: F) -> F::InC {
+        // SAFETY: the caller's promise.
+        unsafe { self.typed() }
+    }
+
+    unsafe fn typed<F>(self) -> F {
+        // SAFETY: every caller asks for a function pointer of the header's type.
+        unsafe { std::mem::transmute_copy(&self.address) }
+    }
+
+    /// What a call that returned `code` has come to.
+    pub fn check(self, code: u32) -> Result<(), Failure> {
+        if code == 0 { Ok(()) } else { Err(Failure { function: self, code }) }
+    }
+}
+
+/// A call that did not succeed.
+#[derive(Clone, Copy, Debug)]
+pub struct Failure {
+    function: Function,
+    /// What it returned.
+    pub code: u32,
+}
+
 impl From<Failure> for Error {
-    fn from(Failure { function, code, describe }: Failure) -> Self {
-        error!(Transport, "{function} failed: {} ({code})", describe(code))
+    fn from(Failure { function, code }: Failure) -> Self {
+        error!(Transport, "{} failed: {} ({code})", function.name, (function.describe)(code))
     }
 }
 
@@ -39,19 +92,19 @@ fn open(file: &str, flags: i32) -> Result<Library> {
         .map_err(|cause| error!(NotFound, "{cause}"))
 }
 
-/// Declares a library's constants and functions. A function may be called once `load` has succeeded.
-macro_rules! bind {
-    (
-        $file:literal;
-        $(const $constant:ident = $value:literal;)*
-        $(fn $function:ident($($argument:ident: $type:ty),*);)*
-    ) => {
-        $(pub const $constant: u32 = $value;)*
+fn find(library: &Library, name: &'static str, describe: fn(u32) -> String) -> Result<Function> {
+    // SAFETY: it is given its true type before it is called.
+    let found = unsafe { library.get(name.as_bytes()) };
+    let address = *found.map_err(|cause| error!(Unsupported, "too old: {cause}"))?;
+    Ok(Function { name, address, describe })
+}
 
-        struct Functions {
-            #[allow(dead_code, reason = "it keeps the functions loaded")]
-            library: libloading::os::unix::Library,
-            $($function: unsafe extern "C" fn($($type),*) -> u32,)*
+/// Names a library's file, and the functions that are needed of it.
+macro_rules! library {
+    ($file:expr; $($name:ident)*) => {
+        #[doc(hidden)]
+        pub struct Functions {
+            $(pub $name: crate::Function,)*
         }
 
         static LOADED: std::sync::OnceLock<Functions> = std::sync::OnceLock::new();
@@ -60,37 +113,16 @@ macro_rules! bind {
         pub fn load() -> plenum_components::Result<()> {
             if LOADED.get().is_none() {
                 let library = crate::open($file, 0)?;
-                let too_old = |cause| plenum_components::error!(Unsupported, "too old: {cause}");
-                // SAFETY: the types are those of the header.
-                $(let $function = *unsafe { library.get(stringify!($function).as_bytes()) }.map_err(too_old)?;)*
-                LOADED.get_or_init(|| Functions { library, $($function),* });
+                let found = Functions { $($name: crate::find(&library, stringify!($name), describe)?),* };
+                std::mem::forget(library);
+                LOADED.get_or_init(|| found);
             }
             Ok(())
         }
 
-        fn loaded() -> &'static Functions {
+        #[doc(hidden)]
+        pub fn functions() -> &'static Functions {
             LOADED.get().expect("load comes first")
-        }
-
-        $(pub unsafe fn $function($($argument: $type),*) -> Result<(), crate::Failure> {
-            // SAFETY: the caller's promise.
-            match unsafe { (loaded().$function)($($argument),*) } {
-                0 => Ok(()),
-                code => Err(crate::Failure { function: stringify!($function), code, describe }),
-            }
-        })*
-
-        /// C++ that compiles only if the header has these values and these sizes of argument.
-        pub fn assertions() -> String {
-            [
-                $(format!("static_assert({} == {});\n", stringify!($constant), $value),)*
-                $(format!(
-                    "static_assert(takes({}, {{{}}}));\n",
-                    stringify!($function),
-                    <[String]>::join(&[$(size_of::<$type>().to_string()),*], ", "),
-                ),)*
-            ]
-            .concat()
         }
     };
 }

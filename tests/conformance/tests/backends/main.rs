@@ -1,5 +1,6 @@
 //! The backend matrix, and what happens round a plug-in: finding it, lacking it, and its memory.
 
+mod bundle;
 mod discovery;
 mod footprint;
 mod no_network;

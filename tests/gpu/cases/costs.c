@@ -1,0 +1,57 @@
+/* What calls cost, in counts: of votes, which the script finds in the log, and of calls to the driver. */
+#include "gpu.h"
+
+static const spec_t LONG_SUM = {UCC_COLL_TYPE_ALLREDUCE, 5 * MEDIUM};
+
+/* A thousand calls that are worth a vote, and a persistent one. */
+CASE(host_job, ANY_DRIVER)
+{
+    start();
+    for (int i = 0; i < 500; i++) {
+        call_t *sum = init_call(new_call(LONG_SUM), world), *varied = init_call(new_call((spec_t){UCC_COLL_TYPE_ALLTOALLV, SMALL}), world);
+        /* The two share a survey, and rank 0 posts the first only once the second has ended. */
+        if (me != 0) OK(ucc_collective_post(sum->request));
+        OK(ucc_collective_post(varied->request)), finish_call(varied);
+        if (me == 0) OK(ucc_collective_post(sum->request));
+        finish_call(sum);
+    }
+    call_t *call = new_call(LONG_SUM);
+    add_flags(&call->args, UCC_COLL_ARGS_FLAG_PERSISTENT);
+    post_call(call, world);
+    for (int i = 0; i < 100; i++) OK(wait_for(call->request)), OK(ucc_collective_post(call->request));
+    finish_call(call);
+    stop();
+}
+
+/* The span of calls 16 to 31 has begun on the host, so it stays there. */
+CASE(gpu_after_host_calls, STAND_IN)
+{
+    start_on_gpu();
+    for (int i = 0; i < 20; i++) run_call(LONG_SUM, world);
+    for (int i = 20; i < 32; i++) run_moved(LONG_SUM, world);
+    CHECK(calls_of("cuIpcOpenMemHandle") == 0);
+    run_moved(LONG_SUM, world);
+    CHECK(calls_of("cuIpcOpenMemHandle") == np - 1);
+    stop_on_gpu();
+}
+
+/* Downloads that have been started and not waited for. */
+static long unawaited(void) { return calls_of("cuEventRecord") - calls_of("cuEventSynchronize"); }
+
+/* The root runs out of credit while its receiver is away. By then the next piece is on its way to the host. */
+CASE(downloads_run_ahead, STAND_IN)
+{
+    start_on_gpu();
+    moved_t moved = move_call(new_call((spec_t){UCC_COLL_TYPE_BCAST, 1 << 20}));
+    init_call(moved.call, world);
+    if (me == 0) {
+        post_moved(&moved);
+        CHECK(ucc_collective_test(moved.call->request) == UCC_INPROGRESS && unawaited() > 0);
+    }
+    meet_idle();
+    if (me != 0) post_moved(&moved);
+    check_moved(&moved);
+    CHECK(unawaited() == 0); /* none was in vain */
+    free_moved(&moved);
+    stop_on_gpu();
+}
