@@ -26,6 +26,7 @@ use crate::{
 const FOR_EVER: f64 = 1e9;
 
 /// One rank's arguments.
+#[derive(Clone, Copy)]
 pub(crate) struct Arguments<'a> {
     args: &'a CollArgs,
     team: &'a Made,
@@ -43,6 +44,19 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline(always)]
+    fn is_blocking(&self) -> bool {
+        self.flags & abi::COLL_ARGS_HINT_OPTIMIZE_LATENCY != 0
+    }
+
+    /// Whether any of the [`Options`] is set, besides `blocking`.
+    #[inline(always)]
+    fn has_options(&self) -> bool {
+        const FIELDS: u64 =
+            abi::COLL_ARGS_FIELD_TAG | abi::COLL_ARGS_FIELD_ACTIVE_SET | abi::COLL_ARGS_FIELD_CB;
+        const FLAGS: u64 = abi::COLL_ARGS_FLAG_PERSISTENT | abi::COLL_ARGS_FLAG_TIMEOUT;
+        self.args.mask & FIELDS != 0 || self.flags & FLAGS != 0
+    }
+
     fn options(&self) -> Result<Options> {
         let Self { args, flags, .. } = *self;
         // SAFETY: these are the fields' bits.
@@ -56,7 +70,7 @@ impl<'a> Arguments<'a> {
         };
         Ok(Options {
             persistent: flags & abi::COLL_ARGS_FLAG_PERSISTENT != 0,
-            blocking: flags & abi::COLL_ARGS_HINT_OPTIMIZE_LATENCY != 0,
+            blocking: self.is_blocking(),
             tag,
             active_set: set.map(|abi::ActiveSet { start, stride, size }| ActiveSet {
                 start,
@@ -68,45 +82,61 @@ impl<'a> Arguments<'a> {
         })
     }
 
-    /// Makes the request. Each common collective has its own call of init, whose checks then inline.
+    /// Makes the request. A common collective without options, as MPI's blocking calls are, has its
+    /// own copy of init, from which the compiler drops all that is for the others.
     #[inline(always)]
-    pub(crate) fn init(&self) -> Result<Request> {
-        let (args, bit, team) = (self.args, self.args.coll_type, &self.team.core);
+    pub(crate) fn init(self) -> Result<Request> {
+        let bit = self.args.coll_type;
         let kind = Kind::from_repr(bit.trailing_zeros() as u8).filter(|_| bit.is_power_of_two());
-        let kind = kind.ok_or_else(|| error!(Invalid, "there is no collective type {bit:#x}"))?;
+        let kind =
+            kind.ok_or_else(move || error!(Invalid, "there is no collective type {bit:#x}"))?;
         self.team.quirks.check_kind(kind)?;
-        let options = &self.options()?;
-        // SAFETY: each arm reads only what the header asks for, as `new` was promised. The API runs
-        // callbacks on whichever thread makes progress.
+        macro_rules! apart {
+            ($($common:ident)*) => {
+                match kind {
+                    _ if self.has_options() => self.init_any(kind),
+                    $(Kind::$common => self.init_plain::<{ Kind::$common as u8 }>(),)*
+                    _ => self.init_any(kind),
+                }
+            };
+        }
+        apart!(Barrier Bcast Allreduce Reduce ReduceScatter Allgather Alltoall)
+    }
+
+    #[inline(never)]
+    fn init_plain<const KIND: u8>(self) -> Result<Request> {
+        let kind = const { Kind::from_repr(KIND).unwrap() };
+        let options = Options { blocking: self.is_blocking(), ..Options::default() };
+        // SAFETY: there is no callback.
+        unsafe { self.team.core.init(self.collective(kind)?, &options) }
+    }
+
+    #[inline(never)]
+    fn init_any(self, kind: Kind) -> Result<Request> {
+        let options = self.options()?;
+        // SAFETY: the API runs callbacks on whichever thread makes progress.
+        unsafe { self.team.core.init(self.collective(kind)?, &options) }
+    }
+
+    #[inline(always)]
+    fn collective(&self, kind: Kind) -> Result<Collective> {
+        let Self { args, team, .. } = *self;
+        let varied = matches!(kind, Kind::Allgatherv | Kind::Gatherv | Kind::Scatterv);
+        // SAFETY: each arm reads only what the header asks for, as `new` was promised.
         unsafe {
-            match kind {
-                Kind::Barrier => team.init(Collective::Barrier(Barrier), options),
+            Ok(match kind {
+                Kind::Barrier => Collective::Barrier(Barrier),
                 Kind::Bcast => {
-                    let (buf, root) = (args.src.info.whole()?, args.root.get());
-                    team.init(Collective::Bcast(Bcast { buf, root }), options)
+                    Collective::Bcast(Bcast { buf: args.src.info.whole()?, root: args.root.get() })
                 }
                 Kind::Allreduce => {
                     let (src, dst, reduction) = self.input_and_output()?;
-                    team.init(Collective::Allreduce(Allreduce { src, dst, reduction }), options)
+                    Collective::Allreduce(Allreduce { src, dst, reduction })
                 }
-                Kind::Alltoall => {
-                    let dst = args.dst.info.blocks(team.size())?;
-                    let src = self.input().info.blocks(team.size())?;
-                    team.init(Collective::Alltoall(Alltoall { src, dst }), options)
-                }
-                _ => team.init(self.less_common(kind)?, options),
-            }
-        }
-    }
-
-    /// Apart, so that the code of the four commonest collectives stays short.
-    #[inline(never)]
-    fn less_common(&self, kind: Kind) -> Result<Collective> {
-        let Self { args, team, .. } = *self;
-        let varied = matches!(kind, Kind::Allgatherv | Kind::Gatherv | Kind::Scatterv);
-        // SAFETY: as in `collective`.
-        unsafe {
-            Ok(match kind {
+                Kind::Alltoall => Collective::Alltoall(Alltoall {
+                    dst: args.dst.info.blocks(team.core.size())?,
+                    src: self.input().info.blocks(team.core.size())?,
+                }),
                 Kind::Fanin => Collective::Fanin(Fan { root: args.root.get() }),
                 Kind::Fanout => Collective::Fanout(Fan { root: args.root.get() }),
                 Kind::Reduce => {
@@ -142,7 +172,6 @@ impl<'a> Arguments<'a> {
                     Collective::ReduceScatter(ReduceScatter { src, dst, reduction })
                 }
                 Kind::ReduceScatterv => Collective::ReduceScatter(self.reduce_scatterv()?),
-                Kind::Barrier | Kind::Bcast | Kind::Allreduce | Kind::Alltoall => unreachable!(),
             })
         }
     }
@@ -225,7 +254,7 @@ impl<'a> Arguments<'a> {
 
     /// # Safety
     /// That is the collective.
-    unsafe fn reduce_scatterv(&self) -> Result<ReduceScatter> {
+    unsafe fn reduce_scatterv(self) -> Result<ReduceScatter> {
         let (rank, members) = (self.team.core.rank(), self.team.core.size());
         // SAFETY: the caller's promise.
         unsafe {

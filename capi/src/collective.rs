@@ -29,20 +29,28 @@ extern "C" fn ucc_collective_init(
     mut request: Out<CollReq>,
     team: Handle<Team>,
 ) -> Status {
-    guard("ucc_collective_init", || {
-        let (args, team, request) =
-            (args.get("args")?, team.get()?.made()?, request.get("request")?);
-        // SAFETY: the header asks this of the caller.
-        let made = unsafe { Arguments::new(args, team) }.init()?;
-        request.write(Some(made.into_raw()));
-        Ok(())
-    })
+    guard(
+        "ucc_collective_init",
+        #[inline(always)]
+        || {
+            let (args, team, request) =
+                (args.get("args")?, team.get()?.made()?, request.get("request")?);
+            // SAFETY: the header asks this of the caller.
+            let made = unsafe { Arguments::new(args, team) }.init()?;
+            request.write(Some(made.into_raw()));
+            Ok(())
+        },
+    )
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_collective_post(request: CollReq) -> Status {
     // SAFETY: the header asks this of the caller.
-    guard("ucc_collective_post", || unsafe { request_of(request) }?.post())
+    guard(
+        "ucc_collective_post",
+        #[inline(always)]
+        || unsafe { request_of(request) }?.post(),
+    )
 }
 
 #[unsafe(no_mangle)]
@@ -66,5 +74,9 @@ extern "C" fn ucc_collective_init_and_post(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucc_collective_finalize(request: CollReq) -> Status {
     // SAFETY: the header asks this of the caller.
-    guard("ucc_collective_finalize", || unsafe { request_of(request) }?.finalize())
+    guard(
+        "ucc_collective_finalize",
+        #[inline(always)]
+        || unsafe { request_of(request) }?.finalize(),
+    )
 }

@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, mem};
 
+use arrayvec::ArrayVec;
+
 use crate::{device::staging, kernels::Store};
 
 /// A region of bytes, owned by the caller or by the library.
@@ -121,7 +123,7 @@ impl Buf {
     /// As [`Buf::fill`], for regions that cannot be on a GPU.
     #[inline(always)]
     pub(crate) fn fill_on_host(self, from: Self) {
-        assert_eq!(self.len(), from.len());
+        assert!(self.len() == from.len());
         if self.start == from.start {
         } else if self.overlaps(from) {
             // SAFETY: both are valid for this length by `new`'s contract.
@@ -135,15 +137,25 @@ impl Buf {
     /// Reduces `inputs`, in order, into this region, which may itself be one of them.
     #[inline(always)]
     pub(crate) fn fold(self, reduction: &crate::Reduction, inputs: &[Self]) -> crate::Result<()> {
-        let mut starts = arrayvec::ArrayVec::<_, MAX_FOLD>::new();
+        self.fold_each(reduction, inputs.iter().copied())
+    }
+
+    /// As [`Buf::fold`], for inputs that need not be put in a list first.
+    #[inline(always)]
+    pub(crate) fn fold_each(
+        self,
+        reduction: &crate::Reduction,
+        inputs: impl Iterator<Item = Self> + Clone,
+    ) -> crate::Result<()> {
+        let mut starts = ArrayVec::<_, MAX_FOLD>::new();
         let mut bits = self.bits;
-        for input in inputs {
-            assert_eq!(input.len(), self.len());
+        for input in inputs.clone() {
+            assert!(input.len() == self.len());
             starts.push(input.start.cast_const());
             bits |= input.bits;
         }
         if bits & Self::ON_GPU != 0 {
-            return staging::fold(self, reduction, inputs);
+            return staging::fold(self, reduction, &ArrayVec::<_, MAX_FOLD>::from_iter(inputs));
         }
         // SAFETY: all are valid for this length by `new`'s contract; `Collective::check` refuses an
         // output that overlaps an input only in part.
@@ -203,6 +215,15 @@ impl Blocks {
         match self {
             Self::Even { whole, .. } => std::slice::from_mut(whole),
             Self::Varied(list) => &mut list.0,
+        }
+    }
+
+    /// Bytes in each block, if all `members` have the same.
+    #[inline(always)]
+    pub(crate) fn stride(&self, members: usize) -> Option<usize> {
+        match *self {
+            Self::Even { whole, stride } if stride * members == whole.len() => Some(stride),
+            _ => None,
         }
     }
 

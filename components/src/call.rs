@@ -79,11 +79,12 @@ impl Call {
     /// Whether no link uses any of the call's buffers or, if given, any part of `within`.
     ///
     /// A collective is complete once its algorithm has returned and this is ready.
-    #[inline]
+    #[inline(always)]
     pub fn poll_returned(&self, within: Option<Buf>) -> Poll<Outcome> {
         if self.mailbox.has_no_loans() { Poll::Ready(Ok(())) } else { self.poll_loans(within) }
     }
 
+    #[cold]
     fn poll_loans(&self, within: Option<Buf>) -> Poll<Outcome> {
         match self.mailbox.take_failure(self.task) {
             Some((peer, error)) => Poll::Ready(Err(Fault::link(peer, error))),

@@ -135,6 +135,17 @@ impl Collective {
         }
     }
 
+    /// Whether dropping it frees anything.
+    #[inline(always)]
+    pub fn owns_memory(&self) -> bool {
+        match self {
+            Self::Barrier(_) | Self::Bcast(_) => false,
+            Self::Allreduce(call) => call.reduction.predefined().is_none(),
+            Self::Alltoall(call) => call.dst.is_varied(),
+            _ => true,
+        }
+    }
+
     /// Checks that the arguments fit `rank` of `members`, and gives what all must agree on.
     #[inline(always)]
     pub fn check(&self, rank: usize, members: usize) -> Result<Signature> {

@@ -28,6 +28,7 @@ pub use buffer::{BlockList, Blocks, Buf};
 pub use call::{Call, Fault, Outcome};
 pub use collective::*;
 pub use error::{Error, ErrorKind, Result};
+pub use group::{Eager, Rest};
 pub use kernels::{Combine, Reduction};
 pub use names::{Datatype, Kind, Memory, Op};
 pub use pool::Boxed;

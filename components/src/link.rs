@@ -5,7 +5,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Result, Signature, error};
+use crate::{Result, error};
 
 /// A context's number for another context. Numbers are small and never reused.
 pub type Peer = usize;
@@ -14,19 +14,23 @@ pub type Peer = usize;
 pub type Ticket = u64;
 
 /// What travels with each message. A link delivers it unchanged.
+// A link may know the sender. The words that it must copy lie apart, or the compiler would load them
+// in pairs just after they were stored singly, which stalls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    /// The identity of the sending context.
-    pub sender: u64,
     /// The team and the call on it.
     pub call: u64,
+    /// The identity of the sending context.
+    pub sender: u64,
     /// The place of this message in the call.
     pub step: u64,
-    /// What the sender thinks the call is.
-    pub signature: Signature,
     /// Bytes in the payload.
     pub len: u32,
+    /// What the sender thinks the call's datatype and root are.
+    pub type_and_root: u32,
+    /// What it thinks the collective, its operation and its size are.
+    pub kind_and_bytes: u64,
 }
 
 /// A message to send.
@@ -131,6 +135,13 @@ pub trait Link: Send {
 
     /// Makes progress and gives the next event. With `from`, the link may look at that peer alone.
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>>;
+
+    /// A short cut for a caller that knows what is coming. If the next message from `from` has just
+    /// this `header`, and comes within about `spins` looks, gives its payload. Whatever else has come
+    /// is left for [`Link::poll`]; so it is always right to give `None`.
+    fn expect(&mut self, _from: Peer, _header: &Header, _spins: u32) -> Option<&[u8]> {
+        None
+    }
 
     /// Takes back a [`Payload::Held`], or drops a [`Payload::Remote`] unread.
     fn release(&mut self, _handle: u64) {}

@@ -126,6 +126,18 @@ impl<'a, T> Boxed<'a, T> {
             Self { future }
         }
     }
+
+    /// The pool that it lives in.
+    pub(crate) fn pool(&self) -> Rc<Pool> {
+        // SAFETY: `new` wrote the block there.
+        unsafe { self.block().as_ref() }.pool.clone()
+    }
+
+    #[inline]
+    fn block(&self) -> NonNull<Block> {
+        // SAFETY: the future lies that far into its block.
+        unsafe { self.future.cast::<u8>().sub(ALIGN).cast() }
+    }
 }
 
 impl<T> Future for Boxed<'_, T> {
@@ -143,7 +155,7 @@ impl<T> Drop for Boxed<'_, T> {
     fn drop(&mut self) {
         // SAFETY: `new` wrote both, and the block is released only after the future is dropped.
         unsafe {
-            let _storage = self.future.cast::<u8>().sub(ALIGN).cast::<Block>().read();
+            let _storage = self.block().read();
             self.future.drop_in_place();
         }
     }

@@ -4,22 +4,19 @@ use std::rc::Rc;
 
 /// A list of ranks or peers. Evenly spaced ones, the usual case, take no memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Ranks(Form);
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Form {
-    Strided { start: usize, stride: isize, len: usize },
-    Listed(Rc<[u32]>),
+pub struct Ranks {
+    len: usize,
+    start: usize,
+    stride: isize,
+    /// All of them, unless `start` and `stride` say it.
+    list: Option<Rc<[u32]>>,
 }
 
 impl Ranks {
     /// How many there are.
     #[inline]
     pub fn len(&self) -> usize {
-        match &self.0 {
-            Form::Strided { len, .. } => *len,
-            Form::Listed(list) => list.len(),
-        }
+        self.len
     }
 
     /// Whether there are none.
@@ -28,13 +25,11 @@ impl Ranks {
     }
 
     /// The one at `index`.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> usize {
-        match &self.0 {
-            Form::Strided { start, stride, .. } => {
-                start.wrapping_add_signed(index as isize * stride)
-            }
-            Form::Listed(list) => list[index] as usize,
+        match &self.list {
+            None => self.start.wrapping_add_signed(index as isize * self.stride),
+            Some(list) => list[index] as usize,
         }
     }
 
@@ -54,15 +49,9 @@ impl FromIterator<usize> for Ranks {
         let list: Vec<u32> = ranks.into_iter().map(|rank| rank as u32).collect();
         let mut gaps = list.windows(2).map(|pair| pair[1] as isize - pair[0] as isize);
         let stride = gaps.next().unwrap_or(1);
-        Self(if gaps.all(|gap| gap == stride) {
-            Form::Strided {
-                start: list.first().map_or(0, |&first| first as usize),
-                stride,
-                len: list.len(),
-            }
-        } else {
-            Form::Listed(list.into())
-        })
+        let is_even = gaps.all(|gap| gap == stride);
+        let start = list.first().map_or(0, |&first| first as usize);
+        Self { len: list.len(), start, stride, list: (!is_even).then(|| list.into()) }
     }
 }
 

@@ -10,12 +10,12 @@ use crate::{Buf, Datatype, Kind, Op};
 ///
 /// It is exact, not a hash, so that a mismatch can be printed with both sides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C, packed(4))]
+#[repr(C)]
 pub struct Signature {
     /// Collective (4 bits), operation (4), bytes (56).
     call: u64,
-    /// Datatype (8 bits), root (24).
-    detail: u32,
+    /// Datatype (8 bits), root (24). It is a whole word so that the two travel in registers.
+    detail: u64,
 }
 
 const NO_TYPE: u8 = 0xff;
@@ -23,7 +23,7 @@ const USER_TYPE: u8 = 0xfe;
 
 impl Signature {
     /// `reduction` is `Some(None)` for a user-defined one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         kind: Kind,
         bytes: usize,
@@ -37,30 +37,40 @@ impl Signature {
         };
         Self {
             call: (kind as u64) << 60 | u64::from(op) << 56 | bytes as u64,
-            detail: u32::from(datatype) << 24 | root as u32,
+            detail: u64::from(datatype) << 24 | root as u64,
         }
     }
 
+    #[inline(always)]
+    pub(crate) fn from_words(call: u64, detail: u32) -> Self {
+        Self { call, detail: detail.into() }
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_words(self) -> (u64, u32) {
+        (self.call, self.detail as u32)
+    }
+
     /// The collective.
-    #[inline]
+    #[inline(always)]
     pub fn kind(self) -> Kind {
         Kind::from_repr((self.call >> 60) as u8).expect("four bits name one of sixteen")
     }
 
     /// The size that selection goes by.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self) -> usize {
         self.call as usize & Buf::MAX_LEN
     }
 
     /// Whether the call moves nothing and waits for nobody, as every member can tell.
-    #[inline]
+    #[inline(always)]
     pub fn is_void(self) -> bool {
         self.bytes() == 0 && !self.is_pairwise() && !self.is_signal()
     }
 
     /// Whether some member can finish without hearing from all the others.
-    #[inline]
+    #[inline(always)]
     pub fn is_one_way(self) -> bool {
         use Kind::*;
         matches!(
@@ -70,18 +80,18 @@ impl Signature {
     }
 
     /// Whether only the two ends of each transfer know its size.
-    #[inline]
+    #[inline(always)]
     fn is_pairwise(self) -> bool {
         matches!(self.kind(), Kind::Alltoallv | Kind::Gatherv | Kind::Scatterv)
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_signal(self) -> bool {
         matches!(self.kind(), Kind::Barrier | Kind::Fanin | Kind::Fanout)
     }
 
     /// What a transfer of `bytes` carries: where the call has no shared size, the transfer's own.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of_transfer(self, bytes: usize) -> Self {
         if self.is_pairwise() { Self { call: self.call | bytes as u64, ..self } } else { self }
     }

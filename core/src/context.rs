@@ -111,7 +111,7 @@ impl Shared {
     }
 
     /// Unlocks, and notes whether `progress` has work.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unlock(&self, engine: Guard<'_>) {
         self.busy.store(engine.is_busy(), Relaxed);
     }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{RefCell, RefMut},
+    mem::ManuallyDrop,
     ops::{Deref, DerefMut},
     sync::{
         Mutex, MutexGuard, Once, PoisonError, TryLockError,
@@ -32,7 +33,30 @@ unsafe impl Sync for Locked {}
 
 pub(crate) struct Guard<'a> {
     engine: RefMut<'a, Engine>,
-    _mutex: Option<MutexGuard<'a, ()>>,
+    _turn: Turn<'a>,
+}
+
+/// The mutex, if there is one. Its code is kept out of the way of callers that use one thread.
+struct Turn<'a>(Option<ManuallyDrop<MutexGuard<'a, ()>>>);
+
+impl<'a> Turn<'a> {
+    #[cold]
+    fn wait(mutex: &'a Mutex<()>) -> Self {
+        Self(Some(ManuallyDrop::new(mutex.lock().unwrap_or_else(PoisonError::into_inner))))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn end(_: MutexGuard<'a, ()>) {}
+}
+
+impl Drop for Turn<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(guard) = self.0.take() {
+            Self::end(ManuallyDrop::into_inner(guard));
+        }
+    }
 }
 
 impl Locked {
@@ -67,10 +91,9 @@ impl Locked {
         if self.is_inherited() {
             return Err(misuse("this context belongs to the parent of a forked process"));
         }
-        let mutex =
-            self.mutex.as_ref().map(|mutex| mutex.lock().unwrap_or_else(PoisonError::into_inner));
+        let turn = self.mutex.as_ref().map_or(Turn(None), Turn::wait);
         match self.engine.try_borrow_mut() {
-            Ok(engine) => Ok(Guard { engine, _mutex: mutex }),
+            Ok(engine) => Ok(Guard { engine, _turn: turn }),
             Err(_) => Err(misuse("a reduction callback may not call the library")),
         }
     }
@@ -85,7 +108,8 @@ impl Locked {
             Some(Err(TryLockError::Poisoned(poisoned))) => Some(poisoned.into_inner()),
             Some(Err(TryLockError::WouldBlock)) => return None,
         };
-        Some(Guard { engine: self.engine.try_borrow_mut().ok()?, _mutex: mutex })
+        let turn = Turn(mutex.map(ManuallyDrop::new));
+        Some(Guard { engine: self.engine.try_borrow_mut().ok()?, _turn: turn })
     }
 }
 

@@ -4,6 +4,7 @@
 
 use std::{
     ffi::c_void,
+    mem::ManuallyDrop,
     ptr::NonNull,
     sync::atomic::{AtomicI32, Ordering},
     time::Duration,
@@ -16,7 +17,8 @@ pub use plenum_components::{
 };
 
 use crate::{
-    Bootstrap, Context, ErrorKind, Library, Result, Settings, Team, context::Shared, engine::Engine,
+    Bootstrap, Context, Error, ErrorKind, Library, Result, Settings, Team, context::Shared,
+    engine::Engine,
 };
 
 /// Where a request stands. The numbers are those of `ucc_status_t`, because C reads them directly.
@@ -148,8 +150,34 @@ impl Team {
     /// The callback, if any, must be safe to call from any thread that uses the context.
     #[inline(always)]
     pub unsafe fn init(&self, collective: Collective, options: &Options) -> Result<Request> {
-        self.shared.engine.lock()?.init(&self.shared, self.id, collective, options).map(Request)
+        // If it could be dropped in place, it could not stay in registers on its way to the request.
+        let collective = ManuallyDrop::new(collective);
+        let mut root = collective.root().unwrap_or(0);
+        let admitted = collective.check(self.rank(), self.size()).and_then(
+            #[inline(always)]
+            |signature| {
+                let mut engine = self.shared.engine.lock()?;
+                let task = engine.admit(&self.shared, self.id, signature, &mut root, options)?;
+                Ok((engine, task))
+            },
+        );
+        let mut collective = ManuallyDrop::into_inner(collective);
+        match admitted {
+            Ok((mut engine, task)) => {
+                if let Collective::Bcast(bcast) = &mut collective {
+                    bcast.root = root;
+                }
+                Ok(Request(engine.fill(task, collective)))
+            }
+            Err(error) => Err(discard(collective, error)),
+        }
     }
+}
+
+#[cold]
+#[inline(never)]
+fn discard(_: Collective, error: Error) -> Error {
+    error
 }
 
 impl Request {
@@ -175,9 +203,12 @@ impl Request {
     }
 
     /// Starts the collective. An error means that it was not started; how it ends is its status.
-    #[inline]
+    #[inline(always)]
     pub fn post(&self) -> Result<()> {
-        self.start(Engine::post)
+        self.start(
+            #[inline(always)]
+            |engine, task| engine.post(task),
+        )
     }
 
     /// Starts the collective behind the work on a GPU's `stream`, and holds back the stream's later
@@ -277,7 +308,7 @@ impl Request {
     }
 
     /// Frees the request. One in flight stays as it is, and gives an error.
-    #[inline]
+    #[inline(always)]
     pub fn finalize(self) -> Result<()> {
         let (shared, task) = self.parts();
         let last_reference = shared.engine.lock()?.finalize(task)?;

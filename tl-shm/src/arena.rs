@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
+use plenum_components::kernels::prefetch;
 
 use crate::{MAX_PEERS, ring::Lane, segment::Mapping};
 
@@ -111,5 +112,14 @@ impl Arena {
         let Geometry { chunks, chunk_size, .. } = self.geometry;
         let offset = self.chunks_offset + index as usize * chunk_size as usize;
         (index < chunks.into() && len <= chunk_size).then(|| self.mapping.at(offset))
+    }
+
+    /// As [`Arena::chunk`], for a chunk that its owner has lent and that is about to be read.
+    #[inline]
+    pub(crate) fn payload(&self, index: u32, len: u32) -> Option<&[u8]> {
+        let start = self.chunk(index, len)?;
+        prefetch::for_reading(start, prefetch::AHEAD.min(len as usize));
+        // SAFETY: it lies within the mapping, and the owner leaves it alone while it is lent.
+        Some(unsafe { std::slice::from_raw_parts(start, len as usize) })
     }
 }

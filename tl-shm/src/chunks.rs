@@ -26,6 +26,14 @@ pub(crate) struct Loan {
     pub(crate) may_hold: u16,
 }
 
+impl Loan {
+    /// The loan at the start of a cell's payload.
+    #[inline]
+    pub(crate) fn read(inline: &[u8]) -> Self {
+        bytemuck::pod_read_unaligned(&inline[..size_of::<Self>()])
+    }
+}
+
 /// The loans to one peer.
 #[derive(Default)]
 pub(crate) struct Account {
@@ -35,7 +43,7 @@ pub(crate) struct Account {
     /// Those of them that may be held.
     holdable: u32,
     /// The peer's `returned` bits, when last seen.
-    pub(crate) seen: u32,
+    seen: u32,
 }
 
 /// A context's pool.

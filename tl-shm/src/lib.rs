@@ -6,7 +6,6 @@
 
 mod arena;
 mod chunks;
-mod distance;
 mod link;
 #[cfg(test)]
 mod models;

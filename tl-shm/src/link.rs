@@ -5,14 +5,13 @@ use std::{fs::File, os::fd::AsRawFd};
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
     Result, error,
-    kernels::{self, prefetch},
-    link::{Event, Held, Link, Outgoing, Payload, Peer, Sent, Sizes},
+    kernels::Handover,
+    link::{Event, Header, Held, Link, Outgoing, Payload, Peer, Sent, Sizes},
 };
 
 use crate::{
     arena::{Arena, Geometry},
     chunks::{Account, Chunks, Loan},
-    distance::Distance,
     ring::{Channel, INLINE},
     segment::{self, Name},
 };
@@ -30,8 +29,7 @@ pub struct Shm {
     chunks: Chunks,
     /// The call, step and chunk of the last long payload.
     last: (u64, u64, u32),
-    /// Whether chunks are written past the caches, if that is not left to each neighbour's distance.
-    bypass_cache: Option<bool>,
+    handover: Handover,
     arena: Arena,
     address: Address,
     _file: File,
@@ -51,8 +49,8 @@ struct Neighbour {
     /// Made on first use, by when the peer has given this context a lane too.
     channel: Option<Channel<'static>>,
     account: Account,
-    distance: Distance,
-    /// A loan that may not be held, to give back at the next poll.
+
+    /// A loan that was only borrowed, to give back at the next look.
     overdue: u32,
     watched: bool,
     identity: u64,
@@ -84,10 +82,10 @@ impl Shm {
             })
     }
 
-    /// Settles whether chunks are written past the caches, for peers that connect from now on.
+    /// Settles whether chunks are written past the caches.
     #[must_use]
     pub fn bypassing_cache(self, bypass_cache: Option<bool>) -> Self {
-        Self { bypass_cache, ..self }
+        Self { handover: Handover::new(bypass_cache), ..self }
     }
 
     fn new(identity: u64, fd: i32, geometry: Geometry, file: File) -> std::io::Result<Self> {
@@ -98,7 +96,7 @@ impl Shm {
             next_unwatched: 0,
             chunks: Chunks::new(geometry.chunks.into()),
             last: (0, 0, 0),
-            bypass_cache: None,
+            handover: Handover::default(),
             arena: Arena::own(&file, geometry, identity)?,
             address: Address { identity, pid: std::process::id(), fd, geometry },
             _file: file,
@@ -110,7 +108,7 @@ impl Shm {
         self.places[peer].into()
     }
 
-    #[inline]
+    #[inline(always)]
     fn channel(&mut self, place: usize) -> Option<&mut Channel<'static>> {
         if self.neighbours[place].channel.is_none() {
             self.open_channel(place);
@@ -145,7 +143,7 @@ impl Shm {
 
     /// A chunk that holds the message's payload: the one that another peer was just lent, or a new one.
     #[inline]
-    fn stage(&mut self, place: usize, message: &Outgoing<'_>) -> Result<u32> {
+    fn stage(&mut self, message: &Outgoing<'_>) -> Result<u32> {
         let ((call, step, chunk), header) = (self.last, message.header);
         if message.repeated
             && (call, step) == (header.call, header.step)
@@ -161,25 +159,50 @@ impl Shm {
                 payload.len()
             ));
         }
-        let store = self.neighbours[place].distance.store_for(payload.len());
+
         let chunk = self.chunks.take();
         let start = self.arena.chunk(chunk, limit).expect("the pool is as large as the arena");
         // SAFETY: the chunk is ours, long enough, and read by nobody until its cell is written.
-        unsafe { kernels::copy(start, payload.as_ptr(), payload.len(), store) };
+        unsafe { self.handover.copy(start, payload.as_ptr(), payload.len()) };
         self.last = (header.call, header.step, chunk);
         Ok(chunk)
     }
 
-    /// Whether the neighbour has written a cell. Also returns what may not be held.
+    #[inline(never)]
+    fn send_in_chunk(&mut self, place: usize, message: &Outgoing<'_>) -> Result<Sent> {
+        if !self.can_lend(place) {
+            return Ok(Sent::Full);
+        }
+        let chunk = self.stage(message)?;
+        let loan = self.chunks.lend(chunk, &mut self.neighbours[place].account);
+        self.channel(place).expect("it had room").write(message.header, bytemuck::bytes_of(&loan));
+        Ok(Sent::Done)
+    }
+
+    /// The place of `peer`, which is looked at in every poll from now on.
+    #[inline(always)]
+    fn watch(&mut self, peer: Peer) -> usize {
+        let place = self.place(peer);
+        if !std::mem::replace(&mut self.neighbours[place].watched, true) {
+            self.watched.push(place);
+        }
+        place
+    }
+
+    /// A neighbour that is about to be read from. What the last read borrowed goes back to it.
+    #[inline(always)]
+    fn attend(&mut self, place: usize) -> &mut Neighbour {
+        self.channel(place);
+        let neighbour = &mut self.neighbours[place];
+        if let (Some(channel), 1..) = (&mut neighbour.channel, neighbour.overdue) {
+            channel.give_back(std::mem::take(&mut neighbour.overdue));
+        }
+        neighbour
+    }
+
     #[inline]
     fn has_news(&mut self, place: usize) -> bool {
-        let overdue = std::mem::take(&mut self.neighbours[place].overdue);
-        self.channel(place).is_some_and(|channel| {
-            if overdue != 0 {
-                channel.give_back(overdue);
-            }
-            channel.has_news()
-        })
+        self.attend(place).channel.as_ref().is_some_and(Channel::has_news)
     }
 
     /// A neighbour with news: a watched one, or whichever of the others has its turn.
@@ -203,8 +226,7 @@ impl Neighbour {
     #[inline]
     fn reclaim(&mut self, chunks: &mut Chunks) {
         if let Some(channel) = self.channel.as_ref().filter(|_| !self.account.is_clear()) {
-            let returned = self.distance.load(self.account.seen, || channel.given_back());
-            chunks.reclaim(&mut self.account, returned);
+            chunks.reclaim(&mut self.account, channel.given_back());
         }
     }
 }
@@ -244,7 +266,7 @@ impl Link for Shm {
         self.neighbours.push(Neighbour {
             channel: None,
             account: Account::default(),
-            distance: Distance::new(self.bypass_cache),
+
             overdue: 0,
             watched: false,
             identity,
@@ -260,20 +282,14 @@ impl Link for Shm {
 
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let place = self.place(message.to);
-        let loan;
-        if !self.channel(place).is_some_and(Channel::has_room) {
+        let Some(channel) = self.channel(place) else { return Ok(Sent::Full) };
+        if !channel.has_room() {
             return Ok(Sent::Full);
         }
-        let inline = if message.payload.len() <= INLINE {
-            message.payload
-        } else if self.can_lend(place) {
-            let chunk = self.stage(place, &message)?;
-            loan = self.chunks.lend(chunk, &mut self.neighbours[place].account);
-            bytemuck::bytes_of(&loan)
-        } else {
-            return Ok(Sent::Full);
-        };
-        self.channel(place).expect("it had room").write(message.header, inline);
+        if message.payload.len() > INLINE {
+            return self.send_in_chunk(place, &message);
+        }
+        channel.write(message.header, message.payload);
         Ok(Sent::Done)
     }
 
@@ -285,40 +301,44 @@ impl Link for Shm {
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>> {
         let place = match from {
             None => self.find_news()?,
-            Some(peer) => {
-                let place = self.place(peer);
-                if !std::mem::replace(&mut self.neighbours[place].watched, true) {
-                    self.watched.push(place);
-                }
-                self.has_news(place).then_some(place)?
-            }
+            Some(peer) => self.watch(peer),
         };
-        let neighbour = &mut self.neighbours[place];
-        let (header, inline) = neighbour.channel.as_mut()?.read(neighbour.identity)?;
+        let neighbour = self.attend(place);
+        let (header, inline) = neighbour.channel.as_mut()?.read(neighbour.identity, |_, _| true)?;
         if let Some(payload) = inline.get(..header.len as usize) {
             return Some(Event::Arrived(header, Payload::Borrowed(payload)));
         }
-        let loan: Loan = bytemuck::pod_read_unaligned(&inline[..size_of::<Loan>()]);
-        let chunk = neighbour.arena.chunk(loan.chunk, header.len);
-        chunk.inspect(|&start| {
-            prefetch::for_reading(start, prefetch::AHEAD.min(header.len as usize))
-        });
-        let payload = match chunk {
+        let loan = Loan::read(inline);
+        let payload = match neighbour.arena.payload(loan.chunk, header.len) {
             // A damaged cell has no payload, which its receiver reports as a wrong length.
             None => Payload::Borrowed(&[]),
-            Some(start) if loan.may_hold != 0 => {
-                // SAFETY: it lies in the peer's arena, which does not reuse it until it is given back.
-                Payload::Held(unsafe {
-                    Held::new(start, (place as u64) << 32 | u64::from(loan.bit))
-                })
+            Some(bytes) if loan.may_hold != 0 => {
+                let handle = (place as u64) << 32 | u64::from(loan.bit);
+                // SAFETY: the peer does not reuse the chunk until it is given back.
+                Payload::Held(unsafe { Held::new(bytes.as_ptr(), handle) })
             }
-            Some(start) => {
+            Some(bytes) => {
                 neighbour.overdue = loan.bit.into();
-                // SAFETY: as above; it is given back by a later call, which ends this borrow.
-                Payload::Borrowed(unsafe { std::slice::from_raw_parts(start, header.len as usize) })
+                Payload::Borrowed(bytes)
             }
         };
         Some(Event::Arrived(header, payload))
+    }
+
+    fn expect(&mut self, from: Peer, header: &Header, spins: u32) -> Option<&[u8]> {
+        let place = self.watch(from);
+        let Neighbour { channel, arena, overdue, identity, .. } = self.attend(place);
+        let (channel, len) = (channel.as_mut()?, header.len as usize);
+        channel.await_news(len, spins);
+        if len <= INLINE {
+            return Some(&channel.read(*identity, |found, _| found == header)?.1[..len]);
+        }
+        let is_sound = |inline: &_| arena.chunk(Loan::read(inline).chunk, header.len).is_some();
+        let (_, inline) =
+            channel.read(*identity, |found, inline| found == header && is_sound(inline))?;
+        let loan = Loan::read(inline);
+        *overdue = loan.bit.into();
+        arena.payload(loan.chunk, header.len)
     }
 
     fn release(&mut self, handle: u64) {

@@ -5,7 +5,7 @@
 
 use bytemuck::Zeroable;
 use loom::thread;
-use plenum_components::{Signature, link::Header};
+use plenum_components::link::Header;
 
 use crate::{
     chunks::{Account, Chunks, Loan},
@@ -14,7 +14,8 @@ use crate::{
 };
 
 fn lane() -> &'static Lane {
-    let body = || Body { signature: Signature::zeroed(), call: 0, step: 0, inline: [0; INLINE] };
+    let body =
+        || Body { type_and_root: 0, kind_and_bytes: 0, call: 0, step: 0, inline: [0; INLINE] };
     Box::leak(Box::new(Lane {
         receipt: Receipt { consumed: AtomicU32::new(0), returned: AtomicU32::new(0) },
         cells: std::array::from_fn(|_| Cell {
@@ -45,7 +46,7 @@ fn send(channel: &mut Channel<'_>, step: u64, inline: &[u8]) {
 
 fn receive(channel: &mut Channel<'_>) -> (u64, [u8; INLINE]) {
     loop {
-        if let Some((header, inline)) = channel.read(0) {
+        if let Some((header, inline)) = channel.read(0, |_, _| true) {
             return (header.step, *inline);
         }
         thread::yield_now();

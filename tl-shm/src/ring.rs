@@ -7,7 +7,6 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use plenum_components::{
-    Signature,
     kernels::{self, Store, prefetch},
     link::Header,
 };
@@ -45,9 +44,10 @@ pub(crate) struct Cell {
 
 #[repr(C, packed(4))]
 pub(crate) struct Body {
-    pub(crate) signature: Signature,
-    pub(crate) call: u64,
+    pub(crate) type_and_root: u32,
     pub(crate) step: u64,
+    pub(crate) call: u64,
+    pub(crate) kind_and_bytes: u64,
     pub(crate) inline: [u8; INLINE],
 }
 
@@ -72,8 +72,7 @@ pub(crate) struct Channel<'a> {
     /// The peer's `consumed`, when last seen.
     acknowledged: u32,
     read: u32,
-    /// How far the last cell read went beyond its first line.
-    spill: usize,
+
     /// Our own `returned`.
     returned: u32,
 }
@@ -82,10 +81,10 @@ impl<'a> Channel<'a> {
     /// # Safety
     /// Nothing else may write `ours`, and only the peer's channel `theirs`.
     pub(crate) unsafe fn new(ours: &'a Lane, theirs: &'a Lane) -> Self {
-        Self { ours, theirs, written: 0, acknowledged: 0, read: 0, spill: 0, returned: 0 }
+        Self { ours, theirs, written: 0, acknowledged: 0, read: 0, returned: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_room(&mut self) -> bool {
         if self.written.wrapping_sub(self.acknowledged) >= CELLS {
             self.acknowledged = self.theirs.receipt.consumed.load(Acquire);
@@ -94,7 +93,7 @@ impl<'a> Channel<'a> {
     }
 
     /// Writes the next cell, for which there must be room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&mut self, header: &Header, inline: &[u8]) {
         assert!(self.written.wrapping_sub(self.acknowledged) < CELLS && inline.len() <= INLINE);
         let cell = &self.ours.cells[(self.written % CELLS) as usize];
@@ -110,7 +109,9 @@ impl<'a> Channel<'a> {
                     Store::Cached,
                 )
             };
-            (body.signature, body.call, body.step) = (header.signature, header.call, header.step);
+            (body.call, body.step) = (header.call, header.step);
+            (body.kind_and_bytes, body.type_and_root) =
+                (header.kind_and_bytes, header.type_and_root);
         });
         cell.stamp.store(lap(self.written) | header.len, Release);
         self.written = self.written.wrapping_add(1);
@@ -120,50 +121,66 @@ impl<'a> Channel<'a> {
     }
 
     /// Whether the peer has written the next cell.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_news(&self) -> bool {
-        // If the payload is as long as the last, its lines come with the stamp's and not after it.
-        prefetch::for_reading(
-            std::ptr::from_ref(self.next()).cast::<u8>().wrapping_add(LINE),
-            self.spill,
-        );
         self.next().stamp.load(Acquire) >> LEN_BITS << LEN_BITS == lap(self.read)
     }
 
-    #[inline]
+    /// Waits for the next cell, for up to `spins` more looks. If it will have `len` bytes of payload,
+    /// their lines are asked for with the stamp's, and not after it.
+    #[inline(always)]
+    pub(crate) fn await_news(&self, len: usize, spins: u32) {
+        let second_line = std::ptr::from_ref(self.next()).cast::<u8>().wrapping_add(LINE);
+        let spill = if len <= INLINE { (HEAD + len).saturating_sub(LINE) } else { 0 };
+        for _ in 0..spins {
+            prefetch::for_reading(second_line, spill);
+            if self.has_news() {
+                break;
+            }
+            std::hint::spin_loop();
+        }
+    }
+
+    #[inline(always)]
     fn next(&self) -> &'a Cell {
         &self.theirs.cells[(self.read % CELLS) as usize]
     }
 
-    /// Reads the next cell. It is given back with the read after, so its bytes can be used in place.
-    #[inline]
-    pub(crate) fn read(&mut self, sender: u64) -> Option<(Header, &[u8; INLINE])> {
+    /// Reads the next cell, if it has been written and is `wanted`. It is given back with
+    /// the read after, so its bytes can be used in place.
+    #[inline(always)]
+    pub(crate) fn read(
+        &mut self,
+        sender: u64,
+        wanted: impl FnOnce(&Header, &[u8; INLINE]) -> bool,
+    ) -> Option<(Header, &[u8; INLINE])> {
         let cell = self.next();
         let len = cell.stamp.load(Acquire) ^ lap(self.read);
         if len >> LEN_BITS != 0 {
             return None;
         }
-        self.ours.receipt.consumed.store(self.read, Release);
-        self.read = self.read.wrapping_add(1);
-        self.spill =
-            if len as usize <= INLINE { (HEAD + len as usize).saturating_sub(LINE) } else { 0 };
         // SAFETY: the stamp says it is written, and it stays so until `consumed` passes it.
         let body = cell.body.with(|body| unsafe { &*body });
-        Some((
-            Header { sender, call: body.call, step: body.step, signature: body.signature, len },
-            &body.inline,
-        ))
+        let Body { type_and_root, step, call, kind_and_bytes, .. } = *body;
+        let header = Header { sender, call, step, kind_and_bytes, type_and_root, len };
+        if !wanted(&header, &body.inline) {
+            return None;
+        }
+        self.ours.receipt.consumed.store(self.read, Release);
+        self.read = self.read.wrapping_add(1);
+        Some((header, &body.inline))
     }
 
     /// Tells the peer that the chunks of `loans`, a set of bits, are no longer read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn give_back(&mut self, loans: u32) {
         self.returned ^= loans;
+
         self.ours.receipt.returned.store(self.returned, Release);
     }
 
     /// The peer's bits of returned loans.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn given_back(&self) -> u32 {
         self.theirs.receipt.returned.load(Acquire)
     }

@@ -10,16 +10,26 @@ use std::{
     ptr::NonNull,
 };
 
-use plenum_components::link::{Header, Ticket};
+use plenum_components::{
+    kernels::{Handover, prefetch},
+    link::{Header, Ticket},
+};
 use plenum_ucx_sys::*;
 
 use crate::{transfer::Transfer, worker::Endpoint};
 
 /// Up to this size, a payload is cheaper to copy than to hold and release.
-pub(crate) const SHORT: usize = 256;
+pub(crate) const SHORT: usize = 1024;
 
 /// Payloads left in UCX's receive buffers at one time. Each takes a whole segment, whatever its size.
 const MAX_KEPT: usize = 32;
+
+/// News that is looked through for an expected message.
+const MAX_SEARCHED: usize = 16;
+
+/// The places in UCX's shared-memory ring, as `tuning` sets it.
+const FIFO_SIZE: usize = 16;
+const LINE: usize = 64;
 
 /// Buffers kept for copies of later payloads.
 const MAX_SPARE: usize = 32;
@@ -35,6 +45,18 @@ pub(crate) enum Parcel {
         origin: u64,
         via: Option<Endpoint>,
     },
+}
+
+impl Parcel {
+    /// Where the payload is, unless it is still at its sender.
+    #[inline]
+    pub(crate) fn start(&self) -> Option<*const u8> {
+        match self {
+            Self::Copied(bytes) => Some(bytes.as_ptr()),
+            Self::Kept(data) => Some(data.cast_const().cast()),
+            Self::Offered { .. } => None,
+        }
+    }
 }
 
 pub(crate) enum News {
@@ -66,6 +88,10 @@ pub(crate) struct Inbox {
     pub(crate) chores: RefCell<Vec<Chore>>,
     pub(crate) kept: Cell<usize>,
     spare: RefCell<Vec<Vec<u8>>>,
+    /// Where the last messages lay. On shared memory that is a ring, so the oldest is where the next will.
+    places: [Cell<usize>; FIFO_SIZE],
+    arrivals: Cell<usize>,
+    pub(crate) handover: RefCell<Handover>,
 }
 
 impl Inbox {
@@ -73,6 +99,38 @@ impl Inbox {
     pub(crate) fn has_ended(&self, key: usize) -> bool {
         let news = self.news.borrow();
         news.iter().any(|news| matches!(news, News::Ended { key: ended, .. } if *ended == key))
+    }
+
+    /// Takes the message with `header`, if it is here and among the first news.
+    #[inline]
+    pub(crate) fn take(&self, header: &Header) -> Option<Parcel> {
+        let mut news = self.news.borrow_mut();
+        let is_it = |news: &News| matches!(news, News::Arrived(found, parcel) if found == header && parcel.start().is_some());
+        let taken = match news.iter().take(MAX_SEARCHED).position(is_it)? {
+            0 => news.pop_front(),
+            index => news.remove(index),
+        };
+        let Some(News::Arrived(_, parcel)) = taken else { unreachable!("it was just found") };
+        Some(parcel)
+    }
+
+    /// Asks for the lines in which a short message of `len` bytes will come. UCX watches only the first.
+    #[inline]
+    pub(crate) fn prefetch_next(&self, len: usize) {
+        let place = self.places[self.arrivals.get() % FIFO_SIZE].get();
+        if place != 0 && len <= SHORT {
+            let start = (place + LINE) & !(LINE - 1);
+            prefetch::for_reading(
+                start as *const u8,
+                (place + size_of::<Header>() + len).saturating_sub(start),
+            );
+        }
+    }
+
+    #[inline]
+    fn note_place(&self, place: usize) {
+        let arrivals = self.arrivals.replace(self.arrivals.get().wrapping_add(1));
+        self.places[arrivals % FIFO_SIZE].set(place);
     }
 
     #[inline]
@@ -103,6 +161,7 @@ pub(crate) unsafe extern "C" fn on_message(
     // SAFETY: see the module; UCX's pointers are valid during the call.
     let (inbox, about, bytes) =
         unsafe { (&*inbox.cast::<Inbox>(), &*about, slice(envelope, envelope_len)) };
+    inbox.note_place(if len == 0 { envelope.addr() } else { envelope.addr().min(data.addr()) });
     let Some((header, origin)) = bytes.split_at_checked(size_of::<Header>()) else { return UCS_OK };
     let header: Header = bytemuck::pod_read_unaligned(header);
     if header.len as usize != len {

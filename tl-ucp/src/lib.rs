@@ -18,7 +18,7 @@ use std::{
 
 use plenum_components::{
     Result, export_plugin,
-    link::{Event, Link, Outgoing, Peer, Sent, Sizes, Ticket},
+    link::{Event, Header, Link, Outgoing, Peer, Sent, Sizes, Ticket},
     plugin::Plugin,
 };
 
@@ -31,8 +31,6 @@ pub struct UcpLink {
     keeper: Keeper,
     address: Vec<u8>,
     sizes: Sizes,
-    /// The last short payload, out of the reach of the keeper's thread.
-    short: Vec<u8>,
 }
 
 export_plugin!(UcpLink);
@@ -52,7 +50,7 @@ impl Plugin for UcpLink {
         let identity = RandomState::new().hash_one(std::process::id());
         let engine = Engine::new(worker, identity, plan.rendezvous);
         let address = engine.address()?;
-        Ok(Self { keeper: Keeper::start(engine)?, address, sizes: plan.sizes, short: vec![] })
+        Ok(Self { keeper: Keeper::start(engine)?, address, sizes: plan.sizes })
     }
 }
 
@@ -76,7 +74,14 @@ impl Link for UcpLink {
 
     #[inline]
     fn poll(&mut self, _from: Option<Peer>) -> Option<Event<'_>> {
-        self.keeper.engine().poll(&mut self.short)
+        // SAFETY: the next call to the engine that ends a loan needs `self`.
+        unsafe { self.keeper.engine().poll() }
+    }
+
+    #[inline]
+    fn expect(&mut self, _from: Peer, header: &Header, spins: u32) -> Option<&[u8]> {
+        // SAFETY: as in `poll`.
+        unsafe { self.keeper.engine().expect(header, spins) }
     }
 
     fn release(&mut self, handle: u64) {

@@ -93,7 +93,9 @@ unsafe extern "C" fn pack(
     unsafe {
         let transfer = &*transfer.cast::<Transfer>();
         let len = room.min(transfer.len() - offset);
-        ptr::copy_nonoverlapping(transfer.source.get().add(offset), into.cast(), len);
+        // On shared memory, `into` is a segment that the peer will read.
+        let mut handover = transfer.inbox.handover.borrow_mut();
+        handover.copy(into.cast(), transfer.source.get().add(offset), len);
         len
     }
 }

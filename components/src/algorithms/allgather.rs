@@ -1,12 +1,28 @@
 //! Allgather, with equal or varied blocks.
 
 use super::flat;
-use crate::{Allgather, Outcome, group::Group};
+use crate::{
+    Allgather, Outcome,
+    group::{Eager, Group, steps},
+};
 
 /// Everybody streams its block to everybody at once.
 ///
 /// One round; `(p-1) b` bytes, of which shared memory copies only `b` in.
-pub(super) async fn direct(group: Group<'_>, call: &Allgather) -> Outcome {
+#[inline(always)]
+pub(super) fn direct<'a>(group: Group<'a>, call: &'a Allgather) -> Eager<'a> {
+    let Some(piece) = call.dst.stride(group.size()).and_then(|stride| group.only_piece(stride))
+    else {
+        return group.later(move || direct_in_pieces(group, call));
+    };
+    steps! {
+        group.send_as_piece(group.others(), piece, call.src);
+        group.copy(call.dst.get(group.rank()), call.src);
+        for peer in (group.others()) { group.recv_as_piece(peer, piece, call.dst.get(peer)) }
+    }
+}
+
+async fn direct_in_pieces(group: Group<'_>, call: &Allgather) -> Outcome {
     let total = call.dst.total();
     let own = group.output(call.dst.get(group.rank()), total);
     let pieces = group.pieces(own.len(), 1);

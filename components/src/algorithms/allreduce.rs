@@ -1,12 +1,26 @@
 //! Allreduce.
 
 use super::flat;
-use crate::{Allreduce, Blocks, Outcome, group::Group};
+use crate::{
+    Allreduce, Blocks, Outcome,
+    group::{Eager, Group, steps},
+};
 
 /// Everybody hands its whole vector to everybody, and reduces all `p` of them.
 ///
 /// One round; `(p-1) n` bytes. Best for short vectors, and for two members while it fits the cache.
-pub(super) async fn direct(group: Group<'_>, call: &Allreduce) -> Outcome {
+#[inline(always)]
+pub(super) fn direct<'a>(group: Group<'a>, call: &'a Allreduce) -> Eager<'a> {
+    let Some(piece) = group.only_piece(call.src.len()) else {
+        return group.later(move || direct_in_pieces(group, call));
+    };
+    steps! {
+        group.send_as_piece(group.others(), piece, call.src);
+        flat::fold(group, &call.reduction, piece, call.src, call.dst);
+    }
+}
+
+async fn direct_in_pieces(group: Group<'_>, call: &Allreduce) -> Outcome {
     let dst = group.output(call.dst, call.dst.len());
     let pieces = group.pieces(call.src.len(), call.reduction.element_size());
     for turn in 0..pieces.count() + 1 {

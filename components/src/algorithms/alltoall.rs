@@ -2,14 +2,31 @@
 
 use std::mem::take;
 
-use crate::{Alltoall, Buf, Outcome, group::Group};
+use crate::{
+    Alltoall, Buf, Outcome,
+    group::{Eager, Group, steps},
+};
 
 /// In round `r`, the members whose ranks add up to `r` (modulo `p`) swap blocks. A window of rounds
 /// runs at once, a piece at a time. A piece is sent before its counterpart is received, so the swap
 /// works in place. Empty blocks cost no message.
 ///
 /// `p / window` rounds; `(p-1) b` bytes.
-pub(super) async fn pairwise(group: Group<'_>, call: &Alltoall) -> Outcome {
+#[inline(always)]
+pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Eager<'a> {
+    let (Alltoall { src, dst }, rank, size) = (call, group.rank(), group.size());
+    let stride = dst.stride(size).filter(|_| size <= group.tuning().window);
+    let Some(piece) = stride.and_then(|stride| group.only_piece(stride)) else {
+        return group.later(move || pairwise_in_pieces(group, call));
+    };
+    steps! {
+        for peer in (group.others()) { group.send_as_piece([peer], piece, src.get(peer)) }
+        group.copy(dst.get(rank), src.get(rank));
+        for peer in (group.others()) { group.recv_as_piece(peer, piece, dst.get(peer)) }
+    }
+}
+
+async fn pairwise_in_pieces(group: Group<'_>, call: &Alltoall) -> Outcome {
     let (rank, size, window) = (group.rank(), group.size(), group.tuning().window);
     let total = call.dst.total();
     let partner = |round: usize| if round >= rank { round - rank } else { round + size - rank };

@@ -1,38 +1,35 @@
 //! Barrier, and its two halves.
 
-use crate::{Barrier, Fan, Outcome, group::Group};
+use crate::{
+    Barrier, Fan,
+    group::{Eager, Group, steps},
+};
 
 /// Everybody signals everybody.
 ///
 /// One round; `p-1` messages.
-pub(super) async fn direct(group: Group<'_>, _: &Barrier) -> Outcome {
-    for member in group.others() {
-        group.signal(member).await?;
+#[inline(always)]
+pub(super) fn direct<'a>(group: Group<'a>, _: &Barrier) -> Eager<'a> {
+    steps! {
+        group.signal(group.others());
+        for member in (group.others()) { group.await_signal(member) }
     }
-    for member in group.others() {
-        group.await_signal(member).await?;
-    }
-    Ok(())
 }
 
 /// Everybody signals the root.
-pub(super) async fn fanin_direct(group: Group<'_>, call: &Fan) -> Outcome {
-    if group.rank() != call.root {
-        return group.signal(call.root).await;
+pub(super) fn fanin_direct<'a>(group: Group<'a>, call: &Fan) -> Eager<'a> {
+    if group.rank() == call.root {
+        steps! { for member in (group.others()) { group.await_signal(member) } }
+    } else {
+        group.signal([call.root])
     }
-    for member in group.others() {
-        group.await_signal(member).await?;
-    }
-    Ok(())
 }
 
 /// The root signals everybody.
-pub(super) async fn fanout_direct(group: Group<'_>, call: &Fan) -> Outcome {
-    if group.rank() != call.root {
-        return group.await_signal(call.root).await;
+pub(super) fn fanout_direct<'a>(group: Group<'a>, call: &Fan) -> Eager<'a> {
+    if group.rank() == call.root {
+        group.signal(group.others())
+    } else {
+        group.await_signal(call.root)
     }
-    for member in group.others() {
-        group.signal(member).await?;
-    }
-    Ok(())
 }

@@ -1,14 +1,18 @@
 //! Broadcast.
 
-use crate::{Bcast, Outcome, group::Group};
+use crate::{
+    Bcast,
+    group::{Eager, Group},
+};
 
 /// The root streams to everybody at once.
 ///
 /// One round; the root sends `(p-1) n` bytes, of which shared memory copies only `n` in.
-pub(super) async fn direct(group: Group<'_>, call: &Bcast) -> Outcome {
+#[inline(always)]
+pub(super) fn direct<'a>(group: Group<'a>, call: &Bcast) -> Eager<'a> {
     if group.rank() == call.root {
-        group.send(group.others(), call.buf).await
+        group.send(group.others(), call.buf)
     } else {
-        group.recv(call.root, group.output(call.buf, call.buf.len())).await
+        group.recv(call.root, group.output(call.buf, call.buf.len()))
     }
 }

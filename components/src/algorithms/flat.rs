@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use crate::{
     Blocks, Buf, Outcome, Reduction,
     buffer::MAX_FOLD,
-    group::{Group, Message, Piece},
+    group::{Eager, Group, Message, Piece, steps},
 };
 
 /// An input of a reduction up to this size is quicker to copy than to keep where it arrived.
@@ -52,21 +52,58 @@ pub(super) async fn gather(
 }
 
 /// Reduces `piece` of `own` and of what every other member sends into `dst`, which is as long as the
-/// piece. Inputs are read where they arrive, in rank order, so every member gets the same bits.
-#[inline]
-pub(super) fn fold(
-    group: Group<'_>,
-    reduction: &Reduction,
+/// piece. The inputs are taken in rank order, so every member gets the same bits.
+#[inline(always)]
+pub(super) fn fold<'a>(
+    group: Group<'a>,
+    reduction: &'a Reduction,
     piece: Piece,
     own: Buf,
     dst: Buf,
-) -> impl Future<Output = Outcome> {
+) -> Eager<'a> {
     fold_among(group, 0..group.size(), reduction, piece, own, dst)
 }
 
 /// As [`fold`], for some `members` in the order given. This member is one of them.
-#[inline]
-pub(super) async fn fold_among(
+///
+/// The last input to come is read where it arrives. So are the others, unless they are so short that
+/// it is quicker to copy them.
+#[inline(always)]
+pub(super) fn fold_among<'a>(
+    group: Group<'a>,
+    members: impl Iterator<Item = usize> + Clone + 'a,
+    reduction: &'a Reduction,
+    piece: Piece,
+    own: Buf,
+    dst: Buf,
+) -> Eager<'a> {
+    let (count, len, own) = (members.clone().count(), piece.len(), piece.of(own));
+    if count != 2 && (len > WORTH_COPYING || !(2..=MAX_FOLD).contains(&count)) {
+        return group.later(move || fold_in_place(group, members, reduction, piece, own, dst));
+    }
+    let own_seat = members.clone().take_while(|&member| member != group.rank()).count();
+    let last_seat = if own_seat == count - 1 { count - 2 } else { count - 1 };
+    let last = members.clone().nth(last_seat).expect("it is below the count");
+    let earlier = members.take(last_seat).enumerate().filter(move |&(seat, _)| seat != own_seat);
+    let scratch = group.scratch(if count > 2 { last_seat * len } else { 0 });
+    let copies = scratch.buf();
+    steps! {
+        for (seat, member) in (earlier) {
+            group.recv_as_piece(member, piece, copies.slice(seat * len, len))
+        }
+        group.use_piece(last, piece, dst, #[inline(always)] move |payload| {
+            let input = |seat| match seat {
+                _ if seat == own_seat => own,
+                _ if seat == last_seat => payload,
+                _ => scratch.buf().slice(seat * len, len),
+            };
+            dst.fold_each(reduction, (0..count).map(input))
+        });
+    }
+}
+
+/// Keeps each input where it arrived, for one pass over as many as a pass can read.
+async fn fold_in_place(
     group: Group<'_>,
     members: impl Iterator<Item = usize>,
     reduction: &Reduction,
@@ -77,8 +114,6 @@ pub(super) async fn fold_among(
     let mut messages = ArrayVec::<Message, MAX_FOLD>::new();
     let mut inputs = ArrayVec::<Buf, MAX_FOLD>::new();
     let mut subtotal = None;
-    let len = piece.len();
-    let copies = (len <= WORTH_COPYING).then(|| group.scratch(len * group.size().min(MAX_FOLD)));
     for member in members {
         if inputs.is_full() {
             let subtotal = subtotal.get_or_insert_with(|| group.scratch(piece.len())).buf();
@@ -88,11 +123,7 @@ pub(super) async fn fold_among(
             inputs.push(subtotal);
         }
         if member == group.rank() {
-            inputs.push(piece.of(own));
-        } else if let Some(copies) = &copies {
-            let copy = copies.buf().slice(inputs.len() * len, len);
-            group.recv_as_piece(member, piece, copy).await?;
-            inputs.push(copy);
+            inputs.push(own);
         } else {
             let message = group.view_piece(member, piece).await?;
             inputs.push(message.buf());

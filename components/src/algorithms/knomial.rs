@@ -48,9 +48,7 @@ pub(super) async fn dissemination(group: Group<'_>, _: &Barrier) -> Outcome {
     let (rank, size, radix) = (group.rank(), group.size(), group.tuning().radix);
     for distance in distances(size, radix) {
         let hops = (distance..size).step_by(distance).take(radix - 1);
-        for hop in hops.clone() {
-            group.signal((rank + hop) % size).await?;
-        }
+        group.signal(hops.clone().map(|hop| (rank + hop) % size)).await?;
         for hop in hops {
             group.await_signal((rank + size - hop) % size).await?;
         }

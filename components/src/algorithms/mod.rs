@@ -2,6 +2,9 @@
 //!
 //! Costs are per member, with `p` members, `n` bytes in a vector and `b` bytes in a block. `k`
 //! is the radix, and `log` without a base is that to base 2, rounded up.
+//!
+//! An algorithm is an `async fn`. Where its transfers are single messages and speed matters most, it
+//! is a plain function of [`steps!`](crate::group::steps), which needs no future unless it must wait.
 
 mod allgather;
 mod allreduce;
@@ -21,7 +24,11 @@ mod ring;
 mod slices;
 mod tree;
 
-use crate::{Call, Collective, Kind, Outcome, Shape, group::Group, pool::Boxed, selection::Tuning};
+use crate::{
+    Call, Collective, Kind, Shape,
+    group::{Eager, Group, Work},
+    selection::Tuning,
+};
 
 /// One way to run one collective.
 pub struct Algorithm {
@@ -37,7 +44,7 @@ pub struct Algorithm {
 }
 
 /// It takes a group in its parts, which travel in registers.
-type Start = for<'a> fn(&'a Call, &'a Shape, &'a Tuning, u64, &'a Collective) -> Boxed<'a, Outcome>;
+type Start = for<'a> fn(&'a Call, &'a Shape, &'a Tuning, u64, &'a Collective) -> Eager<'a>;
 
 macro_rules! algorithms {
     ($($variant:ident $kinds:tt { $($name:literal => $($part:ident)::+, $about:literal;)* })*) => {
@@ -49,7 +56,7 @@ macro_rules! algorithms {
             start: |running, shape, tuning, step, collective| {
                 let group = Group::new(running, shape, tuning, step);
                 let Collective::$variant(call) = collective else { unreachable!("selection goes by kind") };
-                group.boxed(|| $($part)::+(group, call))
+                Work::begin(group, #[inline(always)] || $($part)::+(group, call))
             },
         },)*)*]
     };

@@ -1,21 +1,26 @@
 //! Reduce.
 
 use super::flat;
-use crate::{Blocks, Outcome, Reduce, group::Group};
+use crate::{
+    Blocks, Outcome, Reduce,
+    group::{Eager, Group, steps},
+};
 
 /// Everybody streams its vector to the root, which reduces all `p` of them.
 ///
 /// One round; the root takes in `(p-1) n` bytes.
-pub(super) async fn direct(group: Group<'_>, call: &Reduce) -> Outcome {
-    let dst = group.output(call.dst, call.dst.len());
-    for piece in group.pieces(call.src.len(), call.reduction.element_size()).iter() {
-        if group.rank() == call.root {
-            flat::fold(group, &call.reduction, piece, call.src, piece.of(dst)).await?;
-        } else {
-            group.send_piece([call.root], piece, call.src).await?;
+#[inline(always)]
+pub(super) fn direct<'a>(group: Group<'a>, call: &'a Reduce) -> Eager<'a> {
+    let (dst, unit) = (group.output(call.dst, call.dst.len()), call.reduction.element_size());
+    steps! {
+        for piece in (group.pieces(call.src.len(), unit).iter()) {
+            if group.rank() == call.root {
+                flat::fold(group, &call.reduction, piece, call.src, piece.of(dst))
+            } else {
+                group.send_piece([call.root], piece, call.src)
+            }
         }
     }
-    Ok(())
 }
 
 /// The vector is cut into `p` slices. Each member reduces one and hands the result to the root.

@@ -45,7 +45,7 @@ pub(super) async fn fanin(group: Group<'_>, call: &Fan) -> Outcome {
         group.await_signal(child).await?;
     }
     match parent {
-        Some(parent) => group.signal(parent).await,
+        Some(parent) => group.signal([parent]).await,
         None => Ok(()),
     }
 }

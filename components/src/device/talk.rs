@@ -95,8 +95,8 @@ impl<'a> Talk<'a> {
         let (rank, size) = (group.rank(), group.size());
         let own = async {
             wait.await?;
-            group.signal((rank + 1) % size).await
+            group.signal([(rank + 1) % size]).await
         };
-        group.join(own, group.await_signal((rank + size - 1) % size)).await
+        group.join(own, group.await_signal((rank + size - 1) % size).into_future()).await
     }
 }

@@ -9,6 +9,7 @@ use std::{
 use super::{Group, Piece};
 use crate::{
     Buf, Call, Fault, Outcome, Signature,
+    link::Header,
     mailbox::{Body, Key, Letter, Route},
 };
 
@@ -60,6 +61,12 @@ impl<'a> Group<'a> {
         self.step.wrapping_add(2 * piece.index as u64 + part as u64)
     }
 
+    #[inline(always)]
+    fn header(self, piece: Piece, part: Part, len: usize) -> Header {
+        let signature = self.call.signature.of_transfer(piece.total());
+        self.call.mailbox.header(self.call.id, self.step_of(piece, part), signature, len)
+    }
+
     /// Sends one message, if the link has room.
     #[inline(always)]
     fn try_put(
@@ -70,14 +77,8 @@ impl<'a> Group<'a> {
         payload: Buf,
         repeated: bool,
     ) -> Poll<Outcome> {
-        let (call, route, step) = (self.call, self.route(to), self.step_of(piece, part));
-        let header = call.mailbox.header(
-            call.id,
-            step,
-            call.signature.of_transfer(piece.total()),
-            payload.len(),
-        );
-        match call.mailbox.put(route, &header, payload, repeated) {
+        let (route, header) = (self.route(to), self.header(piece, part, payload.len()));
+        match self.call.mailbox.put(route, &header, payload, repeated) {
             Ok(true) => Poll::Ready(Ok(())),
             Ok(false) => Poll::Pending,
             Err(error) => Poll::Ready(Err(Fault::link(route.peer, error))),
@@ -90,12 +91,19 @@ impl<'a> Group<'a> {
         matches!(self.try_put(to, piece, Part::Data, payload, repeated), Poll::Ready(Ok(())))
     }
 
-    /// Receives a piece into `dst`, if it is the next thing to come, within the call's spins.
+    /// Lets `read` have a piece, if that is the next thing to come, within the call's spins.
     #[inline(always)]
-    pub(super) fn take_at_once(self, from: usize, piece: Piece, dst: Buf) -> bool {
-        let (call, step) = (self.call, self.step_of(piece, Part::Data));
-        let signature = call.signature.of_transfer(piece.total());
-        call.mailbox.take_next(self.route(from), call.id, step, signature, dst, call.spins.get())
+    pub(super) fn take_at_once<T>(
+        self,
+        from: usize,
+        piece: Piece,
+        read: impl FnOnce(Buf) -> T,
+    ) -> Option<T> {
+        if piece.grants().is_some() {
+            return None;
+        }
+        let header = self.header(piece, Part::Data, piece.len());
+        self.call.mailbox.take_next(self.route(from), header, self.call.spins.get(), read)
     }
 
     /// Sends one message, as soon as the link has room.

@@ -15,7 +15,8 @@ use std::{
     task::{Poll, ready},
 };
 
-pub(crate) use eager::Eager;
+pub use eager::{Eager, Rest};
+pub(crate) use eager::{Work, steps};
 pub(crate) use message::Message;
 pub(crate) use pieces::{Piece, Pieces};
 
@@ -40,26 +41,27 @@ impl Choice {
         Group { call, shape, tuning: &self.tuning, step: call.seed }
     }
 
-    /// Starts `collective` on `shape`. Nothing happens until the result is polled.
-    #[inline]
+    /// Starts `collective` on `shape`. A short one may run to its end at once.
+    #[inline(always)]
     pub fn start<'a>(
         &'a self,
         call: &'a Call,
         shape: &'a Shape,
         collective: &'a Collective,
-    ) -> Boxed<'a, Outcome> {
+    ) -> Eager<'a> {
         (self.algorithm.start)(call, shape, &self.tuning, call.seed, collective)
     }
 
     /// As [`Choice::start`], followed by a barrier.
+    #[cold]
     pub fn start_with_barrier<'a>(
         &'a self,
         call: &'a Call,
         shape: &'a Shape,
         collective: &'a Collective,
-    ) -> Boxed<'a, Outcome> {
+    ) -> Eager<'a> {
         let group = self.group(call, shape);
-        group.boxed(|| async move {
+        group.later(|| async move {
             self.start(call, shape, collective).await?;
             group.step(usize::MAX).stage(shape, Collective::Barrier(crate::Barrier)).await
         })
@@ -95,9 +97,11 @@ impl<'a> Group<'a> {
     }
 
     /// Every other member, starting after this one, so that no member is everybody's first.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn others(self) -> impl Iterator<Item = usize> + Clone + use<> {
-        (self.rank() + 1..self.size()).chain(0..self.rank())
+        let (rank, size) = (self.rank(), self.size());
+        (rank + 1..rank + size)
+            .map(move |member| if member < size { member } else { member - size })
     }
 
     /// The same members, for transfers that match only those of the same `step`.
@@ -167,14 +171,14 @@ impl<'a> Group<'a> {
     }
 
     /// Copies `src` to `dst`, unless they are the same.
-    #[inline]
-    pub(crate) fn copy(self, dst: Buf, src: Buf) -> impl Future<Output = Outcome> {
-        poll_fn(move |_| {
-            if dst.start() != src.start() {
-                ready!(self.call.poll_returned(Some(dst)))?;
-                dst.fill(src)?;
-            }
-            Poll::Ready(Ok(()))
+    #[inline(always)]
+    pub(crate) fn copy(self, dst: Buf, src: Buf) -> Eager<'a> {
+        if dst.start() == src.start() || self.call.is_writable(dst) {
+            return self.ended(dst.fill(src));
+        }
+        self.later(move || async move {
+            self.call.returned(dst).await?;
+            Ok(dst.fill(src)?)
         })
     }
 
@@ -195,7 +199,7 @@ impl<'a> Group<'a> {
     /// Private memory for the algorithm.
     #[inline(always)]
     pub(crate) fn scratch(self, bytes: usize) -> Scratch<'a> {
-        Scratch { call: self.call, block: Some(self.call.mailbox.pool.take(bytes)) }
+        Scratch { call: self.call, block: (bytes > 0).then(|| self.call.mailbox.pool.take(bytes)) }
     }
 }
 
@@ -206,20 +210,22 @@ pub(crate) struct Scratch<'a> {
 }
 
 impl Scratch<'_> {
+    #[inline(always)]
     pub(crate) fn buf(&self) -> Buf {
         self.block.as_ref().map_or(Buf::EMPTY, Block::buf)
     }
 
     /// The memory itself, once no link uses it.
-    fn into_block(mut self) -> Block {
-        self.block.take().expect("only this and drop take it")
+    fn into_block(mut self) -> Option<Block> {
+        self.block.take()
     }
 }
 
 impl Drop for Scratch<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.call.mailbox.has_no_loans()
+        if self.block.is_some()
+            && !self.call.mailbox.has_no_loans()
             && let Some(block) = self.block.take()
         {
             self.call.mailbox.retire(self.call.task, block);

@@ -24,13 +24,19 @@ pub(crate) struct Piece {
 }
 
 impl Group<'_> {
+    /// The only piece of a transfer of `total` bytes, unless it has more.
+    #[inline(always)]
+    pub(crate) fn only_piece(self, total: usize) -> Option<Piece> {
+        (total <= self.tuning.least_piece).then_some(Pieces::only(total))
+    }
+
     /// Cuts `total` bytes into pieces of whole elements of `unit` bytes. An empty transfer has one
     /// empty piece. A middling one has four, so that its two ends can work at the same time.
     #[inline]
     pub(crate) fn pieces(self, total: usize, unit: usize) -> Pieces {
         let tuning = self.tuning;
         if total <= tuning.least_piece {
-            return Pieces { size: total.max(1), total };
+            return Pieces { size: total, total };
         }
         let size = (total / 4).next_multiple_of(64).max(tuning.least_piece).min(tuning.piece);
         Pieces { size: (size / unit).max(1) * unit, total }
@@ -40,8 +46,8 @@ impl Group<'_> {
 impl Pieces {
     /// A transfer that is one message, whatever the tuning.
     #[inline]
-    pub(crate) fn signal() -> Piece {
-        Piece { index: 0, all: Self { size: 1, total: 0 } }
+    pub(super) fn only(total: usize) -> Piece {
+        Piece { index: 0, all: Self { size: total, total } }
     }
 
     #[inline]

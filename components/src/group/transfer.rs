@@ -1,7 +1,7 @@
 //! Transfers between members, a piece at a time or whole.
 
 use super::{Eager, Group, Message, Piece, Pieces, message::Part};
-use crate::{Buf, Outcome, mailbox::Body};
+use crate::{Buf, Outcome, Result, mailbox::Body};
 
 /// Ranks to send to.
 pub(crate) trait Members<'a>: IntoIterator<Item = usize, IntoIter: 'a> + 'a {}
@@ -65,7 +65,8 @@ impl<'a> Group<'a> {
     pub(crate) fn recv_as_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
         // In place, `dst` may be lent to the very send that the peer is about to take.
         let writable = !dst.is_on_gpu() && self.call.is_writable(dst);
-        if writable && piece.grants().is_none() && self.take_at_once(from, piece, dst) {
+        if writable && self.take_at_once(from, piece, |payload| dst.fill_on_host(payload)).is_some()
+        {
             return Eager::DONE;
         }
         self.later(move || async move {
@@ -74,6 +75,32 @@ impl<'a> Group<'a> {
                 Some(payload) => self.copy(dst, payload).await,
                 None => Ok(()),
             }
+        })
+    }
+
+    /// Receives `piece`, and lets `work` read it where it lies and write to `dst`.
+    #[inline(always)]
+    pub(crate) fn use_piece(
+        self,
+        from: usize,
+        piece: Piece,
+        dst: Buf,
+        work: impl Fn(Buf) -> Result<()> + 'a,
+    ) -> Eager<'a> {
+        if self.call.is_writable(dst)
+            && let Some(result) = self.take_at_once(
+                from,
+                piece,
+                #[inline(always)]
+                |payload| work(payload),
+            )
+        {
+            return self.ended(result);
+        }
+        self.later(move || async move {
+            let message = self.view_piece(from, piece).await?;
+            self.call.returned(dst).await?;
+            Ok(work(message.buf())?)
         })
     }
 
@@ -98,39 +125,49 @@ impl<'a> Group<'a> {
             None => {
                 let scratch = self.scratch(piece.len());
                 self.fetch(from, &mut message, scratch.buf()).await?;
-                message.letter.body = Body::Copied(scratch.into_block());
+                message.letter.body = scratch.into_block().map_or(Body::Delivered, Body::Copied);
             }
         }
         Ok(message)
     }
 
     /// Sends all of `src` to each of `members`.
-    #[inline]
-    pub(crate) async fn send(self, members: impl Members<'a> + Clone, src: Buf) -> Outcome {
-        for piece in self.pieces(src.len(), 1).iter() {
-            self.send_piece(members.clone(), piece, src).await?;
+    #[inline(always)]
+    pub(crate) fn send(self, members: impl Members<'a> + Clone, src: Buf) -> Eager<'a> {
+        if let Some(piece) = self.only_piece(src.len()) {
+            return self.send_as_piece(members, piece, src);
         }
-        Ok(())
+        self.later(move || async move {
+            for piece in self.pieces(src.len(), 1).iter() {
+                self.send_piece(members.clone(), piece, src).await?;
+            }
+            Ok(())
+        })
     }
 
     /// Receives all of `dst`.
-    #[inline]
-    pub(crate) async fn recv(self, from: usize, dst: Buf) -> Outcome {
-        for piece in self.pieces(dst.len(), 1).iter() {
-            self.recv_piece(from, piece, dst).await?;
+    #[inline(always)]
+    pub(crate) fn recv(self, from: usize, dst: Buf) -> Eager<'a> {
+        if let Some(piece) = self.only_piece(dst.len()) {
+            return self.recv_as_piece(from, piece, dst);
         }
-        Ok(())
+        self.later(move || async move {
+            for piece in self.pieces(dst.len(), 1).iter() {
+                self.recv_piece(from, piece, dst).await?;
+            }
+            Ok(())
+        })
     }
 
-    /// Tells `to` that this member has got this far.
+    /// Tells `members` that this one has got this far.
     #[inline(always)]
-    pub(crate) fn signal(self, to: usize) -> Eager<'a> {
-        self.send_piece([to], Pieces::signal(), Buf::EMPTY)
+    pub(crate) fn signal(self, members: impl Members<'a>) -> Eager<'a> {
+        self.send_as_piece(members, Pieces::only(0), Buf::EMPTY)
     }
 
     /// Waits for the signal of `from`.
     #[inline(always)]
     pub(crate) fn await_signal(self, from: usize) -> Eager<'a> {
-        self.recv_piece(from, Pieces::signal(), Buf::EMPTY)
+        self.recv_as_piece(from, Pieces::only(0), Buf::EMPTY)
     }
 }

@@ -22,7 +22,7 @@ pub enum Store {
 /// # Safety
 /// `src` must be readable and `dst` writable for `bytes` bytes, at any alignment. They are either
 /// equal or do not overlap.
-#[inline]
+#[inline(always)]
 pub unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, store: Store) {
     // SAFETY: the caller's promise; each `copy_ends` is given between one and two `T`s.
     unsafe {

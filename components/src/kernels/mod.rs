@@ -18,6 +18,7 @@ mod custom;
 #[cfg(target_arch = "x86_64")]
 mod f16c;
 mod halves;
+mod handover;
 mod level;
 mod loops;
 pub mod prefetch;
@@ -32,6 +33,7 @@ mod x87;
 
 pub use copy::{Store, copy};
 pub use custom::Combine;
+pub use handover::Handover;
 pub use level::vector_level;
 pub use reduction::Reduction;
 

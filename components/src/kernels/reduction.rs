@@ -21,7 +21,7 @@ const _: () = assert!(size_of::<Reduction>() <= 32);
 
 impl Reduction {
     /// The predefined reduction, or an `Unsupported` error if the pair has no meaning here.
-    #[inline]
+    #[inline(always)]
     pub fn builtin(datatype: Datatype, op: Op) -> Result<Self> {
         #[cold]
         fn refusal(datatype: Datatype, op: Op) -> Error {
@@ -39,7 +39,7 @@ impl Reduction {
     }
 
     /// Bytes in one element.
-    #[inline]
+    #[inline(always)]
     pub fn element_size(&self) -> usize {
         match &self.0 {
             Method::Builtin { recipe, .. } => recipe.size,
@@ -48,7 +48,7 @@ impl Reduction {
     }
 
     /// The datatype and operation, unless the reduction is user-defined.
-    #[inline]
+    #[inline(always)]
     pub fn predefined(&self) -> Option<(Datatype, Op)> {
         match &self.0 {
             Method::Builtin { recipe, .. } => Some((recipe.datatype, recipe.op)),
@@ -57,7 +57,7 @@ impl Reduction {
     }
 
     /// Makes an average divide by `members`. Other reductions are unchanged.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn over(mut self, members: usize) -> Self {
         if let Method::Builtin { recipe: Recipe { op: Op::Avg, .. }, divisor } = &mut self.0 {
@@ -72,7 +72,7 @@ impl Reduction {
     }
 
     /// The same reduction without an average's division, for intermediate sums.
-    #[inline]
+    #[inline(always)]
     #[must_use]
     pub fn partial(&self) -> Self {
         self.clone().over(1)
@@ -87,7 +87,7 @@ impl Reduction {
     /// # Safety
     /// The inputs must be readable and `dst` writable for `bytes` bytes, at any alignment. `dst` is
     /// either equal to an input or does not overlap it.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn fold(
         &self,
         dst: *mut u8,

@@ -19,7 +19,7 @@ static TABLE: LazyLock<[Row; Datatype::VARIANTS.len()]> = LazyLock::new(|| {
 });
 
 /// The recipe at the widest level that this CPU runs.
-#[inline]
+#[inline(always)]
 pub(super) fn look_up(datatype: Datatype, op: Op) -> Option<&'static Recipe> {
     TABLE[datatype as usize][op as usize].as_ref()
 }

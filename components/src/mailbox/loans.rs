@@ -33,6 +33,7 @@ impl Loans {
         u64::from(task) << 32 | u64::from(self.serial)
     }
 
+    #[cold]
     pub(super) fn add(&mut self, route: Route, ticket: Ticket, buf: Buf) {
         let loans =
             self.by_task.entry(route.task).or_insert_with(|| self.spare.pop().unwrap_or_default());
@@ -75,13 +76,14 @@ impl Loans {
 
 impl Mailbox {
     /// Whether no buffer is lent and no transfer has failed: always so on shared memory.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn has_no_loans(&self) -> bool {
         let loans = &self.state.borrow().sorter.loans;
         loans.by_task.is_empty() && loans.failures.is_empty()
     }
 
     /// Whether a link still uses any of `task`'s buffers or, if given, a part of `within`.
+    #[cold]
     pub fn is_lent(&self, task: Task, within: Option<Buf>) -> bool {
         let state = self.state.borrow();
         let mut loans = state.sorter.loans.by_task.get(&task).into_iter().flatten();

@@ -19,7 +19,7 @@ use sorter::{Slot, Sorter};
 
 use crate::{
     Buf, Result, Signature,
-    link::{Event, Header, Link, Outgoing, Payload, Peer, Sent},
+    link::{Event, Header, Link, Outgoing, Peer, Sent},
     pool::Pool,
 };
 
@@ -123,7 +123,8 @@ impl Mailbox {
     /// The header of a message from this context.
     #[inline]
     pub(crate) fn header(&self, call: u64, step: u64, signature: Signature, len: usize) -> Header {
-        Header { sender: self.identity, call, step, signature, len: len as u32 }
+        let (kind_and_bytes, type_and_root) = signature.into_words();
+        Header { sender: self.identity, call, step, kind_and_bytes, type_and_root, len: len as u32 }
     }
 
     /// The key of a message from `peer`.
@@ -179,55 +180,26 @@ impl Mailbox {
         Some(letter)
     }
 
-    /// The short way to [`take`](Self::take) a message that is the next to come from its peer, is as
-    /// expected, and is here. Anything else is filed, and gives `false`.
+    /// The short way to [`take`](Self::take) a message that is the next to come from its peer, and has
+    /// `header` but for the sender. `read` gets the payload where it lies.
     #[inline(always)]
-    pub(crate) fn take_next(
+    pub(crate) fn take_next<T>(
         &self,
         route: Route,
-        call: u64,
-        step: u64,
-        signature: Signature,
-        into: Buf,
+        header: Header,
         spins: u32,
-    ) -> bool {
+        read: impl FnOnce(Buf) -> T,
+    ) -> Option<T> {
         let State { links, peers, sorter, .. } = &mut *self.state.borrow_mut();
-        if !sorter.slots.is_empty() {
-            return false;
+        let traffic = &mut peers[route.peer];
+        let header = Header { sender: traffic.identity, ..header };
+        if !sorter.slots.is_empty() && sorter.has_slot(&header) {
+            return None;
         }
-        let (link, traffic) = (&mut *links[route.link], &mut peers[route.peer]);
-        let is_expected = |header: &Header| {
-            (header.sender, header.call, header.step) == (traffic.identity, call, step)
-                && (header.signature, header.len as usize) == (signature, into.len())
-        };
-        for _ in 0..=spins {
-            // SAFETY: the payload is only read, and only while the link holds it.
-            let fill = |start| into.fill_on_host(unsafe { Buf::new(start, into.len()) });
-            let mut event = link.poll(Some(route.peer));
-            match &event {
-                None => {
-                    std::hint::spin_loop();
-                    continue;
-                }
-                Some(Event::Arrived(header, Payload::Borrowed(bytes)))
-                    if is_expected(header) && bytes.len() == into.len() =>
-                {
-                    fill(bytes.as_ptr())
-                }
-                Some(Event::Arrived(header, Payload::Held(held))) if is_expected(header) => {
-                    fill(held.start);
-                    let handle = held.handle;
-                    link.release(handle);
-                }
-                Some(_) => {
-                    sorter.file(route.link, event.take().expect("it is one"));
-                    return false;
-                }
-            }
-            traffic.taken = traffic.taken.wrapping_add(1);
-            return true;
-        }
-        false
+        let payload = links[route.link].expect(route.peer, &header, spins)?;
+        traffic.taken = traffic.taken.wrapping_add(1);
+        // SAFETY: it is only read, and only while the link is borrowed.
+        Some(read(unsafe { Buf::new(payload.as_ptr(), payload.len()) }))
     }
 
     /// Stops waiting for `key`, so that nothing is written for it later.

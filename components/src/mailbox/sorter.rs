@@ -81,6 +81,11 @@ impl Sorter {
         Self { pool, slots, ready, loans, notices, unwanted }
     }
 
+    #[cold]
+    pub(super) fn has_slot(&self, header: &Header) -> bool {
+        self.slots.contains_key(&Key::of(header))
+    }
+
     pub(super) fn file(&mut self, link: LinkId, event: Event<'_>) {
         match event {
             Event::Returned(ticket, result) => self.ready.extend(self.loans.settle(ticket, result)),
@@ -138,7 +143,8 @@ impl Sorter {
                 }
             }
         };
-        Letter { signature: header.signature, len, body }
+        let signature = Signature::from_words(header.kind_and_bytes, header.type_and_root);
+        Letter { signature, len, body }
     }
 }
 

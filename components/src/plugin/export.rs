@@ -6,6 +6,7 @@
 use std::{
     cell::RefCell,
     panic::{AssertUnwindSafe, catch_unwind},
+    ptr::null,
     sync::OnceLock,
 };
 
@@ -39,6 +40,7 @@ pub const fn table<P: Plugin>() -> Table {
         send: send::<P>,
         has_room: has_room::<P>,
         poll: poll::<P>,
+        expect: expect::<P>,
         release: release::<P>,
         fetch: fetch::<P>,
         is_gone: is_gone::<P>,
@@ -175,7 +177,7 @@ unsafe extern "C" fn poll<P: Plugin>(link: Handle, from: usize, polled: *mut Pol
                     (BORROWED, bytes.as_ptr(), 0)
                 }
                 Payload::Held(held) => (HELD, held.start, held.handle),
-                Payload::Remote(handle) => (REMOTE, std::ptr::null(), handle),
+                Payload::Remote(handle) => (REMOTE, null(), handle),
             };
             polled.header = header;
             Ok(kind)
@@ -183,6 +185,22 @@ unsafe extern "C" fn poll<P: Plugin>(link: Handle, from: usize, polled: *mut Pol
     };
     // SAFETY: see the module.
     unsafe { with(link, FAILED, translate) }
+}
+
+unsafe extern "C" fn expect<P: Plugin>(
+    link: Handle,
+    from: usize,
+    header: *const Header,
+    spins: u32,
+) -> *const u8 {
+    // SAFETY: see the module.
+    unsafe {
+        with(link, null(), |link: &mut P| {
+            let payload = link.expect(from, &*header, spins);
+            assert!(payload.is_none_or(|payload| payload.len() == (*header).len as usize));
+            Ok(payload.map_or(null(), <[u8]>::as_ptr))
+        })
+    }
 }
 
 unsafe extern "C" fn release<P: Plugin>(link: Handle, handle: u64) {

@@ -169,6 +169,12 @@ impl Link for Foreign {
         Some(Event::Arrived(header, payload))
     }
 
+    fn expect(&mut self, from: Peer, header: &Header, spins: u32) -> Option<&[u8]> {
+        let start = call!(self.expect(from, header, spins));
+        // SAFETY: it lasts until the next call, which the borrow of `self` keeps off.
+        (!start.is_null()).then(|| unsafe { Bytes { start, len: header.len as usize }.get() })
+    }
+
     fn release(&mut self, handle: u64) {
         call!(self.release(handle))
     }

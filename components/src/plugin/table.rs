@@ -77,6 +77,8 @@ pub struct Table {
     ) -> i32,
     pub has_room: unsafe extern "C" fn(Handle, peer: usize) -> bool,
     pub poll: unsafe extern "C" fn(Handle, from: usize, *mut Polled) -> i32,
+    /// Null for `None`.
+    pub expect: unsafe extern "C" fn(Handle, from: usize, *const Header, spins: u32) -> *const u8,
     pub release: unsafe extern "C" fn(Handle, handle: u64),
     pub fetch:
         unsafe extern "C" fn(Handle, handle: u64, into: *mut u8, len: usize, ticket: u64) -> i32,

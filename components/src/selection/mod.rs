@@ -9,6 +9,8 @@ mod defaults;
 mod names;
 mod planner;
 
+use std::rc::Rc;
+
 pub(crate) use bidder::ruling;
 pub use defaults::{HIERARCHY_SCORE, SHM_SCORE};
 pub use names::resolve;
@@ -28,9 +30,9 @@ pub struct Range {
     /// The largest size in the range.
     pub up_to: usize,
     /// The winner, unless the user's rules leave none.
-    pub choice: Option<Choice>,
+    pub choice: Option<Rc<Choice>>,
     /// What a stage of another collective uses if there is no winner: it cannot be refused.
-    reserve: Option<Choice>,
+    reserve: Option<Rc<Choice>>,
 }
 
 /// A transport and an algorithm, ready to run.
@@ -75,19 +77,19 @@ impl Table {
         &self.ranges[kind as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     fn range(&self, kind: Kind, bytes: usize) -> Option<&Range> {
         self.ranges(kind).iter().find(|range| bytes <= range.up_to)
     }
 
     /// What serves a call of `kind` and `bytes`.
-    #[inline]
-    pub fn choose(&self, kind: Kind, bytes: usize) -> Option<&Choice> {
+    #[inline(always)]
+    pub fn choose(&self, kind: Kind, bytes: usize) -> Option<&Rc<Choice>> {
         self.range(kind, bytes)?.choice.as_ref()
     }
 
     pub(crate) fn choose_stage(&self, kind: Kind, bytes: usize) -> Option<&Choice> {
         let range = self.range(kind, bytes)?;
-        range.choice.as_ref().or(range.reserve.as_ref())
+        range.choice.as_deref().or(range.reserve.as_deref())
     }
 }

@@ -106,7 +106,8 @@ fn ranges(bidders: &[Bidder], kind: Kind, facts: &Facts) -> Vec<Range> {
     let mut ranges: Vec<Range> = Vec::new();
     for end in ends {
         let bids = || bidders.iter().rev().filter_map(|bidder| bidder.bid(kind, end, facts));
-        let best = bids().max_by_key(|&(score, _)| score);
+        let best =
+            bids().max_by_key(|&(score, _)| score).map(|(score, choice)| (score, Rc::new(choice)));
         let (choice, reserve) = match best {
             Some((0, choice)) => (None, Some(choice)),
             best => (best.map(|(_, choice)| choice), None),

@@ -150,7 +150,7 @@ declare! {
         /// them in that order.
         tl_shm_backing: Backing as Choice<Backing> = "auto", Context, Job;
         /// Whether data goes to a peer through memory, with non-temporal stores, and not through the
-        /// caches. `auto` does so while the peer's core measures as far away.
+        /// caches. `auto` does so while that measures as much quicker.
         tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Rank;
         /// Whether buffers may be on a GPU. `auto` looks for its device file, and `yes` only for its
         /// driver. `no` saves a job on host memory the look at each buffer.

@@ -49,7 +49,7 @@ pub struct Record {
     pub signature: Signature,
     /// The id of its team.
     pub team: u32,
-    pub(super) state: u64,
+    pub(super) state: u32,
 }
 
 /// How a call stands.
@@ -78,7 +78,7 @@ pub struct Wait {
 
 impl Record {
     pub(super) fn new(order: u64, call: CallId, signature: Signature, key: u64, team: u32) -> Self {
-        Self { order, call, key, signature, team, state: State::Running as u64 }
+        Self { order, call, key, signature, team, state: State::Running as u32 }
     }
 
     /// Its number on its team, from zero, unless it is tagged or a restart.
@@ -90,7 +90,7 @@ impl Record {
     pub fn state(&self) -> State {
         [State::Done, State::Failed]
             .into_iter()
-            .find(|&state| state as u64 == self.state)
+            .find(|&state| state as u32 == self.state)
             .unwrap_or(State::Running)
     }
 
@@ -177,14 +177,14 @@ impl Board {
         self.shared = None;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn page(&mut self) -> Option<&mut Page> {
         // SAFETY: the mapping is a page-aligned `Page`. Others read it only through the kernel.
         self.shared.as_mut().map(|(mapping, _)| unsafe { &mut *mapping.at(0).cast() })
     }
 
     /// Notes a post, and gives what `conclude` needs.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(
         &mut self,
         call: CallId,
@@ -200,11 +200,11 @@ impl Board {
         order
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn conclude(&mut self, order: u64, succeeded: bool) {
         let record = self.page().map(|page| &mut page.records[order as usize % RECORDS]);
         if let Some(record) = record.filter(|record| record.order == order) {
-            record.state = if succeeded { State::Done } else { State::Failed } as u64;
+            record.state = if succeeded { State::Done } else { State::Failed } as u32;
         }
     }
 

@@ -79,10 +79,10 @@ impl Engine {
 
     /// Fails the team of a task whose algorithm has stopped.
     #[cold]
-    pub(crate) fn report_fault(&mut self, task: Task, fault: Fault) {
+    pub(crate) fn report_fault(&mut self, task: Task, fault: Box<Fault>) {
         let job = &self.jobs[task as usize];
         let (team, signature) = (job.team, job.call().signature);
-        match fault {
+        match *fault {
             Fault::Mismatch { peer, ours, theirs } => self.report_mismatch(
                 task,
                 &format!("called {ours}"),

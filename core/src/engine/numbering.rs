@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use plenum_components::{Kind, Signature, mix};
 use rustc_hash::FxHashMap;
 
-use crate::raw::Options;
+use crate::raw::{ActiveSet, Options};
 
 /// A team's calls have the ids from its key up to this many more: numbered ones in the lower half.
 const SPAN: u64 = 1 << 40;
@@ -63,7 +63,7 @@ impl CallId {
 
 /// Whether a member can finish the call before another has begun it. Active sets are let be: they are
 /// PyTorch's sends, which must not wait at random.
-#[inline]
+#[inline(always)]
 pub(super) fn may_run_ahead(signature: Signature, options: &Options) -> bool {
     (signature.is_one_way() || signature.kind() == Kind::Alltoallv) && options.active_set.is_none()
 }
@@ -86,7 +86,7 @@ impl Numbering {
     ///
     /// A root that only ever broadcasts never waits, and could fill a slow member's memory with
     /// unread messages. So every so many one-way calls in a row, the members wait for each other.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next(
         &mut self,
         team: u64,
@@ -95,7 +95,7 @@ impl Numbering {
         options: &Options,
     ) -> (CallId, bool) {
         if options.tag.is_some() || options.active_set.is_some() {
-            let call = self.next_tagged(team, root, options);
+            let call = self.next_tagged(team, root, options.tag, options.active_set);
             return (call, may_run_ahead(signature, options) && call.draws_barrier());
         }
         let call = CallId { id: team + self.next % NUMBERED, seed: 0 };
@@ -112,9 +112,15 @@ impl Numbering {
         (call, barrier)
     }
 
-    fn next_tagged(&mut self, team: u64, root: usize, options: &Options) -> CallId {
-        let tag = mix(team, options.tag.map_or(u64::MAX - 1, u64::from));
-        let series = options.active_set.map_or(tag, |set| {
+    fn next_tagged(
+        &mut self,
+        team: u64,
+        root: usize,
+        tag: Option<u16>,
+        set: Option<ActiveSet>,
+    ) -> CallId {
+        let tag = mix(team, tag.map_or(u64::MAX - 1, u64::from));
+        let series = set.map_or(tag, |set| {
             // The same members may be listed from either end.
             let last = set.start.wrapping_add_signed(set.stride * (set.size as isize - 1));
             [root, set.start.min(last), set.start.max(last), set.size]

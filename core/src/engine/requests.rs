@@ -1,9 +1,16 @@
 //! A request's life: init, post, each step, the end, finalize.
 
-use std::{ptr::NonNull, rc::Rc, sync::Arc, task::Poll, time::Duration};
+use std::{
+    mem::{forget, replace},
+    ptr::NonNull,
+    rc::Rc,
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
 use plenum_components::{
-    Call, Collective, Outcome, Shape, Signature, device, error, mailbox::Task, settings::Level,
+    Call, Collective, Outcome, Signature, device, error, mailbox::Task, settings::Level,
 };
 
 use super::{CallId, Engine, TeamId, now, numbering::may_run_ahead, run::Run};
@@ -15,6 +22,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
 pub(crate) enum Phase {
     Free,
     Initialized,
@@ -61,9 +69,7 @@ impl Job {
         {
             return on_gpu;
         }
-        let (shape, signature) = (self.run.parts().shape.as_ref(), self.call().signature);
-        let table = shape.filter(|_| !self.local).map(|shape| shape.table());
-        let choice = table.and_then(|table| table.choose(signature.kind(), signature.bytes()));
+        let choice = self.run.parts().choice.as_ref();
         choice.map_or(("self", "local"), |choice| (&choice.transport, choice.algorithm.name))
     }
 
@@ -73,50 +79,15 @@ impl Job {
 }
 
 impl Engine {
+    /// All of init is inlined, so that a caller who knows the collective and its options pays for the
+    /// checks of those alone. The request that it makes is to be given its collective by `fill`.
     #[inline(always)]
-    pub(crate) fn init(
+    pub(crate) fn admit(
         &mut self,
         shared: &Shared,
         team_id: TeamId,
-        mut collective: Collective,
-        options: &Options,
-    ) -> Result<NonNull<Handle>> {
-        let team = &mut self.teams[team_id];
-        let signature = collective.check(team.shape.rank(), team.shape.size())?;
-        let root = collective.root().unwrap_or(0);
-        let shape = match (options.active_set, &mut collective) {
-            (None, _) => team.shape.clone(),
-            (Some(set), collective) => {
-                let (shape, root_in_set) = team.active_set(set, signature.kind(), root)?;
-                if let Collective::Bcast(bcast) = collective {
-                    bcast.root = root_in_set;
-                }
-                shape
-            }
-        };
-        let task = self.admit(shared, team_id, shape, signature, root, options)?;
-        let job = &mut self.jobs[task as usize];
-        // What it replaces is the barrier that `finalize` left, which owns nothing.
-        std::mem::forget(std::mem::replace(&mut job.run.stop().collective, collective));
-        let handle = NonNull::from(&*job.handle);
-        if device::is_present() {
-            job.in_active_set = options.active_set.is_some();
-            self.locate(task, options.persistent);
-        }
-        self.trace(task, "", Level::Info);
-        Ok(handle)
-    }
-
-    /// The part of init that is the same for every collective. All of init is inlined, so that a caller
-    /// who knows the collective pays for the checks of that one alone.
-    #[inline(always)]
-    fn admit(
-        &mut self,
-        shared: &Shared,
-        team_id: TeamId,
-        shape: Rc<Shape>,
         signature: Signature,
-        root: usize,
+        root: &mut usize,
         options: &Options,
     ) -> Result<Task> {
         self.directory.check_open()?;
@@ -124,31 +95,55 @@ impl Engine {
             self.add_job(shared)?;
         }
         let (team, kind, bytes) = (&mut self.teams[team_id], signature.kind(), signature.bytes());
-        let local = shape.size() == 1 || signature.is_void();
-        if !local && shape.table().choose(kind, bytes).is_none() {
-            return Err(error!(
-                Unsupported,
-                "the TUNE settings leave no transport for {kind} of {bytes} bytes"
-            ));
+        let (root_in_team, mut subset) = (*root, None);
+        if let Some(set) = options.active_set {
+            let (shape, root_in_set) = team.active_set(set, kind, *root)?;
+            (subset, *root) = (Some(shape), root_in_set);
         }
+        let shape = subset.as_ref().unwrap_or(&team.shape);
+        let local = shape.size() == 1 || signature.is_void();
+        let choice = match local {
+            true => None,
+            false => Some(shape.table().choose(kind, bytes).ok_or_else(|| unserved(signature))?),
+        };
 
         // Nothing can refuse the call from here on, so it may take its number.
         let task = self.free_jobs.pop().expect("one was added");
         let job = &mut self.jobs[task as usize];
         let parts = job.run.stop();
+        // What `finalize` left in these owns nothing.
+
+        forget(replace(&mut parts.choice, choice.cloned()));
+        forget(replace(&mut parts.shape, Some(shape.clone())));
+        parts.call.signature = signature;
         if !local {
             let id;
-            (id, job.then_barrier) = team.numbering.next(team.key, signature, root, options);
+            (id, job.then_barrier) =
+                team.numbering.next(team.key, signature, root_in_team, options);
             (parts.call.id, parts.call.seed) = (id.id, id.seed);
         }
-        (parts.call.signature, parts.shape) = (signature, Some(shape));
         (job.phase, job.team, job.local) = (Phase::Initialized, team_id, local);
         job.may_run_ahead = options.persistent && may_run_ahead(signature, options);
         (job.persistent, job.blocking) = (options.persistent, options.blocking);
         (job.timeout, job.callback) = (options.timeout, options.callback);
+        job.in_active_set = options.active_set.is_some();
         job.handle.publish(Status::INITIALIZED);
         team.requests += 1;
         Ok(task)
+    }
+
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, task: Task, collective: Collective) -> NonNull<Handle> {
+        let job = &mut self.jobs[task as usize];
+        // As in `admit`.
+        forget(replace(&mut job.run.stop().collective, collective));
+        let handle = NonNull::from(&*job.handle);
+        if device::is_present() {
+            let persistent = job.persistent;
+self.locate(task, persistent);
+        }
+        self.trace(task, "", Level::Info);
+        handle
     }
 
     #[cold]
@@ -180,20 +175,13 @@ impl Engine {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(&mut self, task: Task) -> Result<()> {
         self.directory.check_open()?;
-        let job = &mut self.jobs[task as usize];
-        match job.phase {
-            Phase::Initialized => {}
-            Phase::Succeeded if job.persistent => {
-                let id = job.id().restarted(self.teams[job.team].key);
-                job.then_barrier = job.may_run_ahead && id.draws_barrier();
-                let call = &mut job.run.stop().call;
-                (call.id, call.seed) = (id.id, id.seed);
-            }
-            phase => return Err(refusal_to_post(phase)),
+        if self.jobs[task as usize].phase != Phase::Initialized {
+            self.restart(task)?;
         }
+        let job = &mut self.jobs[task as usize];
         let team = &mut self.teams[job.team];
         if team.orphaned.is_some() {
             return Err(error!(Invalid, "the request's team has been destroyed"));
@@ -201,26 +189,46 @@ impl Engine {
         job.phase = Phase::Running;
         team.running += 1;
         self.in_flight += 1;
-        let failed = team.failure.is_some();
-        if self.observes_posts {
-            self.observe_post(task);
-        }
-
-        let job = &mut self.jobs[task as usize];
-        if failed {
-            self.finish(task, Phase::Failed);
-        } else if job.local && (job.run.parts().errand.is_none() || job.call().signature.is_void())
-        {
-            let outcome = if job.call().signature.is_void() {
-                Ok(())
-            } else {
-                job.run.parts().collective.run_alone()
-            };
-            self.conclude(task, outcome.map_err(Into::into));
+        if self.observes_posts || job.local || team.failure.is_some() {
+            self.start_unusual(task);
         } else {
             self.start(task);
         }
         Ok(())
+    }
+
+    /// Gives a persistent request the identity of its next run.
+    #[cold]
+    fn restart(&mut self, task: Task) -> Result<()> {
+        let job = &mut self.jobs[task as usize];
+        if job.phase != Phase::Succeeded || !job.persistent {
+            return Err(refusal_to_post(job.phase));
+        }
+        let id = job.id().restarted(self.teams[job.team].key);
+        job.then_barrier = job.may_run_ahead && id.draws_barrier();
+        let call = &mut job.run.stop().call;
+        (call.id, call.seed) = (id.id, id.seed);
+        Ok(())
+    }
+
+    /// Starts a call that is traced or counted, needs no peer, or is on a failed team.
+    #[cold]
+    fn start_unusual(&mut self, task: Task) {
+        if self.observes_posts {
+            self.observe_post(task);
+        }
+        let job = &mut self.jobs[task as usize];
+        let parts = job.run.parts();
+        if self.teams[job.team].failure.is_some() {
+            self.finish(task, Phase::Failed);
+        } else if parts.call.signature.is_void() {
+            self.finish(task, Phase::Succeeded);
+        } else if job.local && parts.errand.is_none() {
+            let outcome = parts.collective.run_alone();
+            self.conclude(task, outcome.map_err(Into::into));
+        } else {
+            self.start(task);
+        }
     }
 
     pub(crate) fn hold(&mut self, task: Task) -> Result<()> {
@@ -250,27 +258,30 @@ impl Engine {
     }
 
     /// Takes the first step at once. Most short calls end here.
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, task: Task) {
         let job = &mut self.jobs[task as usize];
         let may_spin = job.blocking && !self.crowded && self.in_flight == 1;
         job.call().spins.set(if may_spin { self.spins } else { 0 });
         let team = &self.teams[job.team];
         job.record = self.watch.board.record(job.id(), job.call().signature, team.key, team.label);
-        job.run.start(job.then_barrier);
-        match job.run.poll() {
+        match job.run.start(job.then_barrier) {
             Poll::Ready(outcome) => self.conclude(task, outcome),
-            Poll::Pending => {
-                job.call().spins.set(0);
-                job.waiting = Waiting::new(now(), job.timeout);
-                job.handle.publish(Status::IN_PROGRESS);
-                self.watch.expect(&job.waiting);
-            }
+            Poll::Pending => self.leave_running(task),
         }
     }
 
+    #[cold]
+    fn leave_running(&mut self, task: Task) {
+        let job = &mut self.jobs[task as usize];
+        job.call().spins.set(0);
+        job.waiting = Waiting::new(now(), job.timeout);
+        job.handle.publish(Status::IN_PROGRESS);
+        self.watch.expect(&job.waiting);
+    }
+
     /// Whether a call that has just been posted is worth a few yields: the crowded form of a spin.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn should_linger(&self, task: Task) -> bool {
         self.crowded && self.in_flight == 1 && {
             let job = &self.jobs[task as usize];
@@ -295,7 +306,7 @@ impl Engine {
     fn conclude(&mut self, task: Task, outcome: Outcome) {
         match outcome {
             Ok(()) => self.finish(task, Phase::Succeeded),
-            Err(fault) => self.report_fault(task, *fault),
+            Err(fault) => self.report_fault(task, fault),
         }
     }
 
@@ -341,7 +352,7 @@ impl Engine {
     }
 
     /// Frees a request. If it was the last of a dropped team, gives that team's hold on the context.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn finalize(&mut self, task: Task) -> Result<Option<Arc<Shared>>> {
         match self.jobs[task as usize].phase {
             Phase::Held { .. } | Phase::Running | Phase::Failing => {
@@ -352,7 +363,10 @@ impl Engine {
         }
         let job = &mut self.jobs[task as usize];
         let parts = job.run.stop();
-        (parts.collective, parts.shape) = (Collective::Barrier(plenum_components::Barrier), None);
+        if parts.collective.owns_memory() {
+            parts.collective = Collective::Barrier(plenum_components::Barrier);
+        }
+        (parts.shape, parts.choice) = (None, None);
         job.phase = Phase::Free;
         self.free_jobs.push(task);
         let team = &mut self.teams[job.team];
@@ -372,6 +386,12 @@ impl Engine {
             summary.begin(task, job.call().signature, &job.run.parts().collective);
         }
     }
+}
+
+#[cold]
+fn unserved(call: Signature) -> Error {
+    let (kind, bytes) = (call.kind(), call.bytes());
+    error!(Unsupported, "the TUNE settings leave no transport for {kind} of {bytes} bytes")
 }
 
 #[cold]

@@ -6,20 +6,24 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use plenum_components::{Barrier, Boxed, Call, Collective, Outcome, Shape, device::Errand};
+use plenum_components::{
+    Barrier, Call, Collective, Eager, Outcome, Rest, Shape, device::Errand, selection::Choice,
+};
 
 /// What an algorithm borrows.
 pub(crate) struct Parts {
     pub(crate) call: Call,
     pub(super) collective: Collective,
     pub(crate) shape: Option<Rc<Shape>>,
+    /// `None` for a call that needs no peer: the team has one member, or there are no bytes.
+    pub(super) choice: Option<Rc<Choice>>,
     /// `None` for a call that no GPU has a bearing on.
     pub(super) errand: Option<Box<Errand>>,
 }
 
 pub(crate) struct Run {
     /// Borrows `parts`, so it is declared and dropped first.
-    future: Option<Boxed<'static, Outcome>>,
+    future: Option<Rest<'static>>,
     /// Never cloned: an `Rc` only because a `Box` may not be aliased.
     parts: Rc<Parts>,
 }
@@ -32,6 +36,7 @@ impl Run {
                 call,
                 collective: Collective::Barrier(Barrier),
                 shape: None,
+                choice: None,
                 errand: None,
             }),
         }
@@ -45,33 +50,39 @@ impl Run {
     /// Stops the algorithm, if it is running. Links may still be using buffers that it lent them.
     #[inline(always)]
     pub(super) fn stop(&mut self) -> &mut Parts {
-        self.future = None;
+        if self.future.is_some() {
+            self.drop_future();
+        }
         Rc::get_mut(&mut self.parts).expect("it is never cloned")
     }
 
-    /// Starts the algorithm that the shape's table names, and a barrier after it if asked.
-    #[inline]
-    pub(super) fn start(&mut self, then_barrier: bool) {
+    #[cold]
+    fn drop_future(&mut self) {
+        self.future = None;
+    }
+
+    /// Starts the chosen algorithm, and a barrier after it if asked, and takes it as far as it goes.
+    #[inline(always)]
+    pub(super) fn start(&mut self, then_barrier: bool) -> Poll<Outcome> {
         // SAFETY: the parts do not move, and are changed or dropped only after the future is.
-        let Parts { call, collective, shape, errand } = unsafe { &*Rc::as_ptr(&self.parts) };
-        let shape = shape.as_deref().expect("init set it");
-        if let Some(errand) = errand {
-            self.future = Some(errand.start(call, shape, collective, then_barrier));
-            return;
+        let parts = unsafe { &*Rc::as_ptr(&self.parts) };
+        let Parts { call, collective, .. } = parts;
+        let shape = parts.shape.as_deref().expect("init set it");
+        let work: Eager = match (&parts.errand, &parts.choice) {
+            (None, Some(choice)) if !then_barrier => choice.start(call, shape, collective),
+            (None, Some(choice)) => choice.start_with_barrier(call, shape, collective),
+            (Some(errand), _) => errand.start(call, shape, collective, then_barrier).into(),
+            (None, None) => unreachable!("a local call is not started"),
+        };
+        if work.is_done() {
+            return call.poll_returned(None);
         }
-        let choice = shape
-            .table()
-            .choose(call.signature.kind(), call.signature.bytes())
-            .expect("init found it");
-        self.future = Some(if then_barrier {
-            choice.start_with_barrier(call, shape, collective)
-        } else {
-            choice.start(call, shape, collective)
-        });
+        self.future = Some(work.into_future());
+        self.poll()
     }
 
     /// Advances the algorithm. It is ready once that has returned and so have all its buffers.
-    #[inline]
+    #[inline(never)]
     pub(super) fn poll(&mut self) -> Poll<Outcome> {
         if let Some(future) = &mut self.future {
             let outcome =

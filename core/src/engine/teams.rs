@@ -55,14 +55,14 @@ pub(crate) struct Teams {
 impl Index<TeamId> for Teams {
     type Output = TeamState;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, team: TeamId) -> &TeamState {
         &self.states[team]
     }
 }
 
 impl IndexMut<TeamId> for Teams {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, team: TeamId) -> &mut TeamState {
         &mut self.states[team]
     }
@@ -76,6 +76,7 @@ impl Teams {
     }
 
     /// Forgets a team, and gives its hold on the context to be dropped outside the lock.
+    #[cold]
     pub(super) fn remove(&mut self, team: TeamId) -> Option<Arc<Shared>> {
         let state = self.states.remove(team);
         self.by_key.remove(&state.key);

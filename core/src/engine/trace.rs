@@ -6,7 +6,7 @@ use super::{Engine, Job};
 
 impl Engine {
     /// Rank 0 traces `event` from `level` on, and the other ranks from the next.
-    #[inline]
+    #[inline(always)]
     pub(super) fn trace(&self, task: Task, event: &str, level: Level) {
         if self.trace >= level {
             self.print_trace(&self.jobs[task as usize], event, self.trace > level);

@@ -52,7 +52,7 @@ impl Directory {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check_open(&self) -> Result<()> {
         if self.closed { Err(error!(Invalid, "the context has been destroyed")) } else { Ok(()) }
     }

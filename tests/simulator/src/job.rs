@@ -198,8 +198,9 @@ impl Job {
             allocated[member] += meter::count(|| {
                 if starts {
                     let shape = &self.members[member].1;
-                    *state =
-                        State::Running(choose(member).start(call, shape, &collectives[member]));
+                    *state = State::Running(
+                        choose(member).start(call, shape, &collectives[member]).into_future(),
+                    );
                     state.poll(call);
                 }
                 call.mailbox.collect();

@@ -98,8 +98,10 @@ impl Engine {
     /// Gives every payload back to UCX, which also frees the senders of offers.
     fn discard_all(&mut self) {
         while !self.worker.inbox.news.borrow().is_empty() {
-            self.poll(&mut vec![]);
+            // SAFETY: the payload is not used.
+            unsafe { self.poll() };
         }
+        self.end_borrow();
         for (_, parcel) in std::mem::take(&mut self.parcels) {
             self.discard(parcel);
         }

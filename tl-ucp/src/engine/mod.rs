@@ -5,7 +5,7 @@ mod peers;
 
 use plenum_components::{
     Result, error,
-    link::{Event, Held, Outgoing, Payload, Peer, Sent, Ticket},
+    link::{Event, Header, Held, Outgoing, Payload, Peer, Sent, Ticket},
     mailbox::Mailbox,
 };
 use plenum_ucx_sys::{UCS_OK, ucs_status_t};
@@ -36,6 +36,8 @@ pub(crate) struct Engine {
     transfers: Vec<Box<Transfer>>,
     /// The payloads that the caller has a handle for.
     parcels: Slab<Parcel>,
+    /// The payload that the caller has borrowed until its next look.
+    borrowed: Option<Parcel>,
     /// What links have said whose addresses are not known yet.
     early_words: Vec<(u64, u64)>,
 }
@@ -67,7 +69,17 @@ enum Purpose {
 impl Engine {
     pub(crate) fn new(worker: Worker, identity: u64, rendezvous: bool) -> Self {
         let (peers, running, transfers, parcels, early_words) = Default::default();
-        Self { worker, identity, rendezvous, peers, running, transfers, parcels, early_words }
+        Self {
+            worker,
+            identity,
+            rendezvous,
+            peers,
+            running,
+            transfers,
+            parcels,
+            borrowed: None,
+            early_words,
+        }
     }
 
     /// Starts an operation, and remembers its `purpose` if it goes on.
@@ -145,18 +157,60 @@ impl Engine {
         }
     }
 
-    /// The next event. A short payload is put in `short`.
+    /// As `Link::expect`.
+    ///
+    /// # Safety
+    /// The payload is used only until the next call of this or of `poll`, while the engine lives.
     #[inline]
-    pub(crate) fn poll<'a>(&mut self, short: &'a mut Vec<u8>) -> Option<Event<'a>> {
+    pub(crate) unsafe fn expect<'a>(&mut self, header: &Header, spins: u32) -> Option<&'a [u8]> {
+        self.end_borrow();
+        for _ in 0..=spins {
+            if !self.worker.inbox.news.borrow().is_empty() {
+                break;
+            }
+            self.worker.inbox.prefetch_next(header.len as usize);
+            self.worker.progress();
+        }
+        let parcel = self.worker.inbox.take(header)?;
+        // SAFETY: the caller's promise.
+        Some(unsafe { self.lend(parcel, header) })
+    }
+
+    /// # Safety
+    /// As for [`Self::expect`].
+    #[inline]
+    unsafe fn lend<'a>(&mut self, parcel: Parcel, header: &Header) -> &'a [u8] {
+        let start = self.borrowed.insert(parcel).start().expect("only an offer has no bytes");
+        // SAFETY: the bytes stay where they are until `end_borrow`.
+        unsafe { std::slice::from_raw_parts(start, header.len as usize) }
+    }
+
+    #[inline]
+    fn end_borrow(&mut self) {
+        if let Some(parcel) = self.borrowed.take() {
+            self.discard(parcel);
+        }
+    }
+
+    /// The next event.
+    ///
+    /// # Safety
+    /// As for [`Self::expect`].
+    #[inline]
+    pub(crate) unsafe fn poll<'a>(&mut self) -> Option<Event<'a>> {
+        self.end_borrow();
         if self.worker.inbox.news.borrow().is_empty() {
             self.progress();
         }
         loop {
             let news = self.worker.inbox.news.borrow_mut().pop_front()?;
             match news {
-                News::Arrived(header, Parcel::Copied(bytes)) if bytes.len() <= SHORT => {
-                    self.worker.inbox.recycle(std::mem::replace(short, bytes));
-                    return Some(Event::Arrived(header, Payload::Borrowed(short)));
+                News::Arrived(header, parcel)
+                    if header.len as usize <= SHORT && parcel.start().is_some() =>
+                {
+                    // SAFETY: the caller's promise.
+                    let payload = unsafe { self.lend(parcel, &header) };
+                    return Some(Event::Arrived(header, Payload::Borrowed(payload)));
                 }
                 News::Arrived(header, parcel) => {
                     return Some(Event::Arrived(header, self.hand_out(parcel)));
@@ -178,11 +232,7 @@ impl Engine {
     }
 
     fn hand_out(&mut self, parcel: Parcel) -> Payload<'static> {
-        let start = match &parcel {
-            Parcel::Copied(bytes) => Some(bytes.as_ptr()),
-            Parcel::Kept(data) => Some(data.cast_const().cast()),
-            Parcel::Offered { .. } => None,
-        };
+        let start = parcel.start();
         let handle = self.parcels.insert(parcel) as u64;
         start.map_or(Payload::Remote(handle), |start| {
             // SAFETY: the bytes stay where they are until `release` takes the parcel out.

@@ -1,0 +1,77 @@
+//! Copying into memory that another core will read.
+//!
+//! An ordinary store must first take its line away from the core that last read it. Between cores that
+//! share no cache, that is several times slower than streaming the line to memory; between those that
+//! do, the reader is quicker if the data stays there. Topology does not tell which holds: virtual
+//! machines misreport it, and unbound ranks move. So now and then a copy begins with a timed trial of
+//! each way. Either way the same bytes arrive.
+
+use std::{
+    sync::atomic::{Ordering::SeqCst, fence},
+    time::{Duration, Instant},
+};
+
+use super::{Store, copy, prefetch};
+
+/// Bytes copied between two trials.
+const PERIOD: usize = 1 << 20;
+/// Bytes that a trial copies in each way.
+const SAMPLE: usize = 2048;
+/// How many trials it takes to overturn a settled opinion.
+const CONVICTION: i8 = 2;
+
+/// What the trials so far say.
+#[derive(Clone, Copy, Default)]
+pub struct Handover {
+    /// Positive for streaming.
+    votes: i8,
+    bytes_to_trial: usize,
+}
+
+impl Handover {
+    /// If it is settled whether to `bypass_cache`, there are no trials.
+    pub fn new(bypass_cache: Option<bool>) -> Self {
+        let bytes_to_trial = bypass_cache.map_or(0, |_| usize::MAX);
+        Self { votes: (bypass_cache == Some(true)).into(), bytes_to_trial }
+    }
+
+    /// Copies `bytes` bytes in whichever way is quicker.
+    ///
+    /// # Safety
+    /// As for [`copy`].
+    #[inline]
+    pub unsafe fn copy(&mut self, dst: *mut u8, src: *const u8, bytes: usize) {
+        self.bytes_to_trial = self.bytes_to_trial.saturating_sub(bytes);
+        let tried = if self.bytes_to_trial == 0 && bytes >= 2 * SAMPLE { 2 * SAMPLE } else { 0 };
+        // SAFETY: the caller's promise, and the two parts divide its range.
+        unsafe {
+            if tried > 0 {
+                self.try_both(dst, src);
+            }
+            let store = if self.votes > 0 { Store::Streaming } else { Store::Cached };
+            copy(dst.add(tried), src.add(tried), bytes - tried, store);
+        }
+    }
+
+    /// Copies two samples.
+    #[cold]
+    unsafe fn try_both(&mut self, dst: *mut u8, src: *const u8) {
+        // Neither is to pay for reading the source, or for the first reading of the clock.
+        timed(|| prefetch::for_reading(src, 2 * SAMPLE));
+        let [cached, streaming] = [(0, Store::Cached), (SAMPLE, Store::Streaming)]
+            // SAFETY: the caller's promise.
+            .map(|(at, store)| timed(|| unsafe { copy(dst.add(at), src.add(at), SAMPLE, store) }));
+        // The margin is for the reader, who gains from the cache.
+        let vote = if cached > streaming * 3 / 2 { 1 } else { -1 };
+        self.votes = (self.votes + vote).clamp(1 - CONVICTION, CONVICTION);
+        self.bytes_to_trial = PERIOD;
+    }
+}
+
+/// How long `work` takes, until its stores are visible.
+fn timed(work: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    work();
+    fence(SeqCst);
+    start.elapsed()
+}
