@@ -22,7 +22,11 @@ pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Eager<'a> {
     steps! {
         for peer in (group.others()) { group.send_as_piece([peer], piece, src.get(peer)) }
         group.copy(dst.get(rank), src.get(rank));
-        for peer in (group.others()) { group.recv_as_piece(peer, piece, dst.get(peer)) }
+        // In place, a block is free only once its peer has taken it. So both ends of every pair
+        // must come to it in one order that all share.
+        for peer in ((0..size).filter(move |&peer| peer != rank)) {
+            group.recv_as_piece(peer, piece, dst.get(peer))
+        }
     }
 }
 

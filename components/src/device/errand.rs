@@ -103,7 +103,8 @@ impl Errand {
         self.served_by.set(None);
         Boxed::new(&call.mailbox.pool, || async move {
             let (kind, bytes) = (call.signature.kind(), call.signature.bytes());
-            let host = shape.table().choose(kind, bytes).filter(|_| shape.size() > 1).map(Rc::as_ref);
+            let host =
+                shape.table().choose(kind, bytes).filter(|_| shape.size() > 1).map(Rc::as_ref);
             let found = self.whereabouts.as_ref().map_err(Clone::clone)?;
             let route = Route { errand: self, call, shape, collective, host, found, then_barrier };
             match trigger {

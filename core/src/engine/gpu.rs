@@ -28,8 +28,9 @@ impl TeamState {
 impl Engine {
     /// Finds where a new request's buffers are. Unless that matters, it stays a host request.
     #[cold]
-    pub(super) fn locate(&mut self, task: Task, persistent: bool) {
+    pub(super) fn locate(&mut self, task: Task) {
         let job = &self.jobs[task as usize];
+        let persistent = job.persistent;
         let survey = (!job.local).then(|| self.teams[job.team].survey_for(job.call().id)).flatten();
         let errand = self.errand(task, survey);
         let parts = self.jobs[task as usize].run.stop();

@@ -2,8 +2,10 @@
 
 mod clock;
 mod gpu;
+mod init;
+mod job;
 mod numbering;
-mod requests;
+mod post;
 mod run;
 mod teams;
 mod trace;
@@ -11,13 +13,13 @@ mod trace;
 use std::{collections::VecDeque, rc::Rc, time::Duration};
 
 pub(crate) use clock::now;
+pub(crate) use job::{Job, Phase};
 pub(crate) use numbering::CallId;
 use plenum_components::{
     link::Peer,
     mailbox::{Mailbox, Task},
     settings::Level,
 };
-pub(crate) use requests::{Job, Phase};
 pub(crate) use teams::{TeamId, Teams};
 
 use crate::{

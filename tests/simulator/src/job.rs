@@ -9,7 +9,7 @@ use std::{
 };
 
 use plenum_components::{
-    Boxed, Buf, Call, Collective, Kind, Outcome, Place, Ranks, Shape,
+    Buf, Call, Collective, Kind, Outcome, Place, Ranks, Rest, Shape,
     mailbox::Mailbox,
     selection::{Choice, Offer, Planner},
     settings::Settings,
@@ -138,7 +138,7 @@ impl Drop for Witness<'_> {
 impl Job {
     /// The transport and algorithm for a call that selection takes to be of `bytes`.
     pub fn choice(&self, kind: Kind, bytes: usize) -> Option<String> {
-        self.members[0].1.table().choose(kind, bytes).map(name_of)
+        self.members[0].1.table().choose(kind, bytes).map(|choice| name_of(choice))
     }
 
     /// Runs `case` on awkward links, whose behaviour follows from `seed`.
@@ -247,7 +247,7 @@ fn name_of(choice: &Choice) -> String {
 /// How far a member is with the call.
 enum State<'a> {
     Absent,
-    Running(Boxed<'a, Outcome>),
+    Running(Rest<'a>),
     /// The algorithm has returned, but a link may still have some of its buffers.
     Draining,
     Done,

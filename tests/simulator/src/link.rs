@@ -7,7 +7,7 @@ use std::{
 
 use plenum_components::{
     Result,
-    link::{Event, Held, Link, Outgoing, Payload, Peer, Sent, Sizes, Ticket},
+    link::{Event, Header, Held, Link, Outgoing, Payload, Peer, Sent, Sizes, Ticket},
 };
 
 use crate::{
@@ -129,6 +129,23 @@ impl Link for SimulatedLink {
                 Happening::Returned(ticket) => Event::Returned(ticket, Ok(())),
                 _ => unreachable!("the network handles the rest itself"),
             })
+        })
+    }
+
+    fn expect(&mut self, _: Peer, header: &Header, _spins: u32) -> Option<&[u8]> {
+        let Self { end: End { member, link }, network, borrowed } = self;
+        borrowed.fill(POISON);
+        with(network, |network| {
+            let is_willing = network.roll(4) > 0;
+            let is_it = |next: &Happening| matches!(next, Happening::Arrival(packet) if packet.header == *header);
+            let inbox = &mut network.members[*member].inboxes[*link];
+            inbox.front().filter(|next| is_willing && is_it(next))?;
+            let Some(Happening::Arrival(Packet { mut cargo, .. })) = inbox.pop_front() else {
+                unreachable!()
+            };
+            cargo.settle(network, *member);
+            *borrowed = cargo.bytes;
+            Some(&borrowed[..])
         })
     }
 

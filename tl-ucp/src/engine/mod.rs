@@ -164,14 +164,17 @@ impl Engine {
     #[inline]
     pub(crate) unsafe fn expect<'a>(&mut self, header: &Header, spins: u32) -> Option<&'a [u8]> {
         self.end_borrow();
-        for _ in 0..=spins {
-            if !self.worker.inbox.news.borrow().is_empty() {
-                break;
+        let inbox = &self.worker.inbox;
+        let parcel = inbox.take(header).or_else(|| {
+            for _ in 0..=spins {
+                inbox.prefetch_next(header.len as usize);
+                self.worker.progress();
+                if !inbox.news.borrow().is_empty() {
+                    break;
+                }
             }
-            self.worker.inbox.prefetch_next(header.len as usize);
-            self.worker.progress();
-        }
-        let parcel = self.worker.inbox.take(header)?;
+            inbox.take(header)
+        })?;
         // SAFETY: the caller's promise.
         Some(unsafe { self.lend(parcel, header) })
     }

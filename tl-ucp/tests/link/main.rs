@@ -55,6 +55,24 @@ fn short_messages_are_done_at_once_and_notices_are_never_remote() {
 }
 
 #[test]
+fn an_expected_message_is_handed_over_and_the_others_are_left() {
+    run(2, &[SHM, TCP], 1, |job| {
+        let (mut post, peer) = (Post::open(&job, "link"), 1 - job.rank);
+        post.greet(peer);
+        job.publish("greeted", &[]);
+        job.read(peer, "greeted");
+        let lengths = [8, 0, 1000, 30_000];
+        (0..).zip(lengths).for_each(|(step, len)| _ = post.send(peer, step, len).unwrap());
+        for step in [3, 1, 2] {
+            assert!(!post.expect(peer, step, lengths[step as usize] + 1));
+            while !post.expect(peer, step, lengths[step as usize]) {}
+        }
+        post.settle(1);
+        assert_eq!(post.received, [(peer, 0)]);
+    });
+}
+
+#[test]
 fn links_of_one_process_work_side_by_side_and_change_threads() {
     run(2, &[SHM, TCP], 1, |job| {
         let posts = ["a", "b", "c"].map(|name| Post::open(&job, name));

@@ -76,6 +76,16 @@ impl Post {
         self.received.push((header.sender as usize, header.step));
     }
 
+    /// Waits for one message by the short cut, and checks it.
+    pub(crate) fn expect(&mut self, from: usize, step: u64, len: usize) -> bool {
+        let header =
+            Header { sender: from as u64, call: 1, step, len: len as u32, ..Zeroable::zeroed() };
+        self.link
+            .expect(from, &header, 100)
+            .inspect(|&bytes| assert!(bytes == contents(&header)))
+            .is_some()
+    }
+
     pub(crate) fn poll(&mut self) {
         while self.take_event() {}
     }

@@ -1,0 +1,89 @@
+//! The engine's record of a request.
+
+use std::{rc::Rc, time::Duration};
+
+use plenum_components::Call;
+
+use super::{CallId, TeamId, run::Run};
+use crate::{
+    context::Shared,
+    diagnosis::Waiting,
+    raw::{Callback, Handle},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Phase {
+    Free,
+    Initialized,
+    /// Posted behind a trigger that has yet to come; `again` if it has run before.
+    Held {
+        again: bool,
+    },
+    Running,
+    /// Its team has failed, but a link still uses its buffers.
+    Failing,
+    Succeeded,
+    Failed,
+}
+
+/// A request, or the storage that the next one will reuse.
+pub(crate) struct Job {
+    pub(crate) run: Run,
+    pub(crate) phase: Phase,
+    pub(crate) team: TeamId,
+    /// Meaningful only while a posted call has not finished.
+    pub(crate) waiting: Waiting,
+    /// It needs no peer: the team has one member, or there are no bytes.
+    pub(super) local: bool,
+    pub(super) then_barrier: bool,
+    pub(super) may_run_ahead: bool,
+    pub(super) persistent: bool,
+    pub(super) blocking: bool,
+    pub(super) in_active_set: bool,
+    pub(super) timeout: Option<Duration>,
+    pub(super) callback: Option<Callback>,
+    /// Its entry on the board.
+    pub(super) record: u64,
+    pub(super) handle: Rc<Handle>,
+}
+
+impl Job {
+    pub(super) fn new(call: Call, shared: &Shared) -> Self {
+        let task = call.task;
+        Self {
+            run: Run::new(call),
+            phase: Phase::Free,
+            team: 0,
+            waiting: Waiting::default(),
+            local: false,
+            then_barrier: false,
+            may_run_ahead: false,
+            persistent: false,
+            blocking: false,
+            in_active_set: false,
+            timeout: None,
+            callback: None,
+            record: 0,
+            handle: Rc::new(Handle::new(shared, task)),
+        }
+    }
+
+    pub(crate) fn call(&self) -> &Call {
+        &self.run.parts().call
+    }
+
+    /// The names of its transport and algorithm.
+    pub(crate) fn served_by(&self) -> (&str, &'static str) {
+        if let Some(on_gpu) = self.run.parts().errand.as_ref().and_then(|errand| errand.served_by())
+        {
+            return on_gpu;
+        }
+        let choice = self.run.parts().choice.as_ref();
+        choice.map_or(("self", "local"), |choice| (&choice.transport, choice.algorithm.name))
+    }
+
+    pub(crate) fn id(&self) -> CallId {
+        CallId { id: self.call().id, seed: self.call().seed }
+    }
+}
