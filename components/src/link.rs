@@ -160,6 +160,26 @@ pub trait Link: Send {
         Err(error!(Transport, "this link has no remote payloads"))
     }
 
+    /// Whether payloads of `len` bytes may lie in GPU memory, for [`Link::send_from_gpu`] and as the
+    /// destination of [`Link::fetch`]. If not, Plenum stages them.
+    fn reaches_gpu(&self, _len: usize) -> bool {
+        false
+    }
+
+    /// As [`Link::send`], for a payload that the host cannot read.
+    ///
+    /// # Safety
+    /// The header's `len` bytes of GPU memory at `start` must stay unchanged until the transfer is done.
+    unsafe fn send_from_gpu(
+        &mut self,
+        _to: Peer,
+        _header: &Header,
+        _start: *const u8,
+        _: Ticket,
+    ) -> Result<Sent> {
+        Err(error!(Transport, "this link does not reach GPU memory"))
+    }
+
     /// Whether the link knows that `peer` has ended or cannot be reached.
     fn is_gone(&mut self, _peer: Peer) -> bool {
         false

@@ -42,6 +42,14 @@ groups! {
 }
 
 #[test]
+fn ucx_is_given_gpu_memory_if_it_supports_it() {
+    let Some(reference) = Install::reference() else { return };
+    if build_for_gpu(&["ucx", &format!("UCX={}", reference.prefix.display())]).is_some() {
+        run_group("ucx");
+    }
+}
+
+#[test]
 fn the_ptx_matches_its_source_and_assembles() {
     if cuda_toolkit().is_some() {
         output_of(Command::new(in_repository("tl-cuda/kernels/compile")).arg("--check"));

@@ -69,7 +69,10 @@ impl Link for UcpLink {
 
     #[inline]
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
-        self.keeper.engine().send(message)
+        let Outgoing { to, header, payload, ticket, .. } = message;
+        assert_eq!(header.len as usize, payload.len());
+        // SAFETY: `Sent::Lent` binds the caller to keep the payload.
+        unsafe { self.keeper.engine().send(to, header, payload.as_ptr(), ticket) }
     }
 
     #[inline]
@@ -97,6 +100,21 @@ impl Link for UcpLink {
     ) -> Result<Sent> {
         // SAFETY: the caller has the same duty.
         unsafe { self.keeper.engine().fetch(handle, into, len, ticket) }
+    }
+
+    fn reaches_gpu(&self, len: usize) -> bool {
+        self.keeper.engine().reaches_gpu(len)
+    }
+
+    unsafe fn send_from_gpu(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        start: *const u8,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        // SAFETY: the caller has the same duty.
+        unsafe { self.keeper.engine().send(to, header, start, ticket) }
     }
 
     fn is_gone(&mut self, peer: Peer) -> bool {

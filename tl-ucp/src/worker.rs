@@ -28,6 +28,8 @@ pub(crate) struct Worker {
     handle: ucp_worker_h,
     /// UCX's number for [`PACKING`].
     packing: u64,
+    /// Whether UCX takes GPU memory. It then finds out for itself where a long payload is.
+    pub(crate) has_cuda: bool,
     /// Where UCX's callbacks leave their news.
     pub(crate) inbox: Rc<Inbox>,
 }
@@ -49,12 +51,14 @@ impl Worker {
     ) -> Result<Self> {
         let ucx = library::load()?;
         let (context, handle) = (null_mut(), null_mut());
-        let mut worker = Self { ucx, context, handle, packing: 0, inbox: Rc::default() };
+        let mut worker =
+            Self { ucx, context, handle, packing: 0, has_cuda: false, inbox: Rc::default() };
         // SAFETY: the functions are static.
         let status =
             unsafe { (ucx.ucp_dt_create_generic)(&PACKING, null_mut(), &mut worker.packing) };
         worker.check("make a datatype", status)?;
         worker.create_context(peers, settings)?;
+        worker.has_cuda = worker.supports_cuda();
         let params = ucp_worker_params_t {
             field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS,
             thread_mode: UCS_THREAD_MODE_SERIALIZED,
@@ -109,6 +113,26 @@ impl Worker {
             status
         };
         self.check("start (see UCX_TLS and UCX_NET_DEVICES)", status)
+    }
+
+    /// Before 1.19, UCX needs the buffer's CUDA context to be current on every thread that calls it.
+    fn supports_cuda(&self) -> bool {
+        let mut about =
+            ucp_context_attr_t { field_mask: UCP_ATTR_FIELD_MEMORY_TYPES, ..Default::default() };
+        let both = 1 << UCS_MEMORY_TYPE_CUDA | 1 << UCS_MEMORY_TYPE_CUDA_MANAGED;
+        // SAFETY: see the module.
+        let status = unsafe { (self.ucx.ucp_context_query)(self.context, &mut about) };
+        status == UCS_OK
+            && about.memory_types & both == both
+            && library::version(self.ucx) >= (1, 19, 0)
+    }
+
+    /// `params`, for a payload that is on a GPU if UCX can reach one.
+    fn anywhere(&self, mut params: ucp_request_param_t) -> ucp_request_param_t {
+        if self.has_cuda {
+            params.op_attr_mask &= !UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+        }
+        params
     }
 
     pub(crate) fn check(&self, action: &str, status: ucs_status_t) -> Result<()> {
@@ -183,15 +207,20 @@ impl Worker {
     /// Sends a message if UCX's short protocol takes it this instant.
     ///
     /// # Safety
-    /// `to` is open.
+    /// `to` is open, and the payload is at `start`.
     #[inline]
-    pub(crate) unsafe fn try_send(&self, to: Endpoint, header: &Header, payload: &[u8]) -> Started {
+    pub(crate) unsafe fn try_send(
+        &self,
+        to: Endpoint,
+        header: &Header,
+        start: *const u8,
+    ) -> Started {
         let params = ucp_request_param_t {
             op_attr_mask: UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
             memory_type: UCS_MEMORY_TYPE_HOST,
             ..Default::default()
         };
-        let (start, len) = (payload.as_ptr().cast(), payload.len());
+        let (start, len) = (start.cast(), header.len as usize);
         // SAFETY: the caller's promise; UCX keeps no pointer.
         unsafe { self.send(to, bytes_of(header), start, len, &params) }
             .filter(|&status| status != UCS_ERR_NO_RESOURCE)
@@ -218,7 +247,7 @@ impl Worker {
     /// As for [`Self::send_packed`].
     pub(crate) unsafe fn send_in_place(&self, to: Endpoint, transfer: &Transfer) -> Started {
         let Transfer { envelope, source, .. } = transfer;
-        let params = params(transfer, inbox::on_done as _, UCP_AM_SEND_FLAG_REPLY);
+        let params = self.anywhere(params(transfer, inbox::on_done as _, UCP_AM_SEND_FLAG_REPLY));
         let len = envelope.header.len as usize;
         // SAFETY: the caller's promise.
         unsafe { self.send(to, bytes_of(envelope), source.get().cast(), len, &params) }
@@ -261,7 +290,7 @@ impl Worker {
         into: *mut u8,
         len: usize,
     ) -> Started {
-        let params = params(transfer, inbox::on_fetched as _, 0);
+        let params = self.anywhere(params(transfer, inbox::on_fetched as _, 0));
         // SAFETY: see the module, and the caller's promise.
         started(unsafe {
             (self.ucx.ucp_am_recv_data_nbx)(self.handle, offer, into.cast(), len, &params)

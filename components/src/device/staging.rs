@@ -66,23 +66,30 @@ impl<'a> Staged<'a> {
     }
 
     pub(super) fn end(self) -> Result<()> {
-        std::mem::ManuallyDrop::new(self).flush()
+        std::mem::ManuallyDrop::new(self).wind_up()
     }
 
-    fn flush(&self) -> Result<()> {
+    fn wind_up(&self) -> Result<()> {
         for own in self.0 {
             let mut inputs = inputs();
             let place = inputs.iter().position(|input| input == own);
             inputs.swap_remove(place.expect("begin added it"));
         }
-        gpu().flush()
+        flush()
     }
 }
 
 impl Drop for Staged<'_> {
     fn drop(&mut self) {
-        let _ = self.flush();
+        let _ = self.wind_up();
     }
+}
+
+/// Waits for the writes that have been started, and drops what has been read ahead. That goes with
+/// every access to GPU memory that is not made here.
+#[cold]
+pub(crate) fn flush() -> Result<()> {
+    gpu().flush()
 }
 
 /// Lends `len` bytes of host memory to `work`.

@@ -1,7 +1,7 @@
 //! Transfers between members, a piece at a time or whole.
 
 use super::{Eager, Group, Message, Piece, Pieces, message::Part};
-use crate::{Buf, Outcome, Result, mailbox::Body};
+use crate::{Buf, Outcome, Result, device::staging, mailbox::Body};
 
 /// Ranks to send to.
 pub(crate) trait Members<'a>: IntoIterator<Item = usize, IntoIter: 'a> + 'a {}
@@ -64,8 +64,10 @@ impl<'a> Group<'a> {
     #[inline(always)]
     pub(crate) fn recv_as_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
         // In place, `dst` may be lent to the very send that the peer is about to take.
-        let writable = !dst.is_on_gpu() && self.call.is_writable(dst);
-        if writable && self.take_at_once(from, piece, |payload| dst.fill_on_host(payload)).is_some()
+        let writable = self.call.is_writable(dst);
+        if writable
+            && !dst.is_on_gpu()
+            && self.take_at_once(from, piece, |payload| dst.fill_on_host(payload)).is_some()
         {
             return Eager::DONE;
         }
@@ -115,14 +117,20 @@ impl<'a> Group<'a> {
 
     /// Takes a piece and grants the next. If the payload must be moved anyway, it goes to `into`.
     async fn receive(self, from: usize, piece: Piece, into: Option<Buf>) -> Outcome<Message<'a>> {
-        let mut message = self.take(from, piece, Part::Data, into).await?;
+        let on_host = into.filter(|into| !into.is_on_gpu());
+        let mut message = self.take(from, piece, Part::Data, on_host).await?;
         if let Some(later) = piece.grants() {
             self.put(from, later, Part::Credit, Buf::EMPTY, false).await?;
         }
         match into {
             _ if !message.is_remote() => {}
-            Some(into) => self.fetch(from, &mut message, into).await?,
-            None => {
+            Some(into) if !into.is_on_gpu() => self.fetch(from, &mut message, into).await?,
+            Some(into) if self.call.mailbox.reaches_gpu(self.tuning.link, into.len()) => {
+                staging::flush()?;
+                self.fetch(from, &mut message, into).await?;
+                staging::flush()?;
+            }
+            _ => {
                 let scratch = self.scratch(piece.len());
                 self.fetch(from, &mut message, scratch.buf()).await?;
                 message.letter.body = scratch.into_block().map_or(Body::Delivered, Body::Copied);

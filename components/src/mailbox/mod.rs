@@ -4,6 +4,7 @@
 //! if the next message there is the wanted one, as it usually is, no table is touched. Anything else
 //! is filed, and the task that waits for it is woken.
 
+mod gpu;
 mod inspection;
 mod loans;
 mod notices;
@@ -21,7 +22,7 @@ use sorter::{Slot, Sorter};
 
 use crate::{
     Buf, Result, Signature,
-    link::{Event, Header, Link, Outgoing, Peer, Sent},
+    link::{Event, Header, Link, Outgoing, Peer, Sent, Ticket},
     pool::Pool,
 };
 
@@ -103,23 +104,15 @@ impl Mailbox {
         payload: Buf,
         repeated: bool,
     ) -> Result<bool> {
-        let payload =
-            if payload.is_on_gpu() { self.stage(route.task, payload, repeated)? } else { payload };
+        if payload.is_on_gpu() {
+            return self.put_from_gpu(route, header, payload, repeated);
+        }
         let state = &mut *self.state.borrow_mut();
         let ticket = state.sorter.loans.next_ticket(route.task);
         let message =
             Outgoing { to: route.peer, header, payload: payload.bytes(), ticket, repeated };
-        match state.links[route.link].send(message)? {
-            Sent::Done => {}
-            Sent::Lent => state.sorter.loans.add(route, ticket, payload),
-            Sent::Full => {
-                state.block(route);
-                return Ok(false);
-            }
-        }
-        let traffic = &mut state.peers[route.peer];
-        traffic.sent = traffic.sent.wrapping_add(1);
-        Ok(true)
+        let sent = state.links[route.link].send(message)?;
+        Ok(state.note_send(route, ticket, payload, sent))
     }
 
     /// The header of a message from this context.
@@ -292,6 +285,22 @@ fn count_dropped(peers: &mut [Traffic], sender: u64) {
 }
 
 impl State {
+    /// Keeps track of what a link has answered to a send. Says whether it took the message.
+    #[inline(always)]
+    fn note_send(&mut self, route: Route, ticket: Ticket, payload: Buf, sent: Sent) -> bool {
+        match sent {
+            Sent::Done => {}
+            Sent::Lent => self.sorter.loans.add(route, ticket, payload),
+            Sent::Full => {
+                self.block(route);
+                return false;
+            }
+        }
+        let traffic = &mut self.peers[route.peer];
+        traffic.sent = traffic.sent.wrapping_add(1);
+        true
+    }
+
     #[cold]
     fn block(&mut self, Route { link, peer, task }: Route) {
         let known = self.blocked.iter().position(|queue| (queue.0, queue.1) == (link, peer));

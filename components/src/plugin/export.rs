@@ -43,6 +43,8 @@ pub const fn table<P: Plugin>() -> Table {
         expect: expect::<P>,
         release: release::<P>,
         fetch: fetch::<P>,
+        reaches_gpu: reaches_gpu::<P>,
+        send_from_gpu: send_from_gpu::<P>,
         is_gone: is_gone::<P>,
         abort: abort::<P>,
     }
@@ -221,6 +223,24 @@ unsafe extern "C" fn fetch<P: Plugin>(
 ) -> i32 {
     // SAFETY: see the module; the caller has the same duty as that of `Link::fetch`.
     unsafe { with(link, FAILED, |link: &mut P| link.fetch(handle, into, len, ticket).map(code)) }
+}
+
+unsafe extern "C" fn reaches_gpu<P: Plugin>(link: Handle, len: usize) -> bool {
+    // SAFETY: see the module.
+    unsafe { with(link, false, |link: &mut P| Ok(link.reaches_gpu(len))) }
+}
+
+unsafe extern "C" fn send_from_gpu<P: Plugin>(
+    link: Handle,
+    to: usize,
+    header: *const Header,
+    start: *const u8,
+    ticket: u64,
+) -> i32 {
+    // SAFETY: see the module; the caller has the same duty as that of `Link::send_from_gpu`.
+    unsafe {
+        with(link, FAILED, |link: &mut P| link.send_from_gpu(to, &*header, start, ticket).map(code))
+    }
 }
 
 unsafe extern "C" fn is_gone<P: Plugin>(link: Handle, peer: usize) -> bool {

@@ -189,6 +189,20 @@ impl Link for Foreign {
         self.plugin.sent(call!(self.fetch(handle, into, len, ticket)))
     }
 
+    fn reaches_gpu(&self, len: usize) -> bool {
+        call!(self.reaches_gpu(len))
+    }
+
+    unsafe fn send_from_gpu(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        start: *const u8,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        self.plugin.sent(call!(self.send_from_gpu(to, header, start, ticket)))
+    }
+
     fn is_gone(&mut self, peer: Peer) -> bool {
         call!(self.is_gone(peer))
     }

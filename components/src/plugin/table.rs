@@ -82,6 +82,14 @@ pub struct Table {
     pub release: unsafe extern "C" fn(Handle, handle: u64),
     pub fetch:
         unsafe extern "C" fn(Handle, handle: u64, into: *mut u8, len: usize, ticket: u64) -> i32,
+    pub reaches_gpu: unsafe extern "C" fn(Handle, len: usize) -> bool,
+    pub send_from_gpu: unsafe extern "C" fn(
+        Handle,
+        to: usize,
+        *const Header,
+        start: *const u8,
+        ticket: u64,
+    ) -> i32,
     pub is_gone: unsafe extern "C" fn(Handle, peer: usize) -> bool,
     pub abort: unsafe extern "C" fn(Handle, peer: usize),
 }

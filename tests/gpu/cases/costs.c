@@ -55,3 +55,14 @@ CASE(downloads_run_ahead, STAND_IN)
     free_moved(&moved);
     stop_on_gpu();
 }
+
+/* With GPU_DIRECT, UCX moves a broadcast of long pieces, and nothing is staged. Without, it never sees GPU memory. */
+CASE(ucx_and_gpu_memory, STAND_IN)
+{
+    bool direct = getenv("GPU_DIRECT");
+    start_on_gpu();
+    run_moved((spec_t){UCC_COLL_TYPE_BCAST, 250000}, world);
+    CHECK((calls_of(me == 0 ? "ucpFromGpu" : "ucpToGpu") > 0) == direct);
+    CHECK((calls_of("cuEventRecord") == 0) == direct);
+    stop_on_gpu();
+}

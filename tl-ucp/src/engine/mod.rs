@@ -5,7 +5,7 @@ mod peers;
 
 use plenum_components::{
     Result, error,
-    link::{Event, Header, Held, Outgoing, Payload, Peer, Sent, Ticket},
+    link::{Event, Header, Held, Payload, Peer, Sent, Ticket},
     mailbox::Mailbox,
 };
 use plenum_ucx_sys::{UCS_OK, ucs_status_t};
@@ -107,20 +107,38 @@ impl Engine {
             .map_or(Ok(Sent::Lent), |status| self.worker.check(action, status).map(|()| Sent::Done))
     }
 
+    /// Whether UCX is given the address of a payload of `len` bytes.
     #[inline]
-    pub(crate) fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
-        let Outgoing { to, header, payload, ticket, .. } = message;
+    fn lends(&self, len: usize) -> bool {
+        self.rendezvous && len > ALWAYS_EAGER
+    }
+
+    pub(crate) fn reaches_gpu(&self, len: usize) -> bool {
+        self.worker.has_cuda && self.lends(len)
+    }
+
+    /// # Safety
+    /// The payload is at `start`, and stays there if the answer is `Sent::Lent`. It is on the host,
+    /// unless [`Self::reaches_gpu`].
+    #[inline]
+    pub(crate) unsafe fn send(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        start: *const u8,
+        ticket: Ticket,
+    ) -> Result<Sent> {
         self.do_chores();
         let endpoint = self.opened(to)?;
         self.peers[to].owes_receipt = true;
-        let in_place = self.rendezvous && payload.len() > ALWAYS_EAGER;
-        // SAFETY: the endpoint is open, and `Sent::Lent` binds the caller to keep the payload.
+        let in_place = self.lends(header.len as usize);
+        // SAFETY: the endpoint is open, and the caller keeps the payload.
         let started = unsafe {
-            let at_once = (!in_place).then(|| self.worker.try_send(endpoint, header, payload));
+            let at_once = (!in_place).then(|| self.worker.try_send(endpoint, header, start));
             at_once.flatten().or_else(|| {
                 self.start(Purpose::Send { ticket, to, in_place }, |worker, transfer| {
                     transfer.envelope.header = *header;
-                    transfer.source.set(payload.as_ptr());
+                    transfer.source.set(start);
                     if in_place {
                         worker.send_in_place(endpoint, transfer)
                     } else {

@@ -97,12 +97,15 @@ constants! {
     UCS_ERR_LAST: ucs_status_t = -100;
     UCS_THREAD_MODE_SERIALIZED: c_uint = 1;
     UCS_MEMORY_TYPE_HOST: c_uint = 0;
+    UCS_MEMORY_TYPE_CUDA: c_uint = 1;
+    UCS_MEMORY_TYPE_CUDA_MANAGED: c_uint = 2;
     UCS_LOG_LEVEL_ERROR: c_uint = 1;
     UCS_LOG_LEVEL_WARN: c_uint = 2;
     UCS_LOG_FUNC_RC_STOP: c_uint = 0;
     UCS_LOG_FUNC_RC_CONTINUE: c_uint = 1;
     UCP_PARAM_FIELD_FEATURES: u64 = 1 << 0;
     UCP_PARAM_FIELD_ESTIMATED_NUM_EPS: u64 = 1 << 6;
+    UCP_ATTR_FIELD_MEMORY_TYPES: u64 = 1 << 2;
     UCP_FEATURE_AM: u64 = 1 << 6;
     UCP_WORKER_PARAM_FIELD_THREAD_MODE: u64 = 1 << 0;
     UCP_WORKER_PARAM_FIELD_FLAGS: u64 = 1 << 5;
@@ -142,6 +145,12 @@ structures! {
         estimated_num_eps: usize,
         estimated_num_ppn: usize,
         name: *const c_char,
+    }
+    ucp_context_attr_t {
+        field_mask: u64,
+        request_size: usize,
+        thread_mode: c_uint,
+        memory_types: u64,
     }
     ucp_worker_params_t {
         field_mask: u64,
@@ -212,6 +221,7 @@ functions! {
     ucp_config_modify(ucp_config_h, *const c_char, *const c_char) -> ucs_status_t;
     ucp_config_release(ucp_config_h);
     ucp_init_version(c_uint, c_uint, *const ucp_params_t, ucp_config_h, *mut ucp_context_h) -> ucs_status_t;
+    ucp_context_query(ucp_context_h, *mut ucp_context_attr_t) -> ucs_status_t;
     ucp_context_print_info(ucp_context_h, *mut libc::FILE);
     ucp_cleanup(ucp_context_h);
     ucp_worker_create(ucp_context_h, *const ucp_worker_params_t, *mut ucp_worker_h) -> ucs_status_t;

@@ -1,0 +1,32 @@
+//! Payloads in GPU memory. They go straight to a link that reaches it, and are staged for any other.
+
+use super::{LinkId, Mailbox, Route};
+use crate::{Buf, Result, device::staging, link::Header};
+
+impl Mailbox {
+    pub(crate) fn reaches_gpu(&self, link: LinkId, len: usize) -> bool {
+        self.with_link(link, |link| link.reaches_gpu(len))
+    }
+
+    /// As [`Mailbox::put`].
+    #[cold]
+    #[inline(never)]
+    pub(super) fn put_from_gpu(
+        &self,
+        route: Route,
+        header: &Header,
+        payload: Buf,
+        repeated: bool,
+    ) -> Result<bool> {
+        if !self.reaches_gpu(route.link, payload.len()) {
+            return self.put(route, header, self.stage(route.task, payload, repeated)?, repeated);
+        }
+        staging::flush()?;
+        let state = &mut *self.state.borrow_mut();
+        let ticket = state.sorter.loans.next_ticket(route.task);
+        let link = &mut state.links[route.link];
+        // SAFETY: the payload is a buffer of a running call, which does not end while it has a loan.
+        let sent = unsafe { link.send_from_gpu(route.peer, header, payload.start(), ticket) }?;
+        Ok(state.note_send(route, ticket, payload, sent))
+    }
+}
