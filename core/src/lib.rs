@@ -54,6 +54,7 @@ pub mod raw;
 mod setup;
 mod summary;
 mod team;
+mod text;
 mod typed;
 
 pub use bytemuck::Pod;

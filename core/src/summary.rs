@@ -13,7 +13,10 @@ use bytemuck::{Pod, Zeroable};
 use plenum_components::{Blocks, Collective, Kind, Signature, link::Peer, logging, mailbox::Task};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::engine::Engine;
+use crate::{
+    engine::Engine,
+    text::{padded, unpadded},
+};
 
 /// The waiting that one sample stands for.
 const SAMPLE: Duration = Duration::from_micros(100);
@@ -32,14 +35,6 @@ struct Way {
     kind: u8,
     transport: [u8; 15],
     algorithm: [u8; 16],
-}
-
-fn padded<const LEN: usize>(name: &str) -> [u8; LEN] {
-    std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0))
-}
-
-fn unpadded(name: &[u8]) -> String {
-    String::from_utf8_lossy(name).trim_end_matches('\0').into()
 }
 
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

@@ -14,7 +14,11 @@ use bytemuck::{Pod, Zeroable};
 use plenum_components::Signature;
 use plenum_tl_shm::segment::{self, Mapping};
 
-use crate::{engine::CallId, setup::Directory};
+use crate::{
+    engine::CallId,
+    setup::Directory,
+    text::{HostName, unpadded},
+};
 
 const LABEL: &CStr = c"plenum-board";
 const FORMAT: u64 = u64::from_be_bytes(*b"board-01");
@@ -73,7 +77,7 @@ pub struct Wait {
     pub rank: u32,
     /// Its process.
     pub pid: u32,
-    pub(super) host: [u8; 64],
+    pub(super) host: HostName,
 }
 
 impl Record {
@@ -106,7 +110,7 @@ impl Record {
 impl Wait {
     /// The awaited rank's host.
     pub fn host(&self) -> String {
-        String::from_utf8_lossy(&self.host).trim_end_matches('\0').into()
+        unpadded(&self.host)
     }
 
     /// How long the call has not moved.

@@ -6,6 +6,7 @@ use super::board::Record;
 use crate::{
     Error,
     engine::{CallId, Engine, Phase, TeamId},
+    text::describe_rank,
 };
 
 /// How many failed teams are remembered, to drop their late messages.
@@ -13,7 +14,8 @@ const REMEMBERED: usize = 256;
 
 impl Engine {
     pub(super) fn name(&self, team: TeamId, peer: Peer) -> String {
-        self.directory.describe(peer, self.teams[team].rank_of(peer))
+        let (host, process) = (self.directory.host_of(peer), self.directory.process_of(peer));
+        describe_rank(self.teams[team].rank_of(peer), host, process.pid)
     }
 
     fn own_name(&self, team: TeamId) -> String {

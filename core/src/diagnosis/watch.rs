@@ -17,6 +17,7 @@ use super::{
 use crate::{
     Error, Settings,
     engine::{CallId, Engine, Phase},
+    text::padded,
 };
 
 /// The time between looks.
@@ -229,16 +230,12 @@ impl Engine {
             .take(board::WAITS)
             .map(|wait| {
                 let job = &self.jobs[wait.task as usize];
-                let mut host = [0; 64];
-                host.iter_mut()
-                    .zip(self.directory.host_of(wait.peer).bytes())
-                    .for_each(|(to, byte)| *to = byte);
                 board::Wait {
                     call: self.record_of(wait.task),
                     since: job.waiting.moved.as_millis() as u64,
                     rank: self.teams[job.team].rank_of(wait.peer) as u32,
                     pid: self.directory.process_of(wait.peer).pid,
-                    host,
+                    host: padded(self.directory.host_of(wait.peer)),
                 }
             })
             .collect();

@@ -14,7 +14,7 @@ use std::{
 
 use plenum_components::error;
 
-use crate::{Bootstrap, Machine, Result};
+use crate::{Bootstrap, Machine, Result, text::describe_rank};
 
 /// Holds the rank, the size, and the number and inode of the socket and of the lifeline.
 pub(super) const VARIABLE: &str = "PLENUM_LAUNCH";
@@ -141,9 +141,8 @@ pub(super) fn run_hub(sockets: &[UnixStream], pids: &[u32]) {
     loop {
         let mut all = Vec::new();
         if let Some(rank) = sockets.iter().position(|from| read_frame(from, &mut all).is_none()) {
-            let (host, pid) = (Machine::detect().host, pids[rank]);
-            let reason = format!("rank {rank} (host {host}, pid {pid}) ended during set-up");
-            return answer(frame(REFUSAL, reason.as_bytes()));
+            let gone = describe_rank(rank, &Machine::detect().host, pids[rank]);
+            return answer(frame(REFUSAL, format!("{gone} ended during set-up").as_bytes()));
         }
         answer(frame(0, &all));
     }

@@ -9,7 +9,10 @@ use super::{
     machine::{Machine, Process},
     random,
 };
-use crate::Settings;
+use crate::{
+    Settings,
+    text::{HostName, padded},
+};
 
 /// Changes with anything that members send each other.
 pub(super) const PROTOCOL: u64 = u64::from_be_bytes(*b"plenum01");
@@ -43,7 +46,7 @@ pub(super) struct Card {
     pub(super) rank: u32,
     /// A bit for each CPU that it may use. Higher numbers wrap round.
     cpus: [u64; CPU_WORDS],
-    host_name: [u8; 64],
+    pub(super) host_name: HostName,
 }
 
 impl Card {
@@ -66,15 +69,11 @@ impl Card {
             }),
             crowded: settings.crowded as u32,
             rank: rank.try_into().unwrap_or(u32::MAX),
+            host_name: padded(host),
             ..Self::zeroed()
         };
         machine.cpus.iter().for_each(|cpu| card.cpus[cpu / 64 % CPU_WORDS] |= 1 << (cpu % 64));
-        card.host_name.iter_mut().zip(host.bytes()).for_each(|(to, byte)| *to = byte);
         card
-    }
-
-    pub(super) fn host_name(&self) -> String {
-        String::from_utf8_lossy(&self.host_name).trim_end_matches('\0').into()
     }
 }
 

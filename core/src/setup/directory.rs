@@ -11,7 +11,7 @@ use super::{
     card::Card,
     machine::{Machine, Process},
 };
-use crate::Result;
+use crate::{Result, text::unpadded};
 
 pub(crate) struct Directory {
     /// What peers know this context by.
@@ -60,7 +60,7 @@ impl Directory {
     /// The peer that `card` describes, which is added if it is new.
     pub(super) fn enter(&mut self, card: &Card, mailbox: &Mailbox) -> Peer {
         *self.by_identity.entry(card.identity).or_insert_with(|| {
-            self.host_names.entry(card.host).or_insert_with(|| card.host_name());
+            self.host_names.entry(card.host).or_insert_with(|| unpadded(&card.host_name));
             self.entries.push(Entry {
                 identity: card.identity,
                 host: card.host,
@@ -103,10 +103,5 @@ impl Directory {
 
     pub(crate) fn host_of(&self, peer: Peer) -> &str {
         &self.host_names[&self.entries[peer].host]
-    }
-
-    /// `rank 3 (host n07, pid 4711)`.
-    pub(crate) fn describe(&self, peer: Peer, rank: usize) -> String {
-        format!("rank {rank} (host {}, pid {})", self.host_of(peer), self.process_of(peer).pid)
     }
 }

@@ -6,7 +6,11 @@ use bytemuck::Pod;
 use plenum_components::error;
 
 use super::Meeting;
-use crate::{Error, Result, engine::now};
+use crate::{
+    Error, Result,
+    engine::now,
+    text::{describe_rank, unpadded},
+};
 
 /// How long an exchange waits between looks for dead members. It gives up at the second sighting.
 const PATIENCE: Duration = Duration::from_millis(600);
@@ -92,7 +96,7 @@ impl Meeting<'_> {
 
     fn describe(&self, member: usize) -> String {
         let card = &self.cards[member];
-        format!("rank {} (host {}, pid {})", card.rank, card.host_name(), card.process.pid)
+        describe_rank(card.rank as usize, &unpadded(&card.host_name), card.process.pid)
     }
 }
 
