@@ -2,7 +2,7 @@
 
 use plenum_components::{
     error,
-    link::Peer,
+    link::{Link, Peer},
     mailbox::{LinkId, Mailbox},
 };
 use rustc_hash::FxHashMap;
@@ -25,7 +25,7 @@ pub(crate) struct Directory {
     by_identity: FxHashMap<u64, Peer>,
     host_names: FxHashMap<u64, String>,
     /// The links that later meetings can use again, by transport.
-    pub(super) links: Vec<(String, LinkId)>,
+    links: Vec<(String, LinkId)>,
 }
 
 struct Entry {
@@ -69,6 +69,22 @@ impl Directory {
             });
             mailbox.add_peer(card.identity)
         })
+    }
+
+    /// Gives `link` to the mailbox. If it has a `name`, later meetings use it again.
+    pub(super) fn add_link(
+        &mut self,
+        link: Box<dyn Link>,
+        name: Option<&str>,
+        mailbox: &Mailbox,
+    ) -> LinkId {
+        let link = mailbox.add_link(link);
+        self.links.extend(name.map(|name| (name.into(), link)));
+        link
+    }
+
+    pub(super) fn link_named(&self, name: &str) -> Option<LinkId> {
+        self.links.iter().find(|(known, _)| known == name).map(|&(_, link)| link)
     }
 
     pub(super) fn note_link(&mut self, peer: Peer, link: LinkId) {

@@ -3,7 +3,6 @@
 use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt, path::Path};
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::error;
 
 use super::digest;
 
@@ -62,16 +61,6 @@ impl Machine {
             kernel,
         }
     }
-}
-
-/// A network library that runs out of descriptors may leave out devices without an error, and so
-/// seem to have started.
-pub(super) fn check_spare_descriptors() -> crate::Result<()> {
-    const PAIRS: usize = 16;
-    let pipes: std::io::Result<Vec<_>> = (0..PAIRS).map(|_| std::io::pipe()).collect();
-    pipes.map(drop).map_err(|cause| {
-        error!(NoResource, "fewer than {} descriptors are free (`ulimit -n`): {cause}", 2 * PAIRS)
-    })
 }
 
 fn host_name() -> String {

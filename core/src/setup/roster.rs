@@ -8,8 +8,7 @@ use std::{
 use plenum_components::{
     Place, Ranks, Shape,
     device::{Router, table::Imported},
-    link::{Peer, Sizes},
-    mailbox::LinkId,
+    link::Peer,
     selection::{Offer, Planner},
 };
 use rustc_hash::FxHashMap;
@@ -19,19 +18,10 @@ use crate::Settings;
 /// The outcome of a meeting, in a form that may change threads.
 pub(crate) struct Terms {
     pub(super) settings: Settings,
-    pub(super) transports: Vec<Transport>,
+    pub(super) transports: Vec<Offer>,
     pub(super) devices: Vec<Imported>,
     /// By rank.
     pub(super) places: Vec<Place>,
-}
-
-/// A transport that works on every member.
-pub(super) struct Transport {
-    pub(super) name: String,
-    pub(super) link: LinkId,
-    pub(super) sizes: Sizes,
-    pub(super) score: u32,
-    pub(super) one_host: bool,
 }
 
 pub(crate) struct Roster {
@@ -47,16 +37,9 @@ impl Roster {
         members: &[Peer],
         Terms { settings, transports, devices, places }: Terms,
     ) -> Self {
-        let offer = |Transport { name, link, sizes, score, one_host }| Offer {
-            name: name.into(),
-            link,
-            sizes,
-            score,
-            one_host,
-        };
         Self {
             router: Rc::new(Router::new(devices, &settings)),
-            planner: Planner::new(settings, transports.into_iter().map(offer).collect()),
+            planner: Planner::new(settings, transports),
             places: members.iter().copied().zip(places).collect(),
             shapes: RefCell::default(),
         }

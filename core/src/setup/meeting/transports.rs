@@ -4,7 +4,7 @@ use plenum_components::{
     error,
     link::{Link, Sizes},
     mailbox::LinkId,
-    selection::SHM_SCORE,
+    selection::{Offer, SHM_SCORE},
     settings::Backing,
 };
 use plenum_tl_shm::Shm;
@@ -13,23 +13,17 @@ use super::{
     Meeting, SHM,
     exchange::{garbled, split},
 };
-use crate::{
-    Result,
-    setup::{machine::check_spare_descriptors, roster::Transport},
-};
+use crate::Result;
 
 /// A link that members are trying to connect: one that the context has, or one not yet given to it.
 enum Candidate {
     Open(LinkId),
-    Fresh(Box<dyn Link>),
+    Fresh { link: Box<dyn Link>, reusable: bool },
 }
 
 impl Meeting<'_> {
     /// Connects the members of each host, through `/proc` or else through `/dev/shm`.
-    pub(super) async fn share_memory(
-        &mut self,
-        backing: Backing,
-    ) -> Result<Result<Transport, String>> {
+    pub(super) async fn share_memory(&mut self, backing: Backing) -> Result<Result<Offer, String>> {
         let (own, bypass) =
             (self.cards[self.bootstrap.rank()], self.shared.settings.tl_shm_bypass_cache);
         let mut obstacles = Vec::new();
@@ -37,8 +31,8 @@ impl Meeting<'_> {
             let candidate = self.candidate(SHM, || {
                 Ok(Box::new(Shm::anonymous(own.identity)?.bypassing_cache(bypass)))
             });
-            match self.connect(SHM, SHM_SCORE, true, candidate, true).await? {
-                Ok(transport) => return Ok(Ok(transport)),
+            match self.connect(SHM, SHM_SCORE, candidate).await? {
+                Ok(offer) => return Ok(Ok(offer)),
                 Err(obstacle) => obstacles.push(obstacle),
             }
         }
@@ -47,19 +41,20 @@ impl Meeting<'_> {
             // The name lasts until all have connected, so no later meeting can use this link.
             let (candidate, _name) = match Shm::named(own.identity, neighbours) {
                 Ok((link, name)) => {
-                    (Ok(Candidate::Fresh(Box::new(link.bypassing_cache(bypass)))), Some(name))
+                    let link = Box::new(link.bypassing_cache(bypass));
+                    (Ok(Candidate::Fresh { link, reusable: false }), Some(name))
                 }
                 Err(obstacle) => (Err(obstacle), None),
             };
-            match self.connect(SHM, SHM_SCORE, true, candidate, false).await? {
-                Ok(transport) => return Ok(Ok(transport)),
+            match self.connect(SHM, SHM_SCORE, candidate).await? {
+                Ok(offer) => return Ok(Ok(offer)),
                 Err(obstacle) => obstacles.push(obstacle),
             }
         }
         Ok(Err(obstacles.join("; ")))
     }
 
-    pub(super) async fn open_plugin(&mut self, name: &str) -> Result<Result<Transport, String>> {
+    pub(super) async fn open_plugin(&mut self, name: &str) -> Result<Result<Offer, String>> {
         let plugin = self.shared.library.plugins().find(|plugin| plugin.name() == name);
         let open = || {
             check_spare_descriptors()?;
@@ -68,7 +63,7 @@ impl Meeting<'_> {
                 .open(self.cards.len())
         };
         let candidate = self.candidate(name, open);
-        self.connect(name, plugin.map_or(0, |plugin| plugin.score()), false, candidate, true).await
+        self.connect(name, plugin.map_or(0, |plugin| plugin.score()), candidate).await
     }
 
     fn candidate(
@@ -76,17 +71,18 @@ impl Meeting<'_> {
         name: &str,
         open: impl FnOnce() -> Result<Box<dyn Link>>,
     ) -> Result<Candidate> {
-        let mut engine = self.shared.engine.lock()?;
-        if let Some(&(_, link)) = engine.directory.links.iter().find(|(known, _)| known == name) {
-            return Ok(Candidate::Open(link));
-        }
-        if engine.directory.founder == 0 {
-            return open().map(Candidate::Fresh);
-        }
-        // Other meetings may be under way or still to come, and peers expect the same link in all.
-        let link = engine.mailbox.add_link(open()?);
-        engine.directory.links.push((name.into(), link));
-        Ok(Candidate::Open(link))
+        let engine = &mut *self.shared.engine.lock()?;
+        Ok(match engine.directory.link_named(name) {
+            Some(link) => Candidate::Open(link),
+            // While the context is being made, a link that fails can still be dropped.
+            None if engine.directory.founder == 0 => {
+                Candidate::Fresh { link: open()?, reusable: true }
+            }
+            // Other meetings may be under way or still to come, and peers expect the same link in all.
+            None => {
+                Candidate::Open(engine.directory.add_link(open()?, Some(name), &engine.mailbox))
+            }
+        })
     }
 
     /// Swaps addresses, connects, and swaps outcomes. If any member fails, all get its reason.
@@ -94,31 +90,23 @@ impl Meeting<'_> {
         &mut self,
         name: &str,
         score: u32,
-        one_host: bool,
         mut candidate: Result<Candidate>,
-        reusable: bool,
-    ) -> Result<Result<Transport, String>> {
-        let offer = candidate.as_mut().map_err(|obstacle| obstacle.clone()).and_then(|candidate| {
+    ) -> Result<Result<Offer, String>> {
+        let mine = candidate.as_mut().map_err(|obstacle| obstacle.clone()).and_then(|candidate| {
             self.with_link(candidate, |link| {
                 Ok([bytemuck::bytes_of(&link.sizes()), &link.address()].concat())
             })
         });
-        let (offers, mut candidate) = match self.exchange_outcomes(offer, 60).await? {
-            Ok(offers) => (offers, candidate?),
+        let (addresses, mut candidate) = match self.exchange_outcomes(mine, 60).await? {
+            Ok(addresses) => (addresses, candidate?),
             Err(obstacle) => return Ok(Err(obstacle)),
         };
-        let offers: Option<Vec<(Sizes, &[u8])>> = offers.iter().map(|offer| split(offer)).collect();
-        let offers = offers.ok_or_else(garbled)?;
-        let least = |size: fn(&Sizes) -> u32| {
-            offers.iter().map(|(sizes, _)| size(sizes)).min().unwrap_or(0).max(1024)
-        };
-        let sizes = Sizes {
-            least: least(|sizes| sizes.least),
-            usual: least(|sizes| sizes.usual),
-            largest: least(|sizes| sizes.largest),
-        };
+        let addresses: Option<Vec<(Sizes, &[u8])>> =
+            addresses.iter().map(|bytes| split(bytes)).collect();
+        let addresses = addresses.ok_or_else(garbled)?;
+        let sizes = common_sizes(addresses.iter().map(|&(sizes, _)| sizes));
 
-        let own = self.bootstrap.rank();
+        let (own, one_host) = (self.bootstrap.rank(), name == SHM);
         let mut strangers: Vec<_> = (0..self.cards.len())
             .filter(|&member| {
                 member != own && (!one_host || self.cards[member].host == self.cards[own].host)
@@ -131,25 +119,22 @@ impl Meeting<'_> {
         let connected = self.with_link(&mut candidate, |link| {
             strangers
                 .iter()
-                .try_for_each(|&member| link.connect(self.peers[member], offers[member].1))
+                .try_for_each(|&member| link.connect(self.peers[member], addresses[member].1))
         });
         if let Err(obstacle) = self.exchange_outcomes(connected.map(|()| Vec::new()), 4).await? {
             return Ok(Err(obstacle));
         }
 
-        let mut engine = self.shared.engine.lock()?;
+        let engine = &mut *self.shared.engine.lock()?;
         engine.directory.check_open()?;
-
         let link = match candidate {
             Candidate::Open(link) => link,
-            Candidate::Fresh(link) => {
-                let link = engine.mailbox.add_link(link);
-                engine.directory.links.extend(reusable.then(|| (name.into(), link)));
-                link
+            Candidate::Fresh { link, reusable } => {
+                engine.directory.add_link(link, reusable.then_some(name), &engine.mailbox)
             }
         };
         strangers.iter().for_each(|&member| engine.directory.note_link(self.peers[member], link));
-        Ok(Ok(Transport { name: name.into(), link, sizes, score, one_host }))
+        Ok(Ok(Offer { name: name.into(), link, sizes, score, one_host }))
     }
 
     fn with_link<T>(
@@ -158,7 +143,7 @@ impl Meeting<'_> {
         action: impl FnOnce(&mut dyn Link) -> Result<T>,
     ) -> Result<T> {
         match candidate {
-            Candidate::Fresh(link) => action(&mut **link),
+            Candidate::Fresh { link, .. } => action(&mut **link),
             Candidate::Open(link) => {
                 let engine = self.shared.engine.lock()?;
                 engine.directory.check_open()?;
@@ -166,4 +151,24 @@ impl Meeting<'_> {
             }
         }
     }
+}
+
+/// The least of the members' sizes.
+fn common_sizes(all: impl Iterator<Item = Sizes> + Clone) -> Sizes {
+    let least = |size: fn(Sizes) -> u32| all.clone().map(size).min().unwrap_or(0).max(1024);
+    Sizes {
+        least: least(|sizes| sizes.least),
+        usual: least(|sizes| sizes.usual),
+        largest: least(|sizes| sizes.largest),
+    }
+}
+
+/// A network library that runs out of descriptors may leave out devices without an error, and so
+/// seem to have started.
+fn check_spare_descriptors() -> Result<()> {
+    const PAIRS: usize = 16;
+    let pipes: std::io::Result<Vec<_>> = (0..PAIRS).map(|_| std::io::pipe()).collect();
+    pipes.map(drop).map_err(|cause| {
+        error!(NoResource, "fewer than {} descriptors are free (`ulimit -n`): {cause}", 2 * PAIRS)
+    })
 }
