@@ -65,7 +65,7 @@ pub use launch::init;
 pub use library::Library;
 pub use num_complex::Complex;
 pub use plenum_components::{Datatype, Error, ErrorKind, Kind, Op, Result, settings::Settings};
-pub use setup::{Bootstrap, Component, machine::Machine};
+pub use setup::{Bootstrap, Component, Machine};
 pub use team::{Team, TeamCreation};
 pub use typed::{Block, Call, Custom, Number, Operation, Pending, Scope, scope};
 

@@ -21,7 +21,7 @@ use plenum_components::error;
 
 use super::{
     channel, cores,
-    process::{Process, find_descendants},
+    descendants::{Descendant, find_descendants},
 };
 use crate::Result;
 
@@ -49,7 +49,7 @@ pub struct Job {
     launcher: Launcher,
     children: Vec<Child>,
     /// Those that have had a signal. Once their parent has ended, nothing else leads to them.
-    descendants: Vec<Process>,
+    descendants: Vec<Descendant>,
     /// Never written: closing one kills its rank.
     lifelines: Vec<PipeWriter>,
     started: Instant,

@@ -6,9 +6,9 @@
 
 mod channel;
 mod cores;
+mod descendants;
 mod local;
 mod pmix;
-mod process;
 mod threads;
 
 pub use cores::cores;

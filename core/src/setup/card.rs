@@ -4,11 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use plenum_components::{Place, mix, settings::Crowded};
 use rustc_hash::FxHashMap;
 
-use super::{
-    Directory, digest,
-    machine::{Machine, Process},
-    random,
-};
+use super::{Directory, Machine, digest, process::Process, random};
 use crate::{
     Settings,
     text::{HostName, padded},

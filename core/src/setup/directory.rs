@@ -7,10 +7,7 @@ use plenum_components::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{
-    card::Card,
-    machine::{Machine, Process},
-};
+use super::{Machine, card::Card, process::Process};
 use crate::{Result, text::unpadded};
 
 pub(crate) struct Directory {

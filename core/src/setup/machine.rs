@@ -1,8 +1,6 @@
-//! What the operating system says about this process: its host, its cores, and who else still lives.
+//! Where this process runs: its host, its cores and its CPU quota.
 
-use std::{fs, io::ErrorKind, os::unix::fs::MetadataExt, path::Path};
-
-use bytemuck::{Pod, Zeroable};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use super::digest;
 
@@ -47,8 +45,7 @@ impl Machine {
             (0..std::thread::available_parallelism().map_or(1, usize::from)).collect()
         });
         let host = host_name();
-        let kernel =
-            digest(read("/proc/sys/kernel/random/boot_id").as_ref().unwrap_or(&host).as_bytes());
+        let kernel = kernel().unwrap_or_else(|| digest(host.as_bytes()));
         let (quota, control_group) =
             quota(&read("/proc/self/cgroup").unwrap_or_default(), Path::new("/sys/fs/cgroup"))
                 .unzip();
@@ -61,6 +58,11 @@ impl Machine {
             kernel,
         }
     }
+}
+
+/// Equal for processes under one running kernel.
+pub(super) fn kernel() -> Option<u64> {
+    Some(digest(read("/proc/sys/kernel/random/boot_id")?.as_bytes()))
 }
 
 fn host_name() -> String {
@@ -107,63 +109,6 @@ fn quota(memberships: &str, root: &Path) -> Option<(f64, u64)> {
         ))
     };
     groups.flatten().filter_map(limit).min_by(|a, b| a.0.total_cmp(&b.0))
-}
-
-/// A process, told apart from any later one with the same number.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Process {
-    /// Its kernel and PID namespace, or zero if `/proc` does not show this process by its number.
-    pub(crate) namespace: u64,
-    started: u64,
-    pub(crate) pid: u32,
-    padding: u32,
-}
-
-/// The state, the start time and the number of threads in `/proc/PID/stat`.
-fn state_and_start(stat: &str) -> Option<(&str, u64, u32)> {
-    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    Some((fields.first()?, fields.get(19)?.parse().ok()?, fields.get(17)?.parse().ok()?))
-}
-
-impl Process {
-    pub(crate) fn current() -> Self {
-        let pid = std::process::id();
-        let seen = || {
-            (fs::read_link("/proc/self").ok()? == Path::new(&pid.to_string())).then_some(())?;
-            let namespace = fs::metadata("/proc/self/ns/pid").ok()?.ino();
-            let kernel = digest(read("/proc/sys/kernel/random/boot_id")?.as_bytes());
-            Some((
-                plenum_components::mix(kernel, namespace),
-                state_and_start(&read("/proc/self/stat")?)?.1,
-            ))
-        };
-        let (namespace, started) = seen().unwrap_or((0, 0));
-        Self { namespace, started, pid, padding: 0 }
-    }
-
-    /// Whether `/proc` shows `other` to this process.
-    pub(crate) fn can_see(self, other: Self) -> bool {
-        self.namespace != 0 && self.namespace == other.namespace
-    }
-
-    /// Whether `other` has certainly ended.
-    pub(crate) fn has_outlived(self, other: Self) -> bool {
-        self.can_see(other)
-            && match fs::read_to_string(format!("/proc/{}/stat", other.pid)) {
-                // A zombie with other threads is a process whose main thread alone has ended.
-                Ok(stat) => state_and_start(&stat).is_some_and(|(state, started, threads)| {
-                    started != other.started || (matches!(state, "Z" | "X") && threads <= 1)
-                }),
-                // With `hidepid`, another user's process is hidden, but can still be told from none.
-                Err(cause) => {
-                    cause.kind() == ErrorKind::NotFound
-                        // SAFETY: signal 0 is never delivered.
-                        && unsafe { libc::kill(other.pid as i32, 0) } < 0
-                        && std::io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
-                }
-            }
-    }
 }
 
 #[cfg(test)]

@@ -4,8 +4,9 @@ mod bootstrap;
 mod card;
 mod directory;
 mod discovery;
-pub(crate) mod machine;
+mod machine;
 mod meeting;
+mod process;
 mod roster;
 
 use std::hash::{BuildHasher, RandomState};
@@ -15,7 +16,9 @@ pub use bootstrap::Bootstrap;
 pub(crate) use directory::Directory;
 pub use discovery::Component;
 pub(crate) use discovery::discover;
+pub use machine::Machine;
 pub(crate) use meeting::{Agreement, Meeting};
+pub(crate) use process::Stat;
 pub(crate) use roster::Roster;
 
 /// A number that no other process draws, and that is not zero.
@@ -24,7 +27,7 @@ pub(crate) fn random() -> u64 {
     RandomState::new().hash_one((
         std::process::id(),
         std::time::SystemTime::now(),
-        machine::Process::current().namespace,
+        process::Process::current().namespace,
     )) | 1
 }
 
