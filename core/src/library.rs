@@ -8,7 +8,10 @@ use crate::{Component, Result, Settings, setup::discover};
 
 /// The settings and the plug-ins that contexts are made from. Clones share them.
 #[derive(Clone)]
-pub struct Library(Arc<(Settings, Vec<Component>)>);
+pub struct Library {
+    settings: Arc<Settings>,
+    components: Arc<[Component]>,
+}
 
 impl Library {
     /// A library with the settings of the environment and of `ucc.conf`.
@@ -27,17 +30,17 @@ impl Library {
             plenum_components::settings::library_dir().unwrap_or_default().display(),
             settings.file().map_or("none".into(), |file| file.display().to_string()),
         );
-        Self(Arc::new((settings, components)))
+        Self { settings: settings.into(), components: components.into() }
     }
 
     /// The settings that its contexts start from.
     pub fn settings(&self) -> &Settings {
-        &self.0.0
+        &self.settings
     }
 
     /// Every file that looked like a plug-in, whether it could be loaded or not.
     pub fn components(&self) -> &[Component] {
-        &self.0.1
+        &self.components
     }
 
     /// The GPU plug-ins, if this process has a GPU and `settings` let it be used.

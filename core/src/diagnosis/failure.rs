@@ -1,134 +1,18 @@
-//! The wording of errors, and what the first one does to its team.
+//! What a team's first error does: here, and on the members that hear of it.
 
-use plenum_components::{Fault, Signature, error, link::Peer, mailbox::Task};
+use plenum_components::mailbox::Task;
+use rustc_hash::FxHashSet;
 
-use super::board::Record;
+use super::watch::PERIOD;
 use crate::{
-    Error,
-    engine::{CallId, Engine, Phase, TeamId},
-    text::describe_rank,
+    Error, ErrorKind,
+    engine::{CallId, Engine, Phase, TeamId, now},
 };
 
 /// How many failed teams are remembered, to drop their late messages.
 const REMEMBERED: usize = 256;
 
 impl Engine {
-    pub(super) fn name(&self, team: TeamId, peer: Peer) -> String {
-        let (host, process) = (self.directory.host_of(peer), self.directory.process_of(peer));
-        describe_rank(self.teams[team].rank_of(peer), host, process.pid)
-    }
-
-    fn own_name(&self, team: TeamId) -> String {
-        self.name(team, self.directory.own_peer())
-    }
-
-    pub(super) fn record_of(&self, task: Task) -> Record {
-        let job = &self.jobs[task as usize];
-        let team = &self.teams[job.team];
-        Record::new(1, job.id(), job.call().signature, team.key, team.label)
-    }
-
-    /// `allreduce(64 bytes, int32, sum), call 3 of team 0, on rank 1 (host n07, pid 4711),`.
-    pub(super) fn name_call(&self, task: Task) -> String {
-        let record = self.record_of(task);
-        format!(
-            "{}, {}, on {}",
-            record.signature,
-            record.place(),
-            self.own_name(self.jobs[task as usize].team)
-        )
-    }
-
-    pub(super) fn peer_lost(&self, task: Task, peer: Peer) -> Error {
-        let name = self.name(self.jobs[task as usize].team, peer);
-        error!(
-            PeerLost,
-            "dead rank: {name} has ended or cannot be reached, but {} needs it",
-            self.name_call(task)
-        )
-        .with_lost_rank(Some(self.teams[self.jobs[task as usize].team].rank_of(peer)))
-    }
-
-    fn mismatch(&self, team: TeamId, call: &Record, ours: &str, peer: Peer, theirs: &str) -> Error {
-        error!(
-            Mismatch,
-            "mismatch in {}: {} {ours}, but {} {theirs}",
-            call.place(),
-            self.own_name(team),
-            self.name(team, peer)
-        )
-    }
-
-    /// Fails the task's team because `peer`, unlike this rank, `did` something.
-    pub(super) fn report_mismatch(&mut self, task: Task, ours: &str, peer: Peer, did: &str) {
-        let team = self.jobs[task as usize].team;
-        self.fail(team, self.mismatch(team, &self.record_of(task), ours, peer, did));
-    }
-
-    /// Fails a team because `peer` sent a message that the call `id`, now over, had no use for.
-    pub(super) fn report_leftover(&mut self, team: TeamId, id: u64, peer: Peer, theirs: Signature) {
-        let (call, state) = (CallId { id, seed: 0 }, &self.teams[team]);
-        let record = Record::new(1, call, theirs, state.key, state.label);
-        let ours = self
-            .remembered(call)
-            .map_or("made a call".into(), |ours| format!("called {}", ours.signature));
-        let ours = format!("{ours} that expected no such message");
-        self.fail(
-            team,
-            self.mismatch(team, &record, &ours, peer, &format!("sent one for {theirs}")),
-        );
-    }
-
-    /// Fails the team of a task whose algorithm has stopped.
-    #[cold]
-    pub(crate) fn report_fault(&mut self, task: Task, fault: Box<Fault>) {
-        let job = &self.jobs[task as usize];
-        let (team, signature) = (job.team, job.call().signature);
-        match *fault {
-            Fault::Mismatch { peer, ours, theirs } => self.report_mismatch(
-                task,
-                &format!("called {ours}"),
-                peer,
-                &format!("called {theirs}"),
-            ),
-            Fault::Length { peer, expected, found } => {
-                let ours = format!("called {signature} and expected a message of {expected} bytes");
-                self.report_mismatch(
-                    task,
-                    &ours,
-                    peer,
-                    &format!("sent {found}: their counts differ"),
-                );
-            }
-            Fault::Link(peer, cause) if self.is_gone(peer) || self.is_unreachable(peer) => {
-                let lost = self.peer_lost(task, peer);
-                self.fail(
-                    team,
-                    error!(PeerLost, "{lost} ({cause})").with_lost_rank(lost.lost_rank()),
-                );
-            }
-            Fault::Link(peer, cause) => {
-                let message = format!(
-                    "transport error: {} cannot reach {}: {cause}",
-                    self.name_call(task),
-                    self.name(team, peer)
-                );
-                self.fail(team, Error::new(cause.kind(), message));
-            }
-            Fault::Local(cause) => self.fail(
-                team,
-                Error::new(cause.kind(), format!("{} failed: {cause}", self.name_call(task))),
-            ),
-        }
-    }
-
-    /// Fails a team because this rank's program will not go on with it.
-    pub(crate) fn give_up(&mut self, team: TeamId, reason: &str) {
-        if !self.directory.closed {
-            self.fail(team, error!(Aborted, "{} aborted the team: {reason}", self.own_name(team)));
-        }
-    }
-
     /// Fails a team for an error found here, and prints it.
     pub(super) fn fail(&mut self, team: TeamId, error: Error) {
         if self.teams[team].failure.is_none() {
@@ -138,7 +22,7 @@ impl Engine {
     }
 
     /// Makes `error` the end of every pending and later call of the team, and passes the word on.
-    pub(super) fn poison(&mut self, team: TeamId, error: Error) {
+    fn poison(&mut self, team: TeamId, error: Error) {
         self.teams[team].failure = Some(error.clone());
         self.spread(team, &error);
         if self.watch.aborts {
@@ -157,7 +41,49 @@ impl Engine {
         self.mailbox.discard(|id| CallId::is_of(id, key));
     }
 
-    pub(super) fn remember_failure(&mut self, key: u64, error: Error) {
+    /// Tells the members at distances 1, 2, 4 and so on, who do the same: that reaches everybody.
+    fn spread(&self, team: TeamId, error: &Error) {
+        let state = &self.teams[team];
+        let (rank, size) = (state.shape.rank(), state.shape.size());
+        let distances = std::iter::successors(Some(1), |distance| Some(distance * 2))
+            .take_while(|&distance| distance < size);
+        let ranks: FxHashSet<_> = distances
+            .flat_map(|distance| [(rank + distance) % size, (rank + size - distance) % size])
+            .collect();
+        ranks
+            .into_iter()
+            .for_each(|rank| self.tell_failure(state.shape.members().get(rank), state.key, error));
+    }
+
+    /// A rank may die right after finishing a call. Those still in that call get a moment to finish too.
+    pub(super) fn hear_of_failure(&mut self, key: u64, error: Error) {
+        let busy = self.teams.of_call(key).filter(|&team| self.teams[team].running > 0);
+        match busy.filter(|_| error.kind() == ErrorKind::PeerLost) {
+            None => self.accept_failure(key, error),
+            Some(_) if self.watch.obituaries.iter().any(|&(_, known, _)| known == key) => {}
+            Some(team) => {
+                self.spread(team, &error);
+                self.watch.obituaries.push((now() + PERIOD, key, error));
+            }
+        }
+    }
+
+    pub(super) fn accept_failure(&mut self, key: u64, error: Error) {
+        match self.teams.of_call(key) {
+            None => self.remember_failure(key, error),
+            Some(team) if self.teams[team].failure.is_some() => {}
+            Some(team) => {
+                // The rank that found it has printed it, but an abort must not look unexplained.
+                log::log!(
+                    if self.watch.aborts { log::Level::Error } else { log::Level::Info },
+                    "{error}"
+                );
+                self.poison(team, error);
+            }
+        }
+    }
+
+    fn remember_failure(&mut self, key: u64, error: Error) {
         if self.watch.failure_of(key).is_none() {
             self.watch.failed.truncate(REMEMBERED - 1);
             self.watch.failed.push_front((key, error));

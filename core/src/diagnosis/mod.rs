@@ -2,13 +2,15 @@
 //!
 //! None of this is on the way of a call that ends promptly. A few times a second, `progress` takes a
 //! [look](Engine::look) at the calls that have not moved: it checks that the awaited ranks live, and
-//! [asks](notices) them what they are doing.
+//! [asks](questions) them what they are doing.
 
 pub mod board;
 mod failure;
 mod notices;
+mod questions;
 mod stall;
 mod watch;
+mod wording;
 
 pub(crate) use watch::{Waiting, Watch};
 

@@ -12,7 +12,7 @@ use plenum_components::{
     settings::StallAction,
 };
 
-use super::{notices::Standing, watch::PERIOD};
+use super::{questions::Standing, watch::PERIOD};
 use crate::engine::{CallId, Engine, Phase};
 
 /// How long members get to answer.

@@ -159,15 +159,15 @@ fn load(path: &Path) -> Result<Loaded> {
             )
         })?;
         let library = std::mem::ManuallyDrop::new(library);
-        type DeviceEntry = unsafe extern "C" fn() -> *const device::table::Table;
-        if let Ok(entry) = library.get::<DeviceEntry>(device::table::ENTRY.as_bytes()) {
+        type Entry<T> = unsafe extern "C" fn() -> *const T;
+        if let Ok(entry) =
+            library.get::<Entry<device::table::Table>>(device::table::ENTRY.as_bytes())
+        {
             return device::table::Imported::new(entry()).map(Loaded::Device);
         }
-        let entry =
-            library.get::<unsafe extern "C" fn() -> *const table::Table>(table::ENTRY.as_bytes());
-        Imported::new(entry
-            .map_err(|_| error!(Invalid, "it is no plug-in: it has no {}", table::ENTRY))?(
-        ))
-        .map(Loaded::Link)
+        match library.get::<Entry<table::Table>>(table::ENTRY.as_bytes()) {
+            Ok(entry) => Imported::new(entry()).map(Loaded::Link),
+            Err(_) => Err(error!(Invalid, "it is no plug-in: it has no {}", table::ENTRY)),
+        }
     }
 }
