@@ -2,8 +2,8 @@
 
 use super::{
     Origin, Scope, Settings,
-    key::{self, Meaning, suggestion},
-    read::{shorten, warn_once},
+    key::{self, Meaning},
+    mistakes::{shorten, suggestion, warn_once},
     reference::{OWN_TRANSPORTS, TRANSPORTS},
 };
 use crate::{Result, error};

@@ -4,6 +4,7 @@ use super::{
     Origin, Settings, TransportSettings,
     declared::{Declaration, Reach, Scope},
     list::is_name,
+    mistakes::nearest,
     reference,
 };
 use crate::{Error, Result, error};
@@ -167,24 +168,6 @@ impl Key {
         let is_default = alias(name).is_some_and(|alias| alias.default == text.trim());
         if is_default { self.default() } else { text }
     }
-}
-
-/// The candidate that `name` is most likely a misspelling of, if any is close. Case is ignored.
-pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let name = name.to_ascii_lowercase();
-    let most_slips = (name.len() / 3).clamp(1, 3);
-    candidates
-        .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(name.len()) <= most_slips)
-        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_ascii_lowercase()), candidate))
-        .filter(|&(slips, _)| slips <= most_slips)
-        .min_by_key(|&(slips, _)| slips)
-        .map(|(_, candidate)| candidate)
-}
-
-/// The end of a message about an unknown name: empty, or a question that offers the nearest.
-pub(super) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(name, candidates).map(|near| format!(" (did you mean {near}?)")).unwrap_or_default()
 }
 
 /// The setting that `name`, with or without `UCC_`, is most likely a misspelling of.

@@ -14,8 +14,10 @@ mod declared;
 mod file;
 mod key;
 mod list;
-mod machine;
+mod mistakes;
 mod print;
+mod process;
+mod processor;
 mod read;
 mod reference;
 mod section;
@@ -26,10 +28,10 @@ pub use crate::logging::Level;
 pub use declared::{
     Backing, Crowded, Gpu, OnError, Scope, Settings, StallAction, TransportSettings,
 };
-pub use key::nearest;
 pub use list::NameList;
-pub use machine::library_dir;
+pub use mistakes::nearest;
 pub use print::{Entry, Origin, PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN};
+pub use process::library_dir;
 pub use section::Layout;
 pub use syntax::{format_size, parse_size};
 pub use tune::{Rule, Tune};

@@ -5,15 +5,15 @@ use super::{
     declared::Reach,
     file::{self, Line},
     key::{self, Meaning},
-    machine::{is_privileged, library_dir},
+    mistakes::{shorten, shorten_to, warn_once},
+    process::{is_privileged, library_dir},
     section::{Header, Section, Value},
 };
 use crate::{Result, logging};
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     env,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
 };
 
 /// A file that is not a settings file at all must not flood the log.
@@ -58,27 +58,6 @@ impl Settings {
         reader.scan(Path::new(""), text);
         reader.finish()
     }
-}
-
-/// Logs those of `warnings` that this process has not logged yet.
-pub(super) fn warn_once(warnings: &[String]) {
-    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    for warning in warnings {
-        if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
-            log::warn!("{warning}");
-        }
-    }
-}
-
-/// `text`, cut short and with control characters escaped, to quote in a message.
-pub(super) fn shorten(text: &str) -> String {
-    shorten_to(60, text)
-}
-
-fn shorten_to(length: usize, text: &str) -> String {
-    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    let dots = text.chars().nth(length).map(|_| "...".into());
-    text.chars().take(length).map(show).chain(dots).collect()
 }
 
 /// The ways to give a value, from the weakest. The order is the reference's.

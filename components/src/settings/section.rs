@@ -2,8 +2,9 @@
 
 use super::{
     Origin, Settings,
-    key::{Key, suggestion},
-    machine::Machine,
+    key::Key,
+    mistakes::suggestion,
+    processor::Processor,
     syntax::{format_counts, parse_counts},
 };
 use crate::{Result, error};
@@ -85,9 +86,11 @@ impl Header {
         for term in terms.split_whitespace() {
             let (name, value) = term.split_once('=').unwrap_or((term, ""));
             match name {
-                "vendor" => fits &= value == Machine::this().vendor,
-                "model" => fits &= value == Machine::this().model,
-                "sock" => header.limit_ppn(per_host(parse_counts(value)?, Machine::this().sockets)),
+                "vendor" => fits &= value == Processor::this().vendor,
+                "model" => fits &= value == Processor::this().model,
+                "sock" => {
+                    header.limit_ppn(per_host(parse_counts(value)?, Processor::this().sockets))
+                }
                 "team_size" => header.team_size = parse_counts(value)?,
                 "ppn" => header.limit_ppn(parse_counts(value)?),
                 "nnodes" => header.hosts = parse_counts(value)?,

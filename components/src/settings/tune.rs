@@ -1,8 +1,8 @@
 //! The TUNE grammar: rules joined by `#`, each of fields joined by `:` in any order.
 
 use super::{
-    key::suggestion,
     list::is_name,
+    mistakes::suggestion,
     syntax::{Syntax, format_counts, format_size, join, parse_counts, parse_size},
 };
 use crate::{Error, Kind, Memory, Result, error};

@@ -1,58 +1,17 @@
-//! What reading settings needs to know of this process and this machine.
+//! The processor that this process runs on, for the headers of sections.
 
-use std::{
-    collections::BTreeSet,
-    ffi::{CStr, OsStr},
-    fs,
-    mem::MaybeUninit,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    sync::OnceLock,
-};
-
-/// The folder of the library or program that holds this code, with links resolved.
-pub fn library_dir() -> Option<PathBuf> {
-    let file = object_at(library_dir as *const ())?;
-    // For the main program the loader gives `argv[0]`, which need not be its path.
-    let file = match object_at(auxiliary(libc::AT_PHDR) as *const ()) {
-        Some(program) if program == file => std::env::current_exe(),
-        _ => fs::canonicalize(file),
-    };
-    Some(file.ok()?.parent()?.into())
-}
-
-fn object_at(address: *const ()) -> Option<PathBuf> {
-    let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
-    // SAFETY: `dladdr` only compares the address, and all zeros are a valid `Dl_info`.
-    let info = unsafe {
-        libc::dladdr(address.cast(), info.as_mut_ptr());
-        info.assume_init()
-    };
-    // SAFETY: a name that is not null is a C string, which lives while its object is loaded.
-    let name = (!info.dli_fname.is_null()).then(|| unsafe { CStr::from_ptr(info.dli_fname) })?;
-    Some(OsStr::from_bytes(name.to_bytes()).into())
-}
-
-fn auxiliary(kind: libc::c_ulong) -> libc::c_ulong {
-    // SAFETY: `getauxval` takes any number, and gives 0 for one that it does not know.
-    unsafe { libc::getauxval(kind) }
-}
-
-/// Whether the process has rights that whoever started it lacks (setuid and the like).
-pub(super) fn is_privileged() -> bool {
-    auxiliary(libc::AT_SECURE) != 0
-}
+use std::{collections::BTreeSet, fs, path::Path, sync::OnceLock};
 
 /// The processor, under the names that section headers use.
-pub(super) struct Machine {
+pub(super) struct Processor {
     pub(super) vendor: &'static str,
     pub(super) model: &'static str,
     pub(super) sockets: usize,
 }
 
-impl Machine {
+impl Processor {
     pub(super) fn this() -> &'static Self {
-        static THIS: OnceLock<Machine> = OnceLock::new();
+        static THIS: OnceLock<Processor> = OnceLock::new();
         THIS.get_or_init(|| {
             let read = |path| fs::read_to_string(path).unwrap_or_default();
             let (vendor, model) =

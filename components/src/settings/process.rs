@@ -1,0 +1,42 @@
+//! What reading settings needs to know of this process: where its code lies, and whose rights it has.
+
+use std::{
+    ffi::{CStr, OsStr},
+    fs,
+    mem::MaybeUninit,
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+};
+
+/// The folder of the library or program that holds this code, with links resolved.
+pub fn library_dir() -> Option<PathBuf> {
+    let file = object_at(library_dir as *const ())?;
+    // For the main program the loader gives `argv[0]`, which need not be its path.
+    let file = match object_at(auxiliary(libc::AT_PHDR) as *const ()) {
+        Some(program) if program == file => std::env::current_exe(),
+        _ => fs::canonicalize(file),
+    };
+    Some(file.ok()?.parent()?.into())
+}
+
+fn object_at(address: *const ()) -> Option<PathBuf> {
+    let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
+    // SAFETY: `dladdr` only compares the address, and all zeros are a valid `Dl_info`.
+    let info = unsafe {
+        libc::dladdr(address.cast(), info.as_mut_ptr());
+        info.assume_init()
+    };
+    // SAFETY: a name that is not null is a C string, which lives while its object is loaded.
+    let name = (!info.dli_fname.is_null()).then(|| unsafe { CStr::from_ptr(info.dli_fname) })?;
+    Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+fn auxiliary(kind: libc::c_ulong) -> libc::c_ulong {
+    // SAFETY: `getauxval` takes any number, and gives 0 for one that it does not know.
+    unsafe { libc::getauxval(kind) }
+}
+
+/// Whether the process has rights that whoever started it lacks (setuid and the like).
+pub(super) fn is_privileged() -> bool {
+    auxiliary(libc::AT_SECURE) != 0
+}
