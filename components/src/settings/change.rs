@@ -4,7 +4,8 @@ use super::{
     Origin, Scope, Settings,
     key::{self, Meaning},
     mistakes::{shorten, suggestion, warn_once},
-    reference::{OWN_TRANSPORTS, TRANSPORTS},
+    reference::{BUILT_IN, OWN_TRANSPORTS, TRANSPORTS},
+    syntax::join,
 };
 use crate::{Result, error};
 use std::collections::BTreeSet;
@@ -83,7 +84,9 @@ impl Settings {
     /// plug-ins among them, and a setting that names a transport nobody knows draws a warning.
     pub fn note_transports<'a>(&mut self, found: impl IntoIterator<Item = &'a str>) {
         self.state.found.extend(found.into_iter().map(str::to_ascii_lowercase));
-        let known = || self.state.found.iter().map(String::as_str).chain(TRANSPORTS);
+        let found = || self.state.found.iter().map(String::as_str);
+        let known = || found().chain(TRANSPORTS);
+        let here = join(BTreeSet::from_iter(found().chain(BUILT_IN.iter().copied())), ", ");
         let listed = self.tls.names.iter().map(|name| (&**name, "UCC_TLS".to_owned()));
         let configured = self.configured_transports().into_iter();
         let configured = configured.map(|name| (name, full_name(&format!("TL_{name}_*"))));
@@ -91,7 +94,8 @@ impl Settings {
             .chain(configured)
             .filter(|(name, _)| !known().any(|known| known == *name))
             .map(|(name, at)| {
-                format!("{at}: there is no transport {name}{}", suggestion(name, known()))
+                let hint = suggestion(name, known());
+                format!("{at}: there is no transport {name}{hint}; those here are {here}")
             })
             .filter(|warning| !self.state.warnings.contains(warning))
             .collect();

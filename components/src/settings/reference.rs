@@ -3,6 +3,7 @@
 /// The transports that Plenum or the reference has. Those that Plenum lacks come last.
 pub(super) const TRANSPORTS: [&str; 8] =
     ["self", "shm", "ucp", "cuda", "nccl", "mlx5", "sharp", "rccl"];
+pub(super) const BUILT_IN: &[&str] = TRANSPORTS.split_at(2).0;
 pub(super) const OWN_TRANSPORTS: &[&str] = TRANSPORTS.split_at(5).0;
 
 /// Any name that starts with one of these is accepted.

@@ -70,6 +70,10 @@ fn any_transport_has_settings() {
     let mut settings = read_quietly(&[("UCC_TLS", "upc,sharp")], "");
     settings.note_transports(["shm"]);
     assert_one_warning(&settings, &["UCC_TLS", "upc", "did you mean ucp?"]);
+
+    let mut settings = read_quietly(&[("UCC_TLS", "foo")], "");
+    settings.note_transports(["ucp", "my_net"]);
+    assert_one_warning(&settings, &["no transport foo; those here are my_net, self, shm, ucp"]);
 }
 
 #[test]
