@@ -7,7 +7,8 @@ use plenum_components::settings::format_size;
 
 use crate::{
     chart,
-    output::{counted, note, save, say, table},
+    files::save,
+    output::{counted, note, say, table},
     saved::{self, Row},
 };
 

@@ -3,11 +3,15 @@
 mod bench;
 mod chart;
 mod compare;
+mod exit;
+mod files;
 mod info;
 mod job;
 mod manual;
 mod output;
 mod perftest;
+mod preload;
+mod ranks;
 mod run;
 mod saved;
 mod status;
@@ -15,15 +19,14 @@ mod tune;
 mod values;
 
 use std::{
-    env, io,
+    env,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
 use anyhow::{Result, anyhow};
 use clap::{CommandFactory, Parser, error::ErrorKind};
-use job::Reported;
-use output::note;
+use exit::{Reported, bad_command_line, report};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -122,24 +125,4 @@ fn choices(program: &clap::Command) -> Option<String> {
         ("flags", shown.filter_map(name).collect())
     };
     (!names.is_empty()).then(|| format!("the {what} are {}", names.join(", ")))
-}
-
-fn bad_command_line(why: &str) -> anyhow::Error {
-    note!("{why}; see --help");
-    anyhow!(Reported(2))
-}
-
-/// Prints `error`, unless it has been or is only a reader that has left, and gives the exit status.
-fn report(error: &anyhow::Error) -> u8 {
-    if let Some(Reported(status)) = error.downcast_ref() {
-        *status
-    } else if error
-        .downcast_ref()
-        .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
-    {
-        0
-    } else {
-        note!("{error:#}");
-        1
-    }
 }

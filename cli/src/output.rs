@@ -1,20 +1,7 @@
-//! What the commands print and save: lines, tables, sizes and files.
+//! What the commands print: lines, tables and phrases.
 
-use std::{
-    fmt::Write as _,
-    fs::{self, File},
-    io::{self, ErrorKind, Write},
-    os::{
-        fd::AsFd,
-        unix::{
-            ffi::OsStrExt,
-            fs::{MetadataExt, PermissionsExt},
-        },
-    },
-    path::{Path, PathBuf},
-};
+use std::fmt::Write as _;
 
-use anyhow::{Context, Result};
 use plenum_components::settings::Layout;
 
 /// As `println!`, but a closed pipe is an error to return, not a panic.
@@ -62,86 +49,6 @@ pub(crate) fn table<const N: usize>(
 /// `1 rank`, `2 ranks`.
 pub(crate) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// What a path to save to leads to.
-enum Target {
-    /// Our stdout or stderr. Replacing its file would lose what is there, and what is yet to come.
-    Stream(File),
-    /// A device or a named pipe.
-    Special,
-    /// A regular file at the end of any links, with its permissions if it exists.
-    Regular(PathBuf, Option<fs::Permissions>),
-}
-
-impl Target {
-    fn of(path: &Path) -> io::Result<Self> {
-        let old = match fs::metadata(path) {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => None,
-            outcome => Some(outcome?),
-        };
-        if let Some(stream) = old.as_ref().and_then(stream_to) {
-            return Ok(Self::Stream(stream));
-        }
-        if old.as_ref().is_some_and(|old| !old.is_file() && !old.is_dir()) {
-            return Ok(Self::Special);
-        }
-        // `metadata` has refused links that go round in a circle.
-        let mut path = path.to_owned();
-        while let Ok(next) = fs::read_link(&path) {
-            path = folder_of(&path).join(next);
-        }
-        let name = path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next();
-        if matches!(name, Some(b"" | b"." | b"..")) || path.is_dir() {
-            return Err(io::Error::other("it names a folder, not a file"));
-        }
-        Ok(Self::Regular(path, old.map(|old| old.permissions())))
-    }
-}
-
-/// Stdout or stderr, if one of them is `file`.
-fn stream_to(file: &fs::Metadata) -> Option<File> {
-    let streams = [io::stdout().as_fd(), io::stderr().as_fd()].map(|fd| fd.try_clone_to_owned());
-    streams.into_iter().flatten().map(File::from).find(|stream| {
-        stream.metadata().is_ok_and(|own| (own.dev(), own.ino()) == (file.dev(), file.ino()))
-    })
-}
-
-/// Replaces the file at `path`, or the one that it links to, with all of `content` or not at all.
-/// Stdout, stderr and devices are written to instead.
-pub(crate) fn save(path: &Path, content: &[u8]) -> Result<()> {
-    let write = || match Target::of(path)? {
-        Target::Stream(mut stream) => stream.write_all(content),
-        Target::Special => fs::write(path, content),
-        Target::Regular(path, permissions) => {
-            let mut file = tempfile::Builder::new()
-                .permissions(fs::Permissions::from_mode(0o666))
-                .tempfile_in(folder_of(&path))?;
-            if let Some(permissions) = permissions {
-                file.as_file().set_permissions(permissions)?;
-            }
-            file.write_all(content)?;
-            file.as_file().sync_all()?;
-            file.persist(path).map(drop).map_err(|failure| failure.error)
-        }
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Fails now if [`save`] would fail after a long measurement.
-pub(crate) fn check_writable(path: &Path) -> Result<()> {
-    let probe = || {
-        let Target::Regular(path, old) = Target::of(path)? else { return Ok(()) };
-        if old.is_some() {
-            File::options().append(true).open(&path)?;
-        }
-        tempfile::tempfile_in(folder_of(&path)).map(drop)
-    };
-    probe().with_context(|| format!("cannot write {}", path.display()))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// `8 ranks on 2 hosts`.

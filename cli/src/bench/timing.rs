@@ -10,7 +10,6 @@ use plenum::{
 };
 
 use super::Workload;
-use crate::job::{barrier, blocking};
 
 /// Which calls to make.
 #[derive(Clone, Copy, Default)]
@@ -70,7 +69,7 @@ impl Workload {
     ) -> Result<(Times, Result<()>)> {
         let (mut samples, mut root) = (Vec::with_capacity(schedule.iterations), schedule.root);
         let shift = if persistent.is_some() { 0 } else { schedule.root_shift % team.size() };
-        barrier(team)?;
+        team.barrier().run()?;
         for iteration in 0..schedule.warmup + schedule.iterations {
             let start = Instant::now();
             self.call(team, root, persistent, schedule.stream)?;
@@ -79,7 +78,7 @@ impl Workload {
                 samples.push(time.as_secs_f32() * 1e6);
             }
             root = (root + shift) % team.size();
-            barrier(team)?;
+            team.barrier().run()?;
         }
         let mut verdict = Ok(());
         if schedule.check {
@@ -119,6 +118,11 @@ impl Workload {
         let outcome = run(&request, stream).and_then(|()| look(&request));
         request.finalize().and(outcome)
     }
+}
+
+/// The options of a call that is waited for at once, as MPI's blocking ones are.
+fn blocking() -> Options {
+    Options { blocking: true, ..Options::default() }
 }
 
 #[inline]

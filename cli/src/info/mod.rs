@@ -15,7 +15,7 @@ use plenum_components::{
 
 use crate::{
     output::{counted, describe_layout, say, table},
-    run::installed_library,
+    preload::installed_library,
     values::within,
 };
 
@@ -92,6 +92,14 @@ fn components(library: &Library) -> String {
         _ => "",
     };
     table(["Name", ">Score", "File", "State"], rows) + hint
+}
+
+/// The name and score of each plug-in for host memory that can run here, and may.
+pub(crate) fn usable_links(library: &Library) -> impl Iterator<Item = (&str, u32)> {
+    let usable =
+        library.components().iter().filter(|one| !one.is_for_gpus() && one.probe().is_ok());
+    let named = usable.filter_map(|one| one.name().zip(one.score()));
+    named.filter(|(name, _)| library.settings().tls.allows(name))
 }
 
 /// A file of the kernel's about `cpu`, or nothing.

@@ -9,7 +9,7 @@ use plenum_components::{
 };
 use strum::VariantArray;
 
-use super::{L3_CACHE, about_cpu};
+use super::{L3_CACHE, about_cpu, usable_links};
 use crate::output::table;
 
 pub(super) fn describe(library: &Library, layout: &Layout) -> String {
@@ -72,14 +72,8 @@ fn bound(last: usize, by_last: &str, by_next: &str) -> String {
 }
 
 fn offers(library: &Library, layout: &Layout) -> Vec<Offer> {
-    let usable = library
-        .components()
-        .iter()
-        .filter(|component| component.device().is_none() && component.probe().is_ok());
-    let plugins = usable.filter_map(|component| component.name().zip(component.score()));
-    let shm = (layout.max_ppn > 1).then_some(("shm", SHM_SCORE));
-    let allowed =
-        shm.into_iter().chain(plugins).filter(|(name, _)| library.settings().tls.allows(name));
+    let has_shm = layout.max_ppn > 1 && library.settings().tls.allows("shm");
+    let allowed = has_shm.then_some(("shm", SHM_SCORE)).into_iter().chain(usable_links(library));
     // How a link cuts its transfers has no bearing on the choice.
     let sizes = Sizes { least: 1024, usual: 1024, largest: 1024 };
     let offer = |(link, (name, score)): (usize, (&str, u32))| Offer {

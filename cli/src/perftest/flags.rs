@@ -12,7 +12,7 @@ use strum::VariantArray;
 use super::sizes::Generator;
 use crate::{
     bench::{MEMORIES, Operation, Schedule, Spec},
-    job::RankFlags,
+    ranks::RankFlags,
     values::{one_of, size, within},
 };
 

@@ -16,8 +16,10 @@ use sizes::Generator;
 use crate::{
     bench::{Counts, Operation, Schedule, Spec, Times, Workload},
     chart,
+    exit::bad_command_line,
+    files::{check_writable, save},
     job::Job,
-    output::{check_writable, describe_layout, save, say},
+    output::{describe_layout, say},
     saved::{self, Row},
 };
 
@@ -28,7 +30,7 @@ const SWEEP: (usize, usize) = (8, 4 << 20);
 
 /// With `sweeps`, a command line without counts gets many sizes, and not the reference's one.
 pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
-    flags.check().map_err(|why| crate::bad_command_line(&format!("{why:#}")))?;
+    flags.check().map_err(|why| bad_command_line(&format!("{why:#}")))?;
     if flags.uses_gpu() {
         caller::start().context("GPU memory cannot be measured here: use -m host")?;
     }

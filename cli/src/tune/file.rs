@@ -5,7 +5,7 @@ use std::{fs, io::ErrorKind, path::Path};
 use anyhow::{Context, Result, ensure};
 
 use super::section::{MARK, Section};
-use crate::output::save;
+use crate::files::save;
 
 /// The file's bytes. One that does not exist yet has none.
 pub(super) fn read(path: &Path) -> Result<Vec<u8>> {

@@ -18,8 +18,11 @@ use section::{HIERARCHY, Section};
 
 use crate::{
     compare::{Change, changes_table},
-    job::{Job, RankFlags},
-    output::{check_writable, counted, describe_layout, note, say},
+    files::check_writable,
+    info::usable_links,
+    job::Job,
+    output::{counted, describe_layout, note, say},
+    ranks::RankFlags,
     values::size,
 };
 
@@ -131,14 +134,8 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
 
 /// Those that rank 0 may use. One that some other rank cannot use is never chosen, and drops out.
 fn transports(job: &Job, hosts: usize) -> Result<Vec<String>> {
-    let plugins = job
-        .library
-        .components()
-        .iter()
-        .filter(|component| component.device().is_none() && component.probe().is_ok());
     let built_in = if hosts == 1 { "shm" } else { HIERARCHY };
-    let allowed = &job.library.settings().tls;
-    let plugins = plugins.filter_map(|one| one.name()).filter(|name| allowed.allows(name));
+    let plugins = usable_links(&job.library).map(|(name, _)| name);
     let names: Vec<_> = [built_in].into_iter().chain(plugins).collect();
     Ok(from_rank_0(job, names.join(" "))?.split_whitespace().map(Into::into).collect())
 }

@@ -62,12 +62,16 @@ impl Component {
         }
     }
 
+    /// Whether it is a plug-in for GPU memory.
+    pub fn is_for_gpus(&self) -> bool {
+        self.device().is_some()
+    }
+
     pub(crate) fn plugin(&self) -> Option<Imported> {
         if let Ok(Loaded::Link(plugin)) = self.loaded { Some(plugin) } else { None }
     }
 
-    /// The plug-in, if it is one for GPUs.
-    pub fn device(&self) -> Option<&device::table::Imported> {
+    pub(crate) fn device(&self) -> Option<&device::table::Imported> {
         if let Ok(Loaded::Device(plugin)) = &self.loaded { Some(plugin) } else { None }
     }
 }
