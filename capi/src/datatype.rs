@@ -10,9 +10,9 @@ use plenum_components::error;
 
 use crate::{
     abi::{self, GenericDtOps, ReduceCb, ReduceCbParams},
-    client::Quirks,
     handle::{Class, Handle, Object},
     pointers::{In, Out, null},
+    quirks::Quirks,
     status::{describe, guard},
 };
 

@@ -5,18 +5,18 @@
 
 mod abi;
 mod arguments;
-mod client;
 mod collective;
 mod config;
 mod context;
 mod datatype;
-mod engine;
 mod handle;
 mod library;
 mod mapping;
 mod members;
 mod oob;
 mod pointers;
+mod quirks;
 mod side;
 mod status;
 mod team;
+mod trigger;

@@ -10,11 +10,11 @@ use plenum_components::error;
 
 use crate::{
     abi::{self, MemMapParams, TeamAttr, TeamParams},
-    client::Quirks,
     context::Context,
     handle::{Class, Handle, Object},
     members::Members,
     pointers::{In, InOut, Out},
+    quirks::Quirks,
     status::guard,
 };
 
@@ -122,13 +122,8 @@ extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -
 #[unsafe(no_mangle)]
 extern "C" fn ucc_team_destroy(team: Handle<Team>) -> Status {
     guard("ucc_team_destroy", || {
-        match team
-            .get()?
-            .made
-            .get()
-            .filter(|made| !made.quirks.frees_teams_early())
-            .map_or(Ok(0), |made| made.core.in_flight())?
-        {
+        let must_be_idle = team.get()?.made.get().filter(|made| !made.quirks.frees_teams_early());
+        match must_be_idle.map_or(Ok(0), |made| made.core.in_flight())? {
             0 => team.destroy(),
             calls => Err(error!(Invalid, "the team still has {calls} collectives in flight")),
         }
