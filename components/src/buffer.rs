@@ -186,7 +186,7 @@ impl Blocks {
 
     /// `whole` in `parts` blocks of nearly equal size that split no element of `unit` bytes.
     #[inline]
-    pub fn split(whole: Buf, parts: usize, unit: usize) -> Self {
+    pub(crate) fn split(whole: Buf, parts: usize, unit: usize) -> Self {
         Self::Even { whole, stride: whole.len().div_ceil(parts * unit) * unit }
     }
 

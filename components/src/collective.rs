@@ -126,7 +126,7 @@ impl Collective {
 
     /// The reduction, if the collective has one.
     #[inline(always)]
-    pub fn reduction(&self) -> Option<&Reduction> {
+    pub(crate) fn reduction(&self) -> Option<&Reduction> {
         match self {
             Self::Allreduce(Allreduce { reduction, .. })
             | Self::Reduce(Reduce { reduction, .. })

@@ -43,6 +43,7 @@ impl Error {
 
     /// The same error, blamed on the end of the member `rank`.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_lost_rank(mut self, rank: Option<usize>) -> Self {
         Arc::make_mut(&mut self.0).2 = rank;
         self

@@ -95,6 +95,7 @@ impl Held {
     }
 
     /// Where the payload starts, and its handle.
+    #[doc(hidden)]
     pub fn into_parts(self) -> (*const u8, u64) {
         (self.start, self.handle)
     }

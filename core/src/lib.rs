@@ -43,6 +43,11 @@
 //! hosts involved. Calls that do not fit together, a dead member and a timeout all fail the team:
 //! its pending and later calls return the same error, and leave their outputs unspecified. Other
 //! teams go on, and [`Error::lost_rank`] says whom to leave out of the next.
+//!
+//! # Stability
+//!
+//! What these pages show is the stable API. Items that are public but hidden from them, such as the
+//! module `raw`, are for Plenum's own C library, tools and tests, and may change in any release.
 
 mod context;
 mod diagnosis;
@@ -50,6 +55,7 @@ mod engine;
 pub mod launch;
 mod library;
 mod lock;
+#[doc(hidden)]
 pub mod raw;
 mod setup;
 mod summary;
@@ -59,15 +65,20 @@ mod typed;
 
 pub use bytemuck::Pod;
 pub use context::Context;
-pub use diagnosis::board;
 pub use half::{bf16, f16};
 pub use launch::init;
 pub use library::Library;
 pub use num_complex::Complex;
-pub use plenum_components::{Datatype, Error, ErrorKind, Kind, Op, Result, settings::Settings};
-pub use setup::{Bootstrap, Component, Machine};
+pub use plenum_components::{Datatype, Error, ErrorKind, Op, Result, settings::Settings};
+pub use setup::Bootstrap;
 pub use team::{Team, TeamCreation};
 pub use typed::{Block, Call, Custom, Number, Operation, Pending, Scope, scope};
+#[doc(hidden)]
+pub use {
+    diagnosis::board,
+    plenum_components::Kind,
+    setup::{Component, Machine},
+};
 
 /// The most members of a context or team.
 pub const MAX_MEMBERS: usize = 1 << 20;

@@ -39,6 +39,7 @@ impl Library {
     }
 
     /// Every file that looked like a plug-in, whether it could be loaded or not.
+    #[doc(hidden)]
     pub fn components(&self) -> &[Component] {
         &self.components
     }

@@ -125,6 +125,7 @@ impl Context {
     ///
     /// # Safety
     /// Unless `concurrent`, no two threads may use the context, its teams or its requests at once.
+    #[doc(hidden)]
     pub unsafe fn with(
         library: &Library,
         settings: Settings,
@@ -149,6 +150,7 @@ impl Team {
     /// # Safety
     /// The callback, if any, must be safe to call from any thread that uses the context.
     #[inline(always)]
+    #[doc(hidden)]
     pub unsafe fn init(&self, collective: Collective, options: &Options) -> Result<Request> {
         // If it could be dropped in place, it could not stay in registers on its way to the request.
         let collective = ManuallyDrop::new(collective);

@@ -108,6 +108,7 @@ impl Team {
     }
 
     /// For each member, its rank in this process's context, if it belongs to that.
+    #[doc(hidden)]
     pub fn context_ranks(&self) -> Result<Vec<Option<usize>>> {
         let engine = self.shared.engine.lock()?;
         let members = engine.teams[self.id].shape.members();
@@ -115,19 +116,19 @@ impl Team {
     }
 
     /// How its members lie on their hosts.
+    #[doc(hidden)]
     pub fn layout(&self) -> Result<Layout> {
         Ok(self.shared.engine.lock()?.teams[self.id].layout())
     }
 
     /// Shows `look` which transport and algorithm serves which call.
-    pub fn with_selection<T>(&self, look: impl FnOnce(&Table) -> T + Send) -> Result<T>
-    where
-        T: Send,
-    {
+    #[doc(hidden)]
+    pub fn with_selection<T: Send>(&self, look: impl FnOnce(&Table) -> T + Send) -> Result<T> {
         Ok(look(self.shared.engine.lock()?.teams[self.id].shape.table()))
     }
 
     /// Shows `look` the settings that the members agreed on.
+    #[doc(hidden)]
     pub fn with_settings<T: Send>(&self, look: impl FnOnce(&Settings) -> T + Send) -> Result<T> {
         Ok(look(self.shared.engine.lock()?.teams[self.id].roster.settings()))
     }

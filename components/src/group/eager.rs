@@ -30,7 +30,7 @@ pub(crate) use steps;
 
 impl<'a> Eager<'a> {
     /// Work of which nothing is left.
-    pub const DONE: Self = Self(None);
+    pub(crate) const DONE: Self = Self(None);
 
     /// Whether nothing is left.
     #[inline(always)]

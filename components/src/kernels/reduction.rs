@@ -40,7 +40,7 @@ impl Reduction {
 
     /// Bytes in one element.
     #[inline(always)]
-    pub fn element_size(&self) -> usize {
+    pub(crate) fn element_size(&self) -> usize {
         match &self.0 {
             Method::Builtin { recipe, .. } => recipe.size,
             Method::Custom(custom) => custom.element_size(),
@@ -49,7 +49,7 @@ impl Reduction {
 
     /// The datatype and operation, unless the reduction is user-defined.
     #[inline(always)]
-    pub fn predefined(&self) -> Option<(Datatype, Op)> {
+    pub(crate) fn predefined(&self) -> Option<(Datatype, Op)> {
         match &self.0 {
             Method::Builtin { recipe, .. } => Some((recipe.datatype, recipe.op)),
             Method::Custom(_) => None,
@@ -74,7 +74,7 @@ impl Reduction {
     /// The same reduction without an average's division, for intermediate sums.
     #[inline(always)]
     #[must_use]
-    pub fn partial(&self) -> Self {
+    pub(crate) fn partial(&self) -> Self {
         self.clone().over(1)
     }
 

@@ -9,6 +9,7 @@ pub mod export;
 pub(crate) mod import;
 pub mod table;
 
+#[doc(hidden)]
 pub use import::Imported;
 
 use crate::{Result, link::Link};

@@ -14,7 +14,8 @@ use std::rc::Rc;
 pub(crate) use bidder::ruling;
 pub use defaults::{HIERARCHY_SCORE, SHM_SCORE};
 pub use names::resolve;
-pub use planner::{Facts, Offer, Planner};
+pub(crate) use planner::Facts;
+pub use planner::{Offer, Planner};
 use strum::VariantArray;
 
 use crate::{Kind, algorithms::Algorithm, mailbox::LinkId};

@@ -30,13 +30,13 @@ pub struct Offer {
 
 /// All that a table depends on, besides the offers and settings.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Facts {
+pub(crate) struct Facts {
     /// How many members there are, on how many hosts.
-    pub layout: Layout,
+    pub(crate) layout: Layout,
     /// Whether any member's machine has more ranks than cores.
-    pub crowded: bool,
+    pub(crate) crowded: bool,
     /// Whether the members fall into parts that hierarchical algorithms can use.
-    pub split: bool,
+    pub(crate) split: bool,
 }
 
 /// Makes tables, and keeps them for other teams of the same kind.
@@ -57,13 +57,8 @@ impl Planner {
         &self.settings
     }
 
-    /// The transports that all members share.
-    pub fn offers(&self) -> &[Offer] {
-        &self.offers
-    }
-
     /// The table for teams of which `facts` hold.
-    pub fn table(&self, facts: Facts) -> Rc<Table> {
+    pub(crate) fn table(&self, facts: Facts) -> Rc<Table> {
         let mut tables = self.tables.borrow_mut();
         tables.entry(facts).or_insert_with_key(|facts| Rc::new(self.build(facts))).clone()
     }

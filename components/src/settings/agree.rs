@@ -5,6 +5,7 @@ use super::{Origin, Settings, declared::Reach, key::Key, syntax::join};
 impl Settings {
     /// The settings that all ranks must share, as the text of a file. Two ranks have the same
     /// text exactly when they agree, however their values were spelt.
+    #[doc(hidden)]
     pub fn shared_text(&self) -> String {
         let keys = Key::all(self.configured_transports()).into_iter();
         let shared = keys.filter(|key| key.reach() != Reach::Rank);
@@ -14,6 +15,7 @@ impl Settings {
     }
 
     /// Takes over another rank's [`Settings::shared_text`], and names the settings that differed.
+    #[doc(hidden)]
     pub fn adopt(&mut self, text: &str) -> Vec<String> {
         let mut theirs = Self::from_text(text);
         let keys = Key::all(&self.configured_transports() | &theirs.configured_transports());

@@ -37,6 +37,7 @@ impl Settings {
     /// As [`Settings::set`], with the rules of `ucc_lib_config_modify` and
     /// `ucc_context_config_modify`: `name` must belong to `scope`, and `components` is `all` (every
     /// layer) or a list such as `cl/basic,tl/ucp`. Either all of them change, or none.
+    #[doc(hidden)]
     pub fn modify(
         &mut self,
         scope: Scope,
@@ -82,6 +83,7 @@ impl Settings {
 
     /// Takes note of the transports that discovery found. [`Settings::modify`] then knows the
     /// plug-ins among them, and a setting that names a transport nobody knows draws a warning.
+    #[doc(hidden)]
     pub fn note_transports<'a>(&mut self, found: impl IntoIterator<Item = &'a str>) {
         self.state.found.extend(found.into_iter().map(str::to_ascii_lowercase));
         let found = || self.state.found.iter().map(String::as_str);

@@ -53,7 +53,7 @@ macro_rules! declare {
     )*}) => {
         $(#[$attribute])*
         pub struct $owner {
-            $($(#[doc = $help])+ pub $field: $type,)*
+            $($(#[doc = $help])+ #[doc(hidden)] pub $field: $type,)*
             $(pub(super) $extra: $extra_type,)?
         }
 
@@ -85,7 +85,8 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 declare! {
-    /// All settings. A field's name in capitals, after `UCC_`, is its variable.
+    /// All settings. [`Settings::read`] gives the user's, and [`Settings::set`] changes one by name.
+    // A field's name in capitals, after `UCC_`, is its variable.
     #[derive(Clone, Debug)]
     Settings with state: State {
         /// How much is logged.

@@ -73,6 +73,7 @@ impl Settings {
     }
 
     /// Whether an error in a running collective ends the process.
+    #[doc(hidden)]
     pub fn aborts_on_error(&self) -> bool {
         match self.on_error {
             OnError::Auto => matches!(self.prefix(), Some("OMPI" | "OSHMEM")),
@@ -82,6 +83,7 @@ impl Settings {
     }
 
     /// The settings of the transport called `name`.
+    #[doc(hidden)]
     pub fn transport(&self, name: &str) -> TransportSettings {
         let own = self.state.transports.get(&name.to_ascii_lowercase());
         let mut settings = own.cloned().unwrap_or_default();

@@ -76,6 +76,7 @@ pub struct Entry {
 
 impl Settings {
     /// Every setting. Of the transports: `shm`, `ucp`, and any other for which something is set.
+    #[doc(hidden)]
     pub fn entries(&self) -> Vec<Entry> {
         let mut transports = self.configured_transports();
         transports.extend(["shm", "ucp"]);
@@ -100,6 +101,7 @@ impl Settings {
 
     /// The settings of `scope`, or all, as the text of a settings file. `flags` is a sum of
     /// [`PRINT_CONFIG`] and its kin.
+    #[doc(hidden)]
     pub fn print(&self, scope: Option<Scope>, title: &str, flags: u32) -> String {
         let wanted = |flag| flags & flag != 0;
         let in_scope = |other| scope.is_none_or(|scope| scope == other);

@@ -149,6 +149,7 @@ impl fmt::Display for Section {
 impl Settings {
     /// The settings for a team: these, and over them each section that fits, in the file's order.
     /// A section's TUNE yields to one that is set outside the sections.
+    #[doc(hidden)]
     pub fn for_layout(&self, layout: &Layout) -> Cow<'_, Self> {
         let mut settings = Cow::Borrowed(self);
         let fitting = self.state.sections.iter().filter(|section| section.header.fits(layout));

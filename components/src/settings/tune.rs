@@ -37,9 +37,9 @@ pub struct Rule {
 
 impl Tune {
     /// The most rules in one setting.
-    pub const MAX_RULES: usize = 1024;
+    const MAX_RULES: usize = 1024;
     /// The most items in one comma-separated field.
-    pub const MAX_ITEMS: usize = 64;
+    const MAX_ITEMS: usize = 64;
 }
 
 impl Rule {

@@ -11,6 +11,7 @@ mod local;
 mod pmix;
 mod threads;
 
+#[doc(hidden)]
 pub use cores::cores;
 pub use local::{Ending, Job, Launcher};
 pub use threads::{ThreadBootstrap, threads};
@@ -55,6 +56,7 @@ pub fn bootstrap() -> Result<Box<dyn Bootstrap>> {
 }
 
 /// Whether a launcher started this process as one of its ranks.
+#[doc(hidden)]
 pub fn is_rank() -> bool {
     std::env::var_os(channel::VARIABLE).is_some() || pmix::is_offered() || foreign_size().is_some()
 }

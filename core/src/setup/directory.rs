@@ -15,7 +15,7 @@ pub(crate) struct Directory {
     pub(crate) identity: u64,
     /// The identity of this context's rank 0, or zero until its members have met.
     pub(crate) founder: u64,
-    pub(crate) machine: Machine,
+    pub(super) machine: Machine,
     pub(crate) process: Process,
     pub(crate) closed: bool,
     entries: Vec<Entry>,

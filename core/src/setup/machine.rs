@@ -13,7 +13,7 @@ pub struct Machine {
     /// The CPUs that it may run on.
     pub cpus: Vec<usize>,
     /// The CPUs of the L3 cache, or else of the NUMA node, that it is bound within.
-    pub domain: Option<Vec<usize>>,
+    pub(super) domain: Option<Vec<usize>>,
     /// How many cores' worth of time its control group may use.
     pub quota: Option<f64>,
     /// Equal for processes that share that quota.
