@@ -89,6 +89,7 @@ impl Engine {
 
     /// Fails the team of a task whose algorithm has stopped.
     #[cold]
+    #[allow(clippy::boxed_local, reason = "the caller is hot, and is spared the unboxing")]
     pub(crate) fn report_fault(&mut self, task: Task, fault: Box<Fault>) {
         let job = &self.jobs[task as usize];
         let (team, signature) = (job.team, job.call().signature);
