@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 
 use crate::{
     Buf, Error, Signature,
-    link::Peer,
+    link::{Patience, Peer},
     mailbox::{Mailbox, Task},
 };
 
@@ -22,8 +22,8 @@ pub struct Call {
     pub seed: u64,
     /// What this member thinks the call is.
     pub signature: Signature,
-    /// How often a wait polls its link before it lets other work run.
-    pub spins: Cell<u32>,
+    /// How long each wait watches its link before it lets other work run.
+    pub patience: Cell<Patience>,
 }
 
 /// Why an algorithm stopped. The core, which knows who the peers are, words the message.
@@ -73,7 +73,14 @@ impl From<Error> for Box<Fault> {
 impl Call {
     /// A call that is still to be given its identity.
     pub fn new(mailbox: Rc<Mailbox>, task: Task) -> Self {
-        Self { mailbox, task, id: 0, seed: 0, signature: Signature::zeroed(), spins: Cell::new(0) }
+        Self {
+            mailbox,
+            task,
+            id: 0,
+            seed: 0,
+            signature: Signature::zeroed(),
+            patience: Cell::default(),
+        }
     }
 
     /// Whether no link uses any of the call's buffers or, if given, any part of `within`.

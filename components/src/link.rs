@@ -111,16 +111,50 @@ pub struct Sizes {
     pub usual: u32,
     /// The longest payload that the link can carry. At least 4 KiB.
     pub largest: u32,
+    /// The longest piece that suits it between processes of one host. At least 4 KiB.
+    pub within_host: u32,
 }
 
-/// Messages between processes. One thread calls a link at a time, and no call waits for a peer.
+impl Sizes {
+    /// Pieces of `size` bytes, whatever the transfer.
+    pub const fn all(size: u32) -> Self {
+        Self { least: size, usual: size, largest: size, within_host: size }
+    }
+}
+
+/// How long a caller will wait for a message before it turns to other work.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, align(8))]
+pub struct Patience {
+    /// How often it looks again after the first time.
+    pub looks: u32,
+    /// Whether it gives up its core before each of those, because the peer may be waiting for it.
+    pub yields: bool,
+}
+
+impl Patience {
+    /// Waits a moment before another look, unless the patience has run out.
+    #[inline(always)]
+    pub fn lasts(&mut self) -> bool {
+        let Some(left) = self.looks.checked_sub(1) else { return false };
+        self.looks = left;
+        if self.yields {
+            std::thread::yield_now()
+        } else {
+            std::hint::spin_loop()
+        }
+        true
+    }
+}
+
+/// Messages between processes. One thread calls a link at a time, and only `expect` waits for a peer.
 pub trait Link: Send {
     /// What peers need in order to reach this link.
     fn address(&self) -> Vec<u8>;
 
     /// How to cut long transfers. A team uses the least of its members' answers.
     fn sizes(&self) -> Sizes {
-        Sizes { least: 64 << 10, usual: 64 << 10, largest: 64 << 10 }
+        Sizes::all(64 << 10)
     }
 
     /// Learns a peer's address. A job has many peers, so put off costly work until the first send.
@@ -138,9 +172,9 @@ pub trait Link: Send {
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>>;
 
     /// A short cut for a caller that knows what is coming. If the next message from `from` has just
-    /// this `header`, and comes within about `spins` looks, gives its payload. Whatever else has come
+    /// this `header`, and comes while `patience` lasts, gives its payload. Whatever else has come
     /// is left for [`Link::poll`]; so it is always right to give `None`.
-    fn expect(&mut self, _from: Peer, _header: &Header, _spins: u32) -> Option<&[u8]> {
+    fn expect(&mut self, _from: Peer, _header: &Header, _: Patience) -> Option<&[u8]> {
         None
     }
 

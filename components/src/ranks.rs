@@ -38,6 +38,16 @@ impl Ranks {
         (0..self.len()).map(|index| self.get(index))
     }
 
+    /// Whether `rank` is among them, given that they ascend.
+    pub(crate) fn contains_in_order(&self, rank: usize) -> bool {
+        match &self.list {
+            None => rank.checked_sub(self.start).is_some_and(|offset| {
+                offset % self.stride as usize == 0 && offset / (self.stride as usize) < self.len
+            }),
+            Some(list) => list.binary_search(&(rank as u32)).is_ok(),
+        }
+    }
+
     /// The index of `rank`, by search.
     pub fn position(&self, rank: usize) -> Option<usize> {
         self.iter().position(|listed| listed == rank)

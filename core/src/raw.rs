@@ -247,26 +247,14 @@ impl Request {
         let (shared, task) = self.parts();
         let mut engine = shared.engine.lock()?;
         how(&mut engine, task)?;
-        let (finished, lingers) = (engine.callbacks.pop_back(), engine.should_linger(task));
+        let finished = engine.callbacks.pop_back();
         shared.unlock(engine);
-        if lingers {
-            self.linger();
-        }
+
         // This comes last: the callback may finalize the request.
         if let Some((callback, status)) = finished {
             callback.run(status);
         }
         Ok(())
-    }
-
-    /// Makes progress, yielding between polls, for a few turns of the scheduler. Open MPI's own loop
-    /// would yield once more after the call had finished, which costs a whole turn.
-    #[cold]
-    fn linger(&self) {
-        const TURNS: usize = 32;
-        (0..TURNS)
-            .take_while(|_| self.status() == Status::IN_PROGRESS)
-            .for_each(|_| self.progress());
     }
 
     /// Where it stands. This makes no progress.

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use plenum_components::{
     Result, error,
     kernels::Handover,
-    link::{Event, Header, Held, Link, Outgoing, Payload, Peer, Sent, Sizes},
+    link::{Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes},
 };
 
 use crate::{
@@ -238,7 +238,7 @@ impl Link for Shm {
 
     fn sizes(&self) -> Sizes {
         let largest = self.arena.geometry.chunk_size;
-        Sizes { least: 32 << 10, usual: largest.min(128 << 10), largest }
+        Sizes { least: 32 << 10, usual: largest.min(128 << 10), ..Sizes::all(largest) }
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
@@ -325,11 +325,11 @@ impl Link for Shm {
         Some(Event::Arrived(header, payload))
     }
 
-    fn expect(&mut self, from: Peer, header: &Header, spins: u32) -> Option<&[u8]> {
+    fn expect(&mut self, from: Peer, header: &Header, patience: Patience) -> Option<&[u8]> {
         let place = self.watch(from);
         let Neighbour { channel, arena, overdue, identity, .. } = self.attend(place);
         let (channel, len) = (channel.as_mut()?, header.len as usize);
-        channel.await_news(len, spins);
+        channel.await_news(len, patience);
         if len <= INLINE {
             return Some(&channel.read(*identity, |found, _| found == header)?.1[..len]);
         }

@@ -8,12 +8,15 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use plenum_components::{
     kernels::{self, Store, prefetch},
-    link::Header,
+    link::{Header, Patience},
 };
 
 use crate::primitive::{AtomicU32, UnsafeCell};
 
 pub(crate) const CELLS: u32 = if cfg!(test) { 2 } else { 16 };
+
+/// Cells are given back so many at a time, which spares most reads a store to another page.
+const RECEIPT_PERIOD: u32 = CELLS.div_ceil(4);
 
 /// The longest payload that travels in a cell.
 pub(crate) const INLINE: usize = if cfg!(test) { 8 } else { 608 };
@@ -126,18 +129,17 @@ impl<'a> Channel<'a> {
         self.next().stamp.load(Acquire) >> LEN_BITS << LEN_BITS == lap(self.read)
     }
 
-    /// Waits for the next cell, for up to `spins` more looks. If it will have `len` bytes of payload,
+    /// Waits for the next cell, while `patience` lasts. If it will have `len` bytes of payload,
     /// their lines are asked for with the stamp's, and not after it.
     #[inline(always)]
-    pub(crate) fn await_news(&self, len: usize, spins: u32) {
+    pub(crate) fn await_news(&self, len: usize, mut patience: Patience) {
         let second_line = std::ptr::from_ref(self.next()).cast::<u8>().wrapping_add(LINE);
         let spill = if len <= INLINE { (HEAD + len).saturating_sub(LINE) } else { 0 };
-        for _ in 0..spins {
+        loop {
             prefetch::for_reading(second_line, spill);
-            if self.has_news() {
+            if self.has_news() || !patience.lasts() {
                 break;
             }
-            std::hint::spin_loop();
         }
     }
 
@@ -147,7 +149,7 @@ impl<'a> Channel<'a> {
     }
 
     /// Reads the next cell, if it has been written and is `wanted`. It is given back with
-    /// the read after, so its bytes can be used in place.
+    /// a later read, so its bytes can be used in place.
     #[inline(always)]
     pub(crate) fn read(
         &mut self,
@@ -166,7 +168,9 @@ impl<'a> Channel<'a> {
         if !wanted(&header, &body.inline) {
             return None;
         }
-        self.ours.receipt.consumed.store(self.read, Release);
+        if self.read.is_multiple_of(RECEIPT_PERIOD) {
+            self.ours.receipt.consumed.store(self.read, Release);
+        }
         self.read = self.read.wrapping_add(1);
         Some((header, &body.inline))
     }

@@ -18,7 +18,7 @@ use std::{
 
 use plenum_components::{
     Result, export_plugin,
-    link::{Event, Header, Link, Outgoing, Peer, Sent, Sizes, Ticket},
+    link::{Event, Header, Link, Outgoing, Patience, Peer, Sent, Sizes, Ticket},
     plugin::Plugin,
 };
 
@@ -82,9 +82,9 @@ impl Link for UcpLink {
     }
 
     #[inline]
-    fn expect(&mut self, _from: Peer, header: &Header, spins: u32) -> Option<&[u8]> {
+    fn expect(&mut self, _from: Peer, header: &Header, patience: Patience) -> Option<&[u8]> {
         // SAFETY: as in `poll`.
-        unsafe { self.keeper.engine().expect(header, spins) }
+        unsafe { self.keeper.engine().expect(header, patience) }
     }
 
     fn release(&mut self, handle: u64) {

@@ -109,14 +109,13 @@ pub(crate) fn open_worker(peers: usize) -> Result<(Worker, Plan)> {
     if rdma != guess {
         worker = Worker::open(peers, user.defaults(rdma))?;
     }
-    let (least, usual, largest) = if rdma {
-        (256 << 10, 1 << 20, 16 << 20)
+    let sizes = if rdma {
+        Sizes { least: 256 << 10, usual: 1 << 20, ..Sizes::all(16 << 20) }
     } else if has(&["posix", "sysv", "xpmem"]) {
-        (60 << 10, 60 << 10, 63 << 10)
+        Sizes { within_host: 60 << 10, ..Sizes::all(256 << 10) }
     } else {
-        (256 << 10, 256 << 10, 256 << 10)
+        Sizes::all(256 << 10)
     };
-    let sizes = Sizes { least, usual, largest };
     let plan = Plan { sizes, rendezvous: rdma || user.has("", "RNDV_THRESH") };
     log::debug!("UCX has {transports:?}: {plan:?}");
     Ok((worker, plan))

@@ -75,7 +75,7 @@ fn offers(library: &Library, layout: &Layout) -> Vec<Offer> {
     let has_shm = layout.max_ppn > 1 && library.settings().tls.allows("shm");
     let allowed = has_shm.then_some(("shm", SHM_SCORE)).into_iter().chain(usable_links(library));
     // How a link cuts its transfers has no bearing on the choice.
-    let sizes = Sizes { least: 1024, usual: 1024, largest: 1024 };
+    let sizes = Sizes::all(1024);
     let offer = |(link, (name, score)): (usize, (&str, u32))| Offer {
         name: name.into(),
         link,

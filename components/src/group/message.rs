@@ -49,8 +49,9 @@ impl Drop for Message<'_> {
 impl<'a> Group<'a> {
     #[inline(always)]
     fn route(self, member: usize) -> Route {
+        let nearby = self.tuning.neighbours_link.filter(|_| self.shape.is_neighbour(member));
         Route {
-            link: self.tuning.link,
+            link: nearby.unwrap_or(self.tuning.link),
             peer: self.shape.members().get(member),
             task: self.call.task,
         }
@@ -91,7 +92,7 @@ impl<'a> Group<'a> {
         matches!(self.try_put(to, piece, Part::Data, payload, repeated), Poll::Ready(Ok(())))
     }
 
-    /// Lets `read` have a piece, if that is the next thing to come, within the call's spins.
+    /// Lets `read` have a piece, if that is the next thing to come, within the call's patience.
     #[inline(always)]
     pub(super) fn take_at_once<T>(
         self,
@@ -103,7 +104,7 @@ impl<'a> Group<'a> {
             return None;
         }
         let header = self.header(piece, Part::Data, piece.len());
-        self.call.mailbox.take_next(self.route(from), header, self.call.spins.get(), read)
+        self.call.mailbox.take_next(self.route(from), header, self.call.patience.get(), read)
     }
 
     /// Sends one message, as soon as the link has room.
@@ -167,7 +168,7 @@ impl<'a> Future for Take<'a> {
 
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
         let call = self.call;
-        let letter = call.mailbox.take(self.route, self.key, self.into, call.spins.get());
+        let letter = call.mailbox.take(self.route, self.key, self.into, call.patience.get());
         self.waiting = letter.is_none();
         let Some(letter) = letter else { return Poll::Pending };
         let (theirs, found) = (letter.signature, letter.len as usize);

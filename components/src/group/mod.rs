@@ -144,7 +144,7 @@ impl<'a> Group<'a> {
         second: impl Future<Output = Outcome>,
     ) -> Outcome {
         // One strand spinning would only keep the other waiting.
-        self.call.spins.set(0);
+        self.call.patience.take();
         let (mut first, mut second) = (pin!(first), pin!(second));
         let mut done = [false; 2];
         poll_fn(|context| {

@@ -22,7 +22,7 @@ use sorter::{Slot, Sorter};
 
 use crate::{
     Buf, Result, Signature,
-    link::{Event, Header, Link, Outgoing, Peer, Sent, Ticket},
+    link::{Event, Header, Link, Outgoing, Patience, Peer, Sent, Ticket},
     pool::Pool,
 };
 
@@ -128,7 +128,7 @@ impl Mailbox {
         Key { sender: self.state.borrow().peers[peer].identity, call, step }
     }
 
-    /// Takes the message `key`, polling for it up to `spins` more times, or queues the task to be
+    /// Takes the message `key`, polling for it while `patience` lasts, or queues the task to be
     /// woken when it comes. A payload that cannot stay in the link goes straight to `into`, if any.
     #[inline]
     pub(crate) fn take(
@@ -136,7 +136,7 @@ impl Mailbox {
         route: Route,
         key: Key,
         into: Option<Buf>,
-        mut spins: u32,
+        mut patience: Patience,
     ) -> Option<Letter> {
         let State { links, peers, sorter, .. } = &mut *self.state.borrow_mut();
         let letter = 'found: {
@@ -160,11 +160,8 @@ impl Mailbox {
                         sorter.file(route.link, event);
                         others += 1;
                     }
-                    None if spins == 0 => break,
-                    None => {
-                        spins -= 1;
-                        std::hint::spin_loop();
-                    }
+                    None if patience.lasts() => {}
+                    None => break,
                 }
             }
             sorter.slots.insert(key, Slot::Awaited { route, into });
@@ -182,7 +179,7 @@ impl Mailbox {
         &self,
         route: Route,
         header: Header,
-        spins: u32,
+        patience: Patience,
         read: impl FnOnce(Buf) -> T,
     ) -> Option<T> {
         let State { links, peers, sorter, .. } = &mut *self.state.borrow_mut();
@@ -191,7 +188,7 @@ impl Mailbox {
         if !sorter.slots.is_empty() && sorter.has_slot(&header) {
             return None;
         }
-        let payload = links[route.link].expect(route.peer, &header, spins)?;
+        let payload = links[route.link].expect(route.peer, &header, patience)?;
         traffic.taken = traffic.taken.wrapping_add(1);
         // SAFETY: it is only read, and only while the link is borrowed.
         Some(read(unsafe { Buf::new(payload.as_ptr(), payload.len()) }))

@@ -15,7 +15,7 @@ use bytemuck::Zeroable;
 use super::{Plugin, table::*};
 use crate::{
     Result, error,
-    link::{Event, Header, Outgoing, Payload, Sent, Sizes},
+    link::{Event, Header, Outgoing, Patience, Payload, Sent, Sizes},
 };
 
 thread_local! {
@@ -193,12 +193,12 @@ unsafe extern "C" fn expect<P: Plugin>(
     link: Handle,
     from: usize,
     header: *const Header,
-    spins: u32,
+    patience: Patience,
 ) -> *const u8 {
     // SAFETY: see the module.
     unsafe {
         with(link, null(), |link: &mut P| {
-            let payload = link.expect(from, &*header, spins);
+            let payload = link.expect(from, &*header, patience);
             assert!(payload.is_none_or(|payload| payload.len() == (*header).len as usize));
             Ok(payload.map_or(null(), <[u8]>::as_ptr))
         })

@@ -10,7 +10,7 @@ use bytemuck::Zeroable;
 use super::table::*;
 use crate::{
     Error, Result, error,
-    link::{Event, Header, Held, Link, Outgoing, Payload, Peer, Sent, Sizes, Ticket},
+    link::{Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes, Ticket},
 };
 
 /// A loaded plug-in.
@@ -169,8 +169,8 @@ impl Link for Foreign {
         Some(Event::Arrived(header, payload))
     }
 
-    fn expect(&mut self, from: Peer, header: &Header, spins: u32) -> Option<&[u8]> {
-        let start = call!(self.expect(from, header, spins));
+    fn expect(&mut self, from: Peer, header: &Header, patience: Patience) -> Option<&[u8]> {
+        let start = call!(self.expect(from, header, patience));
         // SAFETY: it lasts until the next call, which the borrow of `self` keeps off.
         (!start.is_null()).then(|| unsafe { Bytes { start, len: header.len as usize }.get() })
     }

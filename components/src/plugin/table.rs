@@ -4,7 +4,7 @@
 
 use std::ffi::{c_char, c_void};
 
-use crate::link::{Header, Sizes};
+use crate::link::{Header, Patience, Sizes};
 
 /// The symbol that a plug-in exports: `const Table *plenum_component(void)`.
 pub const ENTRY: &str = "plenum_component";
@@ -78,7 +78,8 @@ pub struct Table {
     pub has_room: unsafe extern "C" fn(Handle, peer: usize) -> bool,
     pub poll: unsafe extern "C" fn(Handle, from: usize, *mut Polled) -> i32,
     /// Null for `None`.
-    pub expect: unsafe extern "C" fn(Handle, from: usize, *const Header, spins: u32) -> *const u8,
+    pub expect:
+        unsafe extern "C" fn(Handle, from: usize, *const Header, patience: Patience) -> *const u8,
     pub release: unsafe extern "C" fn(Handle, handle: u64),
     pub fetch:
         unsafe extern "C" fn(Handle, handle: u64, into: *mut u8, len: usize, ticket: u64) -> i32,

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Kind, Memory,
     link::Sizes,
-    settings::{Rule, Settings, Tune},
+    settings::{Layout, Rule, Settings, Tune},
 };
 
 /// A name with its rules: the built-in ones, and the user's above them.
@@ -24,13 +24,31 @@ pub(super) struct Bidder {
 }
 
 impl Bidder {
-    pub(super) fn transport(offer: &Offer, settings: &Settings, facts: &Facts) -> Self {
+    /// Across hosts, members that share one use `shared` memory between them, if its pieces are long enough.
+    pub(super) fn transport(
+        offer: &Offer,
+        shared: Option<&Offer>,
+        settings: &Settings,
+        facts: &Facts,
+    ) -> Self {
         let own = settings.transport(&offer.name);
-        let Sizes { least, usual, largest } = offer.sizes;
+        let Sizes { least, usual, largest, within_host } = offer.sizes;
+        let Layout { hosts, max_ppn, .. } = facts.layout;
+        let shared =
+            shared.filter(|shared| hosts > 1 && max_ppn > 1 && shared.sizes.largest >= least);
+        let largest = match shared {
+            Some(shared) => largest.min(shared.sizes.largest),
+            None if max_ppn > 1 => largest.min(within_host),
+            None => largest,
+        };
+        // Members that take turns on a core gain nothing from a pipeline, and lose a turn at each wait.
+        let (least, usual) =
+            if facts.crowded && offer.one_host { (largest, largest) } else { (least, usual) };
         let piece = own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
         let radix = if offer.one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
         let tuning = Tuning {
             link: offer.link,
+            neighbours_link: shared.map(|shared| shared.link),
             least_piece: piece.min(least as usize),
             piece,
             window: own.window.unwrap_or(defaults::WINDOW),
@@ -49,7 +67,7 @@ impl Bidder {
             }
         } else {
             texts.push(defaults::ON_A_NETWORK);
-            if facts.layout.hosts > 1 && facts.layout.max_ppn > 1 {
+            if hosts > 1 && max_ppn > 1 {
                 texts.push(defaults::SHARING_PORTS);
             }
         }

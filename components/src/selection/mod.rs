@@ -50,6 +50,8 @@ pub struct Choice {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Tuning {
     pub(crate) link: LinkId,
+    /// The link to the members on this one's host, if that is another.
+    pub(crate) neighbours_link: Option<LinkId>,
     /// Transfers up to this size are one message.
     pub(crate) least_piece: usize,
     /// The piece of a long transfer.

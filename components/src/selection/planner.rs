@@ -66,24 +66,26 @@ impl Planner {
     /// Whether anything would bid for hierarchical algorithms, were a team of `layout` split.
     pub(crate) fn splits(&self, layout: &Layout) -> bool {
         if layout.hosts == 1 {
-            self.has_shared_memory() && layout.team_size > self.settings.tl_shm_flat_ranks
+            self.shared_memory().is_some() && layout.team_size > self.settings.tl_shm_flat_ranks
         } else {
             self.settings.cls.allows("hier")
         }
     }
 
-    fn has_shared_memory(&self) -> bool {
-        self.offers.iter().any(|offer| offer.one_host)
+    fn shared_memory(&self) -> Option<&Offer> {
+        self.offers.iter().find(|offer| offer.one_host)
     }
 
     fn build(&self, facts: &Facts) -> Table {
         let settings = self.settings.for_layout(&facts.layout);
         let reaching =
             self.offers.iter().filter(|offer| !offer.one_host || facts.layout.hosts == 1);
-        let mut bidders: Vec<_> =
-            reaching.map(|offer| Bidder::transport(offer, &settings, facts)).collect();
+        let mut bidders: Vec<_> = reaching
+            .map(|offer| Bidder::transport(offer, self.shared_memory(), &settings, facts))
+            .collect();
         if let Some(network) = bidders.first().filter(|_| facts.split && facts.layout.hosts > 1) {
-            bidders.insert(0, Bidder::hierarchy(network, &settings, self.has_shared_memory()));
+            bidders
+                .insert(0, Bidder::hierarchy(network, &settings, self.shared_memory().is_some()));
         }
         Table { ranges: std::array::from_fn(|kind| ranges(&bidders, Kind::VARIANTS[kind], facts)) }
     }

@@ -28,7 +28,8 @@ pub struct Place {
 pub struct Shape {
     members: Ranks,
     rank: usize,
-    one_host: bool,
+    /// The ranks on this member's host, in ascending order.
+    neighbours: Ranks,
     table: Rc<Table>,
     split: Option<Box<Split>>,
 }
@@ -76,6 +77,8 @@ impl Shape {
         let layout = Layout { team_size: size, hosts: hosts.parts(), min_ppn, max_ppn };
         let crowded = members.iter().any(|peer| place(peer).crowded);
 
+        let neighbours = hosts.ranks(hosts.locate(rank).0).collect();
+
         let is_wanted = may_split && planner.splits(&layout);
         let seating =
             is_wanted.then(|| match (layout.hosts, planner.settings().tl_shm_group_size) {
@@ -95,13 +98,19 @@ impl Shape {
             let rail = (seat < rails).then(|| among(&mut abreast, own));
             Box::new(Split { seating, part, rails, largest_part, rail })
         });
-        let one_host = layout.hosts == 1;
+
         let table = planner.table(Facts { layout, crowded, split: split.is_some() });
-        Self { members, rank, one_host, table, split }
+        Self { members, rank, neighbours, table, split }
     }
 
     pub(crate) fn is_on_one_host(&self) -> bool {
-        self.one_host
+        self.neighbours.len() == self.size()
+    }
+
+    /// Whether `member` is on this one's host.
+    #[inline(never)]
+    pub(crate) fn is_neighbour(&self, member: usize) -> bool {
+        self.neighbours.contains_in_order(member)
     }
 
     pub(crate) fn split(&self) -> Option<&Split> {

@@ -16,7 +16,7 @@ pub(crate) use clock::now;
 pub(crate) use job::{Job, Phase};
 pub(crate) use numbering::CallId;
 use plenum_components::{
-    link::Peer,
+    link::{Patience, Peer},
     mailbox::{Mailbox, Task},
     settings::Level,
 };
@@ -32,7 +32,11 @@ use crate::{
 
 /// Even with a core for each rank, one futile poll in so many yields: other programs may be sharing
 /// the machine, and the awaited rank may be queued behind this one.
-const PATIENCE: u32 = 256;
+const POLLS_PER_YIELD: u32 = 256;
+
+/// The turns of the scheduler that a blocking post waits on a crowded machine. Open MPI's own loop
+/// would yield once more after the call had finished, which costs a whole turn.
+const TURNS: u32 = 16;
 
 /// What a caller of `progress` should do with its core.
 #[derive(PartialEq, Eq)]
@@ -54,11 +58,11 @@ pub(crate) struct Engine {
     /// The members of the context, once they have met and until it is closed.
     roster: Option<Rc<Roster>>,
     pub(crate) watch: Watch,
-    /// Whether this machine has more ranks than cores, so that waiting should yield.
-    crowded: bool,
+    /// How a blocking call waits. It yields if this machine has more ranks than cores.
+    patience: Patience,
     /// Calls of `progress` in a row that had work in flight and found nothing to do.
     futile_polls: u32,
-    spins: u32,
+
     trace: Level,
     pub(crate) summary: Option<Box<Summary>>,
     /// Whether a post is traced or counted.
@@ -77,9 +81,12 @@ impl Engine {
             directory: Directory::new(identity),
             roster: None,
             watch: Watch::new(settings),
-            crowded: false,
+
             futile_polls: 0,
-            spins: settings.spin_count.try_into().unwrap_or(u32::MAX),
+            patience: Patience {
+                looks: settings.spin_count.try_into().unwrap_or(u32::MAX),
+                yields: false,
+            },
             trace: settings.coll_trace,
             summary: None,
             observes_posts: settings.coll_trace >= Level::Debug,
@@ -101,7 +108,9 @@ impl Engine {
             (Some(terms), _) => Rc::new(Roster::new(&agreement.members, terms)),
             (None, roster) => roster.clone().expect("members of one context have its roster"),
         };
-        self.crowded |= roster.place(self.directory.own_peer()).crowded;
+        if roster.place(self.directory.own_peer()).crowded {
+            self.patience = Patience { looks: self.patience.looks.min(TURNS), yields: true };
+        }
         roster
     }
 
@@ -141,7 +150,7 @@ impl Engine {
             self.sample_waits();
         }
         self.futile_polls = if happened || !self.is_busy() { 0 } else { self.futile_polls + 1 };
-        if self.futile_polls < if self.crowded { 1 } else { PATIENCE } {
+        if self.futile_polls < if self.patience.yields { 1 } else { POLLS_PER_YIELD } {
             return Pace::GoOn;
         }
         self.futile_polls = 0;

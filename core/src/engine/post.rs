@@ -2,7 +2,7 @@
 
 use std::{task::Poll, time::Duration};
 
-use plenum_components::{Outcome, error, mailbox::Task, settings::Level};
+use plenum_components::{Outcome, error, link::Patience, mailbox::Task, settings::Level};
 
 use super::{Engine, Phase, now};
 use crate::{Error, Result, diagnosis::Waiting, raw::Status};
@@ -94,8 +94,8 @@ impl Engine {
     #[inline(always)]
     fn start(&mut self, task: Task) {
         let job = &mut self.jobs[task as usize];
-        let may_spin = job.blocking && !self.crowded && self.in_flight == 1;
-        job.call().spins.set(if may_spin { self.spins } else { 0 });
+        let may_wait = job.blocking && self.in_flight == 1;
+        job.call().patience.set(if may_wait { self.patience } else { Patience::default() });
         let team = &self.teams[job.team];
         job.record = self.watch.board.record(job.id(), job.call().signature, team.key, team.label);
         match job.run.start(job.then_barrier) {
@@ -107,19 +107,10 @@ impl Engine {
     #[cold]
     fn leave_running(&mut self, task: Task) {
         let job = &mut self.jobs[task as usize];
-        job.call().spins.set(0);
+        job.call().patience.take();
         job.waiting = Waiting::new(now(), job.timeout);
         job.handle.publish(Status::IN_PROGRESS);
         self.watch.expect(&job.waiting);
-    }
-
-    /// Whether a call that has just been posted is worth a few yields: the crowded form of a spin.
-    #[inline(always)]
-    pub(crate) fn should_linger(&self, task: Task) -> bool {
-        self.crowded && self.in_flight == 1 && {
-            let job = &self.jobs[task as usize];
-            job.phase == Phase::Running && job.blocking && job.callback.is_none()
-        }
     }
 
     /// Takes the next step of a task that the mailbox has woken.

@@ -57,7 +57,7 @@ impl Link for Socket {
     }
 
     fn sizes(&self) -> Sizes {
-        Sizes { least: LARGEST, usual: LARGEST, largest: LARGEST }
+        Sizes::all(LARGEST)
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {

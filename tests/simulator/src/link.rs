@@ -7,7 +7,7 @@ use std::{
 
 use plenum_components::{
     Result,
-    link::{Event, Header, Held, Link, Outgoing, Payload, Peer, Sent, Sizes, Ticket},
+    link::{Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes, Ticket},
 };
 
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     network::{End, Happening, Network, Packet},
 };
 
-pub(crate) const SIZES: Sizes = Sizes { least: 16 << 10, usual: 64 << 10, largest: 64 << 10 };
+pub(crate) const SIZES: Sizes = Sizes { least: 16 << 10, ..Sizes::all(64 << 10) };
 
 /// What an orderly link delivers, whatever was sent.
 static BLANK: [u8; SIZES.largest as usize] = [0; _];
@@ -132,7 +132,7 @@ impl Link for SimulatedLink {
         })
     }
 
-    fn expect(&mut self, _: Peer, header: &Header, _spins: u32) -> Option<&[u8]> {
+    fn expect(&mut self, _: Peer, header: &Header, _: Patience) -> Option<&[u8]> {
         let Self { end: End { member, link }, network, borrowed } = self;
         borrowed.fill(POISON);
         with(network, |network| {

@@ -5,7 +5,7 @@ mod peers;
 
 use plenum_components::{
     Result, error,
-    link::{Event, Header, Held, Payload, Peer, Sent, Ticket},
+    link::{Event, Header, Held, Patience, Payload, Peer, Sent, Ticket},
     mailbox::Mailbox,
 };
 use plenum_ucx_sys::{UCS_OK, ucs_status_t};
@@ -180,18 +180,21 @@ impl Engine {
     /// # Safety
     /// The payload is used only until the next call of this or of `poll`, while the engine lives.
     #[inline]
-    pub(crate) unsafe fn expect<'a>(&mut self, header: &Header, spins: u32) -> Option<&'a [u8]> {
+    pub(crate) unsafe fn expect<'a>(
+        &mut self,
+        header: &Header,
+        mut patience: Patience,
+    ) -> Option<&'a [u8]> {
         self.end_borrow();
         let inbox = &self.worker.inbox;
         let parcel = inbox.take(header).or_else(|| {
-            for _ in 0..=spins {
+            loop {
                 inbox.prefetch_next(header.len as usize);
                 self.worker.progress();
-                if !inbox.news.borrow().is_empty() {
-                    break;
+                if !inbox.news.borrow().is_empty() || !patience.lasts() {
+                    break inbox.take(header);
                 }
             }
-            inbox.take(header)
         })?;
         // SAFETY: the caller's promise.
         Some(unsafe { self.lend(parcel, header) })

@@ -5,7 +5,7 @@ use std::{collections::HashMap, process, thread, time::Instant};
 use bytemuck::Zeroable;
 use plenum_components::{
     Result,
-    link::{Event, Header, Link, Outgoing, Payload, Sent},
+    link::{Event, Header, Link, Outgoing, Patience, Payload, Sent},
     plugin::Plugin,
 };
 use plenum_tl_ucp::UcpLink;
@@ -81,7 +81,7 @@ impl Post {
         let header =
             Header { sender: from as u64, call: 1, step, len: len as u32, ..Zeroable::zeroed() };
         self.link
-            .expect(from, &header, 100)
+            .expect(from, &header, Patience { looks: 100, yields: true })
             .inspect(|&bytes| assert!(bytes == contents(&header)))
             .is_some()
     }

@@ -160,6 +160,7 @@ fn common_sizes(all: impl Iterator<Item = Sizes> + Clone) -> Sizes {
         least: least(|sizes| sizes.least),
         usual: least(|sizes| sizes.usual),
         largest: least(|sizes| sizes.largest),
+        within_host: least(|sizes| sizes.within_host),
     }
 }
 
