@@ -10,6 +10,8 @@ use crate::exit::{Reported, report};
 pub(crate) struct Job {
     pub(crate) library: Library,
     pub(crate) world: Team,
+    /// The same ranks without the TUNE rules, if those refuse what the tool itself needs.
+    spare: Option<Team>,
 }
 
 /// The team of all ranks, in a context of its own.
@@ -22,7 +24,27 @@ impl Job {
     pub(crate) fn join(bootstrap: &mut dyn Bootstrap) -> Result<Self> {
         let library = Library::with_settings(Settings::read(Some("PERFTEST"), None)?);
         let world = connect(&library, library.settings().clone(), bootstrap)?;
-        Ok(Self { library, world })
+        let refuses = |kind| {
+            world.with_selection(|table| {
+                table.ranges(kind).iter().any(|range| range.choice.is_none())
+            })
+        };
+        let mut spare = None;
+        if world.size() > 1 && (refuses(Kind::Barrier)? || refuses(Kind::Allgather)?) {
+            let (mut settings, shared) =
+                (library.settings().clone(), world.with_settings(Settings::shared_text)?);
+            settings.adopt(&String::from_iter(
+                shared.split_inclusive('\n').filter(|line| !line.contains("TUNE=")),
+            ));
+            settings.summary = false;
+            spare = Some(connect(&library, settings, bootstrap)?);
+        }
+        Ok(Self { library, world, spare })
+    }
+
+    /// The team for the tool's own barriers and exchanges.
+    pub(crate) fn control(&self) -> &Team {
+        self.spare.as_ref().unwrap_or(&self.world)
     }
 
     /// Another team of all ranks, in a context with `settings`.
@@ -38,7 +60,7 @@ impl Job {
     /// Everybody's `mine`, by rank.
     pub(crate) fn gather<T: Pod>(&self, mine: &[T]) -> plenum::Result<Vec<T>> {
         let mut all = mine.repeat(self.world.size());
-        self.world.allgather(mine, &mut all).run()?;
+        self.control().allgather(mine, &mut all).run()?;
         Ok(all)
     }
 

@@ -46,8 +46,13 @@ impl Times {
 }
 
 impl Workload {
-    /// Makes the calls. The outer error is the library's; the inner one is a wrong result.
-    pub(crate) fn time(&mut self, team: &Team, schedule: Schedule) -> Result<(Times, Result<()>)> {
+    /// Makes the calls on `team`, and the barriers on `control`. The outer error is the library's; the inner one is a wrong result.
+    pub(crate) fn time(
+        &mut self,
+        team: &Team,
+        control: &Team,
+        schedule: Schedule,
+    ) -> Result<(Times, Result<()>)> {
         let persistent = if schedule.persistent && self.spec.operation.kind().is_some() {
             let options = Options { persistent: true, ..blocking() };
             // SAFETY: there is no callback; the request is waited for whenever it is posted, and
@@ -56,7 +61,7 @@ impl Workload {
         } else {
             None
         };
-        let outcome = self.repeat(team, schedule, persistent.as_ref());
+        let outcome = self.repeat(team, control, schedule, persistent.as_ref());
         persistent.map(Request::finalize).transpose()?;
         outcome
     }
@@ -64,12 +69,13 @@ impl Workload {
     fn repeat(
         &mut self,
         team: &Team,
+        control: &Team,
         schedule: Schedule,
         persistent: Option<&Request>,
     ) -> Result<(Times, Result<()>)> {
         let (mut samples, mut root) = (Vec::with_capacity(schedule.iterations), schedule.root);
         let shift = if persistent.is_some() { 0 } else { schedule.root_shift % team.size() };
-        team.barrier().run()?;
+        control.barrier().run()?;
         for iteration in 0..schedule.warmup + schedule.iterations {
             let start = Instant::now();
             self.call(team, root, persistent, schedule.stream)?;
@@ -78,7 +84,7 @@ impl Workload {
                 samples.push(time.as_secs_f32() * 1e6);
             }
             root = (root + shift) % team.size();
-            team.barrier().run()?;
+            control.barrier().run()?;
         }
         let mut verdict = Ok(());
         if schedule.check {

@@ -97,14 +97,17 @@ fn choose_gpu(rank: usize) -> Result<()> {
 
 fn deliver(flags: &Flags, rows: &[Row]) -> Result<()> {
     let texts = [(&flags.json, saved::to_json(rows)?), (&flags.csv, saved::to_csv(rows)?)];
+    // One that cannot be saved, as to a closed pipe, does not take the others with it.
+    let mut outcomes = Vec::new();
     for (wanted, text) in &texts {
         if let Some(Some(file)) = wanted {
-            save(file, text.as_bytes())?;
+            outcomes.push(save(file, text.as_bytes()));
         }
     }
     if let Some(file) = &flags.chart {
-        save(file, chart::draw(&[("", rows)])?.as_bytes())?;
+        outcomes.push(save(file, chart::draw(&[("", rows)])?.as_bytes()));
     }
+    outcomes.into_iter().collect::<Result<()>>()?;
     if let Some((_, text)) = texts.iter().find(|(wanted, _)| **wanted == Some(None)) {
         say!("{}", text.trim_end())?;
     }
@@ -119,7 +122,7 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
     let larger = job.gather(&[src.max(dst)])?.into_iter().max().unwrap_or(0);
     let schedule = flags.schedule(larger / size);
     job.together(workload.prepare(0))?;
-    let (times, verdict) = job.together(workload.time(team, schedule))?;
+    let (times, verdict) = job.together(workload.time(team, job.control(), schedule))?;
     job.together(verdict)?;
 
     let times = job.gather(&[times])?;

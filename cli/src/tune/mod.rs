@@ -4,6 +4,8 @@
 //! written. Chunk sizes are settled first, and then the transport and algorithm of each cell. All
 //! ranks decide from the same gathered times, so they decide alike.
 
+mod arena;
+mod cell;
 mod contest;
 mod file;
 mod section;
@@ -11,7 +13,9 @@ mod section;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use contest::{Arena, Cell, without_overrides};
+use arena::{Arena, without_overrides};
+use cell::Cell;
+use contest::Trial;
 use plenum::{Kind, Settings, launch};
 use plenum_components::settings::{Origin, format_size};
 use section::{HIERARCHY, Section};
@@ -98,16 +102,22 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
         if !trial.is_empty() {
             let rivals = best.with_each_chunk(&transport);
             let title = format!("chunk sizes of {transport}");
-            if let [Some((winner, _))] = arena.contest(&title, &best, &rivals, &[&trial])?[..] {
-                best = rivals[winner].clone();
+            let trials = [Trial { cells: &trial, holder: None }];
+            if let [Some(winner)] = &contest::hold(&arena, &title, &best, &rivals, &trials)?[..] {
+                best = rivals[winner.number].clone();
             }
         }
     }
 
     let rivals = best.with_each_algorithm(&KINDS);
-    let trials: Vec<_> = cells.chunks(1).collect();
-    for (cell, winner) in cells.iter().zip(arena.contest("algorithms", &best, &rivals, &trials)?) {
-        if let Some((_, (transport, algorithm))) = winner {
+    let mut as_it_was = best.clone();
+    as_it_was.keep_rules(&earlier, &[]);
+    let holders = arena.choices(&arena.open(&as_it_was)?, &cells)?.into_iter().map(Some);
+    let trials: Vec<_> =
+        cells.chunks(1).zip(holders).map(|(cells, holder)| Trial { cells, holder }).collect();
+    let winners = contest::hold(&arena, "algorithms", &best, &rivals, &trials)?;
+    for (cell, winner) in cells.iter().zip(winners) {
+        if let Some((transport, algorithm)) = winner.map(|winner| winner.served) {
             best.add_rule(&transport, cell.kind, cell.range(), algorithm);
         }
     }
@@ -176,7 +186,7 @@ fn compare(
         let (old_chunk, new_chunk) = (chunks(teams[0], &old.0)?, chunks(teams[1], &new.0)?);
         let shows_chunks = old_chunk != new_chunk && basket.contains(cell);
         if old != new || shows_chunks {
-            let times = arena.medians(cell, &teams)?;
+            let times = arena.times(&[*cell], &teams)?;
             let side = |(transport, algorithm), chunk: Option<usize>, time| {
                 let chunk = chunk
                     .filter(|_| shows_chunks)

@@ -9,7 +9,7 @@ use plenum_components::{
 };
 use strum::VariantArray;
 
-use super::contest::Cell;
+use super::cell::Cell;
 
 /// The hierarchy across hosts, which is tuned like a transport whose chunks are its segments.
 pub(super) const HIERARCHY: &str = "hier";

@@ -97,8 +97,8 @@ declare! {
         /// Prints a line for each collective. At `info` rank 0 prints each init; at `debug` all
         /// ranks do, and rank 0 adds post and finalize; at `trace` all ranks print everything.
         coll_trace: Level as Choice<Level> = "warn", Process, Rank;
-        /// The settings file. `auto` means `$HOME/ucc.conf`, or else `../share/ucc.conf` from the
-        /// library's folder. Empty means none.
+        /// The settings file. `auto` means `$HOME/ucc.conf`, or else `share/ucc.conf` in the
+        /// library's prefix. Empty means none.
         config_file: String as Text = "auto", Process, Rank;
 
         /// Folders to search for transport plug-ins before `plenum/` beside the library. Glob

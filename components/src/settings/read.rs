@@ -19,6 +19,14 @@ use std::{
 /// A file that is not a settings file at all must not flood the log.
 const MAX_WARNINGS: usize = 20;
 
+/// The site's file for a library or program in `folder`. Debian's `lib/TRIPLET` lies a level deeper.
+fn site_file(folder: &Path) -> PathBuf {
+    let is_multiarch =
+        folder.file_name().is_some_and(|name| name.to_string_lossy().contains("-linux-"))
+            && folder.parent().is_some_and(|parent| parent.ends_with("lib"));
+    folder.join(if is_multiarch { "../../share/ucc.conf" } else { "../share/ucc.conf" })
+}
+
 impl Settings {
     /// Reads the environment and one file: `file`, which must then be readable, or the one that
     /// `UCC_CONFIG_FILE` chooses. Starts logging, and logs what it finds wrong once per process.
@@ -31,7 +39,7 @@ impl Settings {
             variables.extend(env::vars_os().map(|(name, value)| (lossy(name), lossy(value))));
             let home = env::var_os("HOME").filter(|home| !home.is_empty());
             usual_files.extend(home.map(|home| Path::new(&home).join("ucc.conf")));
-            usual_files.extend(library_dir().map(|folder| folder.join("../share/ucc.conf")));
+            usual_files.extend(library_dir().map(|folder| site_file(&folder)));
         }
         let (settings, outcome) = Reader::new(prefix, variables).read(file, usual_files);
         // Also after a failure, which the caller will want to log.
@@ -239,4 +247,21 @@ impl Reader {
 
 fn looks_like_rules(comment: &str) -> bool {
     comment.contains([':', '@']) && comment.parse().is_ok_and(|tune: Tune| !tune.rules.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_library_in_a_multiarch_folder_has_the_same_site_file_as_the_tools() {
+        for (folder, up) in
+            [("/usr/bin", ".."), ("/usr/lib64", ".."), ("/usr/lib/x86_64-linux-gnu", "../..")]
+        {
+            assert_eq!(
+                site_file(Path::new(folder)),
+                Path::new(folder).join(up).join("share/ucc.conf")
+            );
+        }
+    }
 }

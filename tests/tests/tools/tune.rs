@@ -2,8 +2,7 @@
 
 use crate::{Shell, assert_shows};
 
-const SITE: &str =
-    "# the site's own\nUCC_STALL_TIME=9m\n[team_size=2]\nUCC_TL_SHM_TUNE=bcast:0#allreduce:@ring\n";
+const SITE: &str = "# the site's own\nUCC_STALL_TIME=9m\n[team_size=2]\nUCC_TL_SHM_TUNE=bcast,barrier,allgather:0#allreduce:@ring\n";
 
 #[test]
 fn it_overrides_a_bad_section_and_keeps_the_rest_of_the_file() {
