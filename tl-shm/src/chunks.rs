@@ -95,6 +95,12 @@ impl Chunks {
         account.out.count_ones() + 1 >= self.quota
     }
 
+    /// How many chunks are not known to be free.
+    #[inline]
+    pub(crate) fn lent(&self) -> usize {
+        self.readers.len() - self.free.len()
+    }
+
     #[inline]
     pub(crate) fn is_lent(&self, chunk: u32) -> bool {
         self.readers[chunk as usize] > 0

@@ -160,10 +160,11 @@ impl Shm {
             ));
         }
 
+        let unread = self.chunks.lent() * payload.len();
         let chunk = self.chunks.take();
         let start = self.arena.chunk(chunk, limit).expect("the pool is as large as the arena");
         // SAFETY: the chunk is ours, long enough, and read by nobody until its cell is written.
-        unsafe { self.handover.copy(start, payload.as_ptr(), payload.len()) };
+        unsafe { self.handover.copy(start, payload.as_ptr(), payload.len(), unread) };
         self.last = (header.call, header.step, chunk);
         Ok(chunk)
     }

@@ -95,7 +95,7 @@ unsafe extern "C" fn pack(
         let len = room.min(transfer.len() - offset);
         // On shared memory, `into` is a segment that the peer will read.
         let mut handover = transfer.inbox.handover.borrow_mut();
-        handover.copy(into.cast(), transfer.source.get().add(offset), len);
+        handover.copy(into.cast(), transfer.source.get().add(offset), len, 0);
         len
     }
 }

@@ -20,9 +20,13 @@ const SAMPLE: usize = 2048;
 /// How many trials it takes to overturn a settled opinion.
 const CONVICTION: i8 = 2;
 
+/// More than this from one writer would not stay in the cache until it is read.
+const CACHE_SHARE: usize = 1 << 20;
+
 /// What the trials so far say.
 #[derive(Clone, Copy, Default)]
 pub struct Handover {
+    settled: Option<bool>,
     /// Positive for streaming.
     votes: i8,
     bytes_to_trial: usize,
@@ -32,15 +36,16 @@ impl Handover {
     /// If it is settled whether to `bypass_cache`, there are no trials.
     pub fn new(bypass_cache: Option<bool>) -> Self {
         let bytes_to_trial = bypass_cache.map_or(0, |_| usize::MAX);
-        Self { votes: (bypass_cache == Some(true)).into(), bytes_to_trial }
+        Self { settled: bypass_cache, votes: 0, bytes_to_trial }
     }
 
-    /// Copies `bytes` bytes in whichever way is quicker.
+    /// Copies `bytes` bytes in whichever way is quicker, given that `unread` bytes are still waiting for
+    /// their readers.
     ///
     /// # Safety
     /// As for [`copy`].
     #[inline]
-    pub unsafe fn copy(&mut self, dst: *mut u8, src: *const u8, bytes: usize) {
+    pub unsafe fn copy(&mut self, dst: *mut u8, src: *const u8, bytes: usize, unread: usize) {
         self.bytes_to_trial = self.bytes_to_trial.saturating_sub(bytes);
         let tried = if self.bytes_to_trial == 0 && bytes >= 2 * SAMPLE { 2 * SAMPLE } else { 0 };
         // SAFETY: the caller's promise, and the two parts divide its range.
@@ -48,7 +53,8 @@ impl Handover {
             if tried > 0 {
                 self.try_both(dst, src);
             }
-            let store = if self.votes > 0 { Store::Streaming } else { Store::Cached };
+            let streams = self.settled.unwrap_or(self.votes > 0 || unread > CACHE_SHARE);
+            let store = if streams { Store::Streaming } else { Store::Cached };
             copy(dst.add(tried), src.add(tried), bytes - tried, store);
         }
     }

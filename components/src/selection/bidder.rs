@@ -42,8 +42,7 @@ impl Bidder {
             None => largest,
         };
         // Members that take turns on a core gain nothing from a pipeline, and lose a turn at each wait.
-        let (least, usual) =
-            if facts.crowded && offer.one_host { (largest, largest) } else { (least, usual) };
+        let least = if facts.crowded && offer.one_host { usual } else { least };
         let piece = own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
         let radix = if offer.one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
         let tuning = Tuning {
