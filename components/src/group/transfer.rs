@@ -90,12 +90,7 @@ impl<'a> Group<'a> {
         work: impl Fn(Buf) -> Result<()> + 'a,
     ) -> Eager<'a> {
         if self.call.is_writable(dst)
-            && let Some(result) = self.take_at_once(
-                from,
-                piece,
-                #[inline(always)]
-                |payload| work(payload),
-            )
+            && let Some(result) = self.take_at_once(from, piece, &work)
         {
             return self.ended(result);
         }

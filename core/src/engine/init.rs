@@ -53,7 +53,7 @@ impl Engine {
         // What `finalize` left in these owns nothing.
 
         forget(replace(&mut parts.choice, choice.cloned()));
-        forget(replace(&mut parts.shape, Some(shape.clone())));
+        forget(parts.shape.replace(shape.clone()));
         parts.call.signature = signature;
         if !local {
             let id;
