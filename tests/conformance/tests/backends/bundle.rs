@@ -2,13 +2,13 @@
 
 use std::process::Command;
 
-use plenum_tests::{Install, build_for_gpu, output_of};
+use plenum_tests::{Install, build_for_gpu, output_of, the_cores};
 
-use crate::{PROGRAM, alone};
+use crate::PROGRAM;
 
 #[test]
 fn the_gpu_bundle_runs_where_it_is_unpacked() {
-    let _alone = alone();
+    let _cores = the_cores();
     let Some(install) = Install::plenum() else { return };
     let folder = tempfile::tempdir().unwrap();
     let archive = folder.path().join("bundle.tar.gz");

@@ -2,9 +2,9 @@
 
 use std::{fs, path::Path, process::Command};
 
-use plenum_tests::{has_program, output_of};
+use plenum_tests::{has_program, output_of, the_cores};
 
-use crate::{PROGRAM, alone, socket_plugin};
+use crate::{PROGRAM, socket_plugin};
 
 /// Runs every collective on the transport `socket`. Gives whether that worked, and what was logged.
 fn run(component_path: &str, working_directory: &Path) -> (bool, String) {
@@ -23,7 +23,7 @@ fn install(folder: &Path) {
 
 #[test]
 fn a_pattern_finds_the_plugin_and_each_bad_file_gets_one_line() {
-    let (_alone, root) = (alone(), tempfile::tempdir().unwrap());
+    let (_cores, root) = (the_cores(), tempfile::tempdir().unwrap());
     if !has_program("cc") {
         return;
     }
@@ -63,7 +63,7 @@ fn a_pattern_finds_the_plugin_and_each_bad_file_gets_one_line() {
 
 #[test]
 fn the_working_directory_is_never_searched() {
-    let (_alone, root) = (alone(), tempfile::tempdir().unwrap());
+    let (_cores, root) = (the_cores(), tempfile::tempdir().unwrap());
     install(root.path());
     install(&root.path().join("plenum"));
     for path in ["", ":", ".", "plenum", "*", "/no/such/folder:"] {

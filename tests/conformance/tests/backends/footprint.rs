@@ -2,8 +2,9 @@
 //! another plug-in than the test's own.
 
 use plenum::launch;
+use plenum_tests::the_cores;
 
-use crate::{alone, settings};
+use crate::settings;
 
 /// The heap of the whole process, plug-ins included.
 fn heap() -> usize {
@@ -31,7 +32,7 @@ fn bytes_per_context(ranks: usize) -> f64 {
 
 #[test]
 fn a_context_grows_linearly_with_the_job() {
-    let _alone = alone();
+    let _cores = the_cores();
     let [small, medium, large] = [8, 32, 128].map(bytes_per_context);
     let slopes = [(medium - small) / 24.0, (large - medium) / 96.0];
     println!("a context: {small:.0} bytes at 8 ranks, then {slopes:.0?} for each further rank");

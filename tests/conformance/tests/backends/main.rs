@@ -1,18 +1,16 @@
 //! The backend matrix, and what happens round a plug-in: finding it, lacking it, and its memory.
+//!
+//! Every test holds `the_cores`: jobs spin, and the heap is measured for the whole process.
 
 mod bundle;
 mod discovery;
 mod footprint;
 mod no_network;
 
-use std::{
-    env,
-    path::PathBuf,
-    process::Command,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::{env, path::PathBuf, process::Command};
 
 use plenum::{Library, Settings};
+use plenum_tests::the_cores;
 
 const PROGRAM: &str = env!("CARGO_BIN_EXE_plenum-conformance");
 
@@ -40,15 +38,9 @@ fn usable(name: &str) -> Option<PathBuf> {
     plugin.probe().is_ok().then(|| plugin.path().into())
 }
 
-/// Held by every test: jobs spin, and the heap is measured for the whole process.
-fn alone() -> MutexGuard<'static, ()> {
-    static ALONE: Mutex<()> = Mutex::new(());
-    ALONE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[test]
 fn matrix() {
-    let _alone = alone();
+    let _cores = the_cores();
     let mut matrix = Command::new(PROGRAM);
     matrix.arg("backends=all,socket").env("UCC_COMPONENT_PATH", component_path());
     assert!(matrix.status().unwrap().success(), "see the table above");

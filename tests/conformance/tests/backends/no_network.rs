@@ -3,9 +3,9 @@
 use std::{io, process::Command, time::Duration};
 
 use plenum::launch::Launcher;
-use plenum_tests::{can_make_hosts, left_out};
+use plenum_tests::{can_make_hosts, left_out, the_cores};
 
-use crate::{PROGRAM, alone};
+use crate::PROGRAM;
 
 /// Runs three ranks on two hosts, each after the shell command `preparation`. Checks
 /// that every one fails and gives `advice`.
@@ -32,7 +32,7 @@ fn assert_all_fail(component_path: &str, preparation: &str, advice: &str) {
 
 #[test]
 fn without_the_plugin_every_rank_says_what_to_install() {
-    let _alone = alone();
+    let _cores = the_cores();
     if can_make_hosts() {
         assert_all_fail("", "true", "install libplenum_tl_ucp.so and UCX (libucx0");
     }
@@ -40,7 +40,7 @@ fn without_the_plugin_every_rank_says_what_to_install() {
 
 #[test]
 fn without_ucx_on_one_host_every_rank_says_what_to_install() {
-    let (_alone, folder) = (alone(), tempfile::tempdir().unwrap());
+    let (_cores, folder) = (the_cores(), tempfile::tempdir().unwrap());
     let Some(plugin) = crate::usable("ucp") else {
         return left_out("it needs UCX and its plug-in");
     };
