@@ -37,7 +37,7 @@ pub(crate) fn reduction(what: &Question) -> Option<(ncclDataType_t, ncclRedOp_t)
 }
 
 /// The bytes that an alltoall replaces in place, and so must send from copies.
-pub(crate) fn bytes_replaced(job: &Job<'_>, rank: usize) -> usize {
+fn bytes_replaced(job: &Job<'_>, rank: usize) -> usize {
     let is_alltoall = matches!(job.what.kind, Kind::Alltoall | Kind::Alltoallv);
     let others = job.pairs.iter().enumerate().filter(|&(peer, _)| is_alltoall && peer != rank);
     others.filter(|(_, pair)| is_in_place(pair)).map(|(_, pair)| pair.send.len()).sum()
@@ -51,19 +51,36 @@ fn at(region: Region) -> *mut c_void {
     region.address() as _
 }
 
-/// An open group of NCCL calls.
+/// Where one group of NCCL calls goes.
 pub(crate) struct Group {
     pub(crate) comm: ncclComm_t,
     pub(crate) rank: usize,
     pub(crate) stream: CUstream,
     /// A byte of GPU memory for barriers to reduce.
     pub(crate) token: u64,
-    /// Room for [`bytes_replaced`].
-    pub(crate) copies: u64,
 }
 
+// SAFETY: any thread may use a communicator or a stream, one at a time.
+unsafe impl Send for Group {}
+
 impl Group {
-    pub(crate) fn add(&self, job: &Job<'_>) -> Result<()> {
+    /// Puts `job` on the stream.
+    pub(crate) fn run(self, job: &Job<'_>) -> Result<()> {
+        let mut copies = 0;
+        if let len @ 1.. = bytes_replaced(job, self.rank) {
+            call!(cuda::cuMemAllocAsync(&mut copies, len, self.stream))?;
+        }
+        call!(nccl::ncclGroupStart())?;
+        let added = self.add(job, copies);
+        let ended = call!(nccl::ncclGroupEnd());
+        if copies != 0 {
+            call!(cuda::cuMemFreeAsync(copies, self.stream))?;
+        }
+        added.and(ended.map_err(Into::into))
+    }
+
+    /// `copies` has room for [`bytes_replaced`].
+    fn add(&self, job: &Job<'_>, copies: u64) -> Result<()> {
         let (pairs, comm, on) = (&*job.pairs, self.comm, self.stream.cast());
         let Pair { send, recv } = pairs[self.rank];
         let (datatype, op) = reduction(&job.what).unwrap_or((ncclUint8, ncclSum));
@@ -95,13 +112,13 @@ impl Group {
                 let (buf, root) = (pairs[job.root].recv, job.root as i32);
                 call!(nccl::ncclBroadcast(at(buf), at(buf), buf.len(), ncclUint8, root, comm, on))?;
             }
-            _ => self.exchange(pairs)?,
+            _ => self.exchange(pairs, copies)?,
         }
         Ok(())
     }
 
-    fn exchange(&self, pairs: &[Pair]) -> Result<()> {
-        let (comm, on, mut copies) = (self.comm, self.stream.cast(), self.copies);
+    fn exchange(&self, pairs: &[Pair], mut copies: u64) -> Result<()> {
+        let (comm, on) = (self.comm, self.stream.cast());
         for (peer, pair @ &Pair { send, recv }) in (0..).zip(pairs) {
             let (mut from, len) = (send.address(), send.len());
             if peer == self.rank as i32 {

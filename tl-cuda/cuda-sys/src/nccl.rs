@@ -12,20 +12,6 @@ library! {
     ncclAllReduce ncclReduce ncclReduceScatter ncclAllGather ncclBroadcast
 }
 
-/// The header's initialiser as of 2.18, but not blocking. Other versions go by its size and version.
-pub const NOT_BLOCKING: ncclConfig_t = ncclConfig_t {
-    size: size_of::<ncclConfig_t>(),
-    magic: 0xcafe_beef,
-    version: 21800,
-    blocking: 0,
-    cgaClusterSize: UNSET,
-    minCTAs: UNSET,
-    maxCTAs: UNSET,
-    netName: std::ptr::null(),
-    splitShare: UNSET,
-};
-const UNSET: i32 = i32::MIN;
-
 /// NCCL's words for a result.
 pub fn describe(code: u32) -> String {
     type Describe = unsafe extern "C" fn(u32) -> *const c_char;
