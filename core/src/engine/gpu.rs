@@ -63,9 +63,14 @@ impl Engine {
         }
         let job = &mut self.jobs[task as usize];
         if matches!(job.phase, Phase::Initialized | Phase::Succeeded) {
-            let errand = job.run.stop().errand.take();
-            let errand = errand.unwrap_or_else(|| Box::new(self.errand(task, None)));
-            self.jobs[task as usize].run.stop().errand.insert(errand).set_stream(stream)?;
+            if let Some(errand) = &job.run.stop().errand {
+                errand.set_stream(stream)?;
+            } else {
+                // Kept after a refusal, it would make this member alone vote in an ordinary post.
+                let errand = self.errand(task, None);
+                errand.set_stream(stream)?;
+                self.jobs[task as usize].run.stop().errand = Some(Box::new(errand));
+            }
         }
         self.post(task)
     }
