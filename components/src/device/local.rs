@@ -34,6 +34,8 @@ pub(crate) struct Local {
     pub(super) launches: Count,
     /// Triggered calls on a stream, which may be waiting for a peer's post.
     pub(super) held_streams: Count,
+    /// The tasks that have closed a [`Gate`].
+    gated: RefCell<Vec<Task>>,
 }
 
 /// Counts the clones that it has handed out.
@@ -57,6 +59,10 @@ impl Local {
             }
             holds == Some(false)
         });
+    }
+
+    pub(crate) fn is_gated(&self, task: Task) -> bool {
+        self.gated.borrow().contains(&task)
     }
 
     pub(crate) fn close(&self) {
@@ -147,17 +153,24 @@ impl Drop for Mark {
     }
 }
 
-/// Holds a stream back until it is dropped.
-pub(super) struct Gate(usize);
+/// Holds a stream back until it is dropped. That may happen at any moment, and the stream is then free
+/// to reuse the call's buffers. So meanwhile the call gives no GPU memory to a link.
+pub(super) struct Gate<'a> {
+    call: &'a Call,
+    handle: usize,
+}
 
-impl Gate {
-    pub(super) fn close(stream: Stream) -> Result<Self> {
-        gpu().close_gate(stream).map(Self)
+impl<'a> Gate<'a> {
+    pub(super) fn close(call: &'a Call, stream: Stream) -> Result<Self> {
+        let handle = gpu().close_gate(stream)?;
+        call.mailbox.device.gated.borrow_mut().push(call.task);
+        Ok(Self { call, handle })
     }
 }
 
-impl Drop for Gate {
+impl Drop for Gate<'_> {
     fn drop(&mut self) {
-        let _ = gpu().open_gate(self.0);
+        self.call.mailbox.device.gated.borrow_mut().retain(|&task| task != self.call.task);
+        let _ = gpu().open_gate(self.handle);
     }
 }

@@ -27,11 +27,6 @@ pub(crate) struct Message<'a> {
 }
 
 impl Message<'_> {
-    #[inline(always)]
-    pub(super) fn is_remote(&self) -> bool {
-        matches!(self.letter.body, Body::Remote { .. })
-    }
-
     /// The payload, to be read only while the message lives, and never sent on.
     #[inline]
     pub(crate) fn buf(&self) -> Buf {
@@ -79,6 +74,9 @@ impl<'a> Group<'a> {
         repeated: bool,
     ) -> Poll<Outcome> {
         let (route, header) = (self.route(to), self.header(piece, part, payload.len()));
+        // A repeat reuses the copy made for the last put, which must have been on the same link.
+        // With two links, it may have been on the other.
+        let repeated = repeated && self.tuning.neighbours_link.is_none();
         match self.call.mailbox.put(route, &header, payload, repeated) {
             Ok(true) => Poll::Ready(Ok(())),
             Ok(false) => Poll::Pending,

@@ -117,10 +117,10 @@ impl<'a> Group<'a> {
         if let Some(later) = piece.grants() {
             self.put(from, later, Part::Credit, Buf::EMPTY, false).await?;
         }
+        let Body::Remote { link, .. } = message.letter.body else { return Ok(message) };
         match into {
-            _ if !message.is_remote() => {}
             Some(into) if !into.is_on_gpu() => self.fetch(from, &mut message, into).await?,
-            Some(into) if self.call.mailbox.reaches_gpu(self.tuning.link, into.len()) => {
+            Some(into) if self.call.mailbox.reaches_gpu(self.call.task, link, into.len()) => {
                 staging::flush()?;
                 self.fetch(from, &mut message, into).await?;
                 staging::flush()?;

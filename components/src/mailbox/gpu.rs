@@ -1,11 +1,12 @@
 //! Payloads in GPU memory. They go straight to a link that reaches it, and are staged for any other.
 
-use super::{LinkId, Mailbox, Route};
+use super::{LinkId, Mailbox, Route, Task};
 use crate::{Buf, Result, device::staging, link::Header};
 
 impl Mailbox {
-    pub(crate) fn reaches_gpu(&self, link: LinkId, len: usize) -> bool {
-        self.with_link(link, |link| link.reaches_gpu(len))
+    /// Whether `task` may give `link` that many bytes of GPU memory.
+    pub(crate) fn reaches_gpu(&self, task: Task, link: LinkId, len: usize) -> bool {
+        !self.device.is_gated(task) && self.with_link(link, |link| link.reaches_gpu(len))
     }
 
     /// As [`Mailbox::put`].
@@ -18,7 +19,7 @@ impl Mailbox {
         payload: Buf,
         repeated: bool,
     ) -> Result<bool> {
-        if !self.reaches_gpu(route.link, payload.len()) {
+        if !self.reaches_gpu(route.task, route.link, payload.len()) {
             return self.put(route, header, self.stage(route.task, payload, repeated)?, repeated);
         }
         staging::flush()?;

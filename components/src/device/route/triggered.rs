@@ -1,7 +1,7 @@
 //! A triggered post. It is launched at once on the caller's stream, and checked with the others while
 //! it runs. If no GPU transport takes it, the stream waits at a gate while the host's algorithm does.
 
-use std::rc::Rc;
+use std::{future::poll_fn, rc::Rc};
 
 use super::{Contest, Route};
 use crate::{
@@ -25,10 +25,16 @@ impl<'a> Route<'a> {
             return Ok(());
         }
         let _counted = self.await_stream(trigger).await?;
-        let (earlier, _gate) = (Mark::at_end_of(trigger.stream)?, Gate::close(trigger.stream)?);
+        let earlier = Mark::at_end_of(trigger.stream)?;
+        let _gate = Gate::close(self.call, trigger.stream)?;
         self.errand.is_unplaced.set(false);
         until(self.call, move || earlier.is_reached()).await?;
-        self.run_on_host().await
+        self.run_on_host().await?;
+        if self.found.on_host {
+            // Host buffers are lent as they are, and a stream can write those too.
+            poll_fn(|_| self.call.poll_returned(None)).await?;
+        }
+        Ok(())
     }
 
     /// Says whether a GPU transport ran the call.
