@@ -201,3 +201,54 @@ CASE(first_ordinary_call_behind_a_triggered_one, ANY_DRIVER)
     check_moved(&triggered), free_moved(&triggered), free_moved(&ordinary);
     stop_on_gpu();
 }
+
+/* The root's stream overwrites its source, on the GPU and then in pinned memory, before the others have posted. */
+CASE(source_is_reused_on_the_stream, ANY_DRIVER)
+{
+    enum { COUNT = 8192 };
+    start_on_gpu();
+    for (int pinned = 0; pinned < 2; pinned++) {
+        ucc_coll_req_h request;
+        buffer_t data = new_buffer(DEVICE, 4 * COUNT, 0), junk = new_buffer(DEVICE, 4 * COUNT, 0);
+        char *at = pinned ? data.twin : data.at;
+        memset(data.twin, me == 0 ? 7 : 0, data.bytes), upload(data, stream);
+        memset(junk.twin, 9, junk.bytes), upload(junk, stream);
+        ucc_coll_args_t args = bcast_args(at, COUNT, UCC_DT_INT32, 0);
+        args.src.info.mem_type = UCC_MEMORY_TYPE_UNKNOWN;
+        OK(ucc_collective_init(&args, &request, world));
+        if (me == 0) {
+            post(request, engine, stream);
+            CU(cuMemcpyAsync((CUdeviceptr)at, (CUdeviceptr)junk.at, data.bytes, stream));
+            progress_for(0.1);
+        }
+        meet_idle();
+        if (me != 0) post(request, engine, stream);
+        OK(wait_for(request));
+        if (!pinned) download(data, stream);
+        CU(cuStreamSynchronize(stream));
+        for (size_t i = 0; i < data.bytes; i++) CHECK(data.twin[i] == (me == 0 ? 9 : 7));
+        OK(ucc_collective_finalize(request));
+        free_buffer(data), free_buffer(junk);
+    }
+    stop_on_gpu();
+}
+
+/* Rank 0 must launch on one communicator while its other waits to connect: the others post there only afterwards. */
+CASE(two_communicators_connect_at_once, ANY_DRIVER)
+{
+    spec_t sum = {UCC_COLL_TYPE_ALLREDUCE, 5 * MEDIUM}, exchange = {UCC_COLL_TYPE_ALLTOALL, 5 * MEDIUM};
+    start_on_gpu();
+    run_moved(sum, world);
+    engine = open_engine(world, stream);
+    run_moved(sum, world);
+    moved_t triggered = move_call(new_call(exchange)), ordinary = move_call(new_call(exchange));
+    ordinary.engine = NULL;
+    CU(cuStreamCreate(&ordinary.stream, CU_STREAM_NON_BLOCKING));
+    init_call(triggered.call, world), init_call(ordinary.call, world);
+    if (me == 0) post_moved(&ordinary);
+    meet_idle();
+    post_moved(me == 0 ? &triggered : &ordinary), check_moved(&ordinary);
+    if (me != 0) post_moved(&triggered);
+    check_moved(&triggered), free_moved(&triggered), free_moved(&ordinary);
+    stop_on_gpu();
+}

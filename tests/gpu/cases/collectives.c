@@ -106,3 +106,19 @@ CASE(team_of_one, ANY_DRIVER)
     destroy_team(alone);
     stop_on_gpu();
 }
+
+/* With GPU_TWO_HOSTS, a root gives UCX its buffer for one rank, and stages it for another. No run may get the last one's copy. */
+CASE(one_payload_on_two_links, STAND_IN)
+{
+    start_on_gpu();
+    for (int root = 0; root < np; root++) {
+        moved_t moved = move_call(new_call((spec_t){UCC_COLL_TYPE_BCAST, 4096, .root = root}));
+        add_flags(&moved.call->args, UCC_COLL_ARGS_FLAG_PERSISTENT);
+        init_call(moved.call, world);
+        for (int run = 0; run < 3; run++) fill_call(moved.call, run), post_moved(&moved), check_moved(&moved);
+        free_moved(&moved);
+    }
+    /* Ranks 0 and 2 have used UCX only to reach rank 1. */
+    CHECK(calls_of("ucpFromGpu") == (me == 1 ? 6 : 3));
+    stop_on_gpu();
+}

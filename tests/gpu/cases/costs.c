@@ -66,3 +66,12 @@ CASE(ucx_and_gpu_memory, STAND_IN)
     CHECK((calls_of("cuEventRecord") == 0) == direct);
     stop_on_gpu();
 }
+
+/* Only a call for which NCCL may have to connect takes another thread. An exchange's sizes do not matter to that. */
+CASE(known_calls_stay_on_the_thread, STAND_IN)
+{
+    start_on_gpu();
+    for (int i = 0; i < 5; i++) run_moved(LONG_SUM, world), run_moved((spec_t){UCC_COLL_TYPE_ALLTOALL, MEDIUM + i}, world);
+    CHECK(calls_of("ncclAllReduce") == 5 && calls_of("ncclOnOtherThread") == 2);
+    stop_on_gpu();
+}

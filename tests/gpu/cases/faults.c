@@ -6,10 +6,10 @@ static buffer_t src, dst;
 
 static ucc_coll_args_t sum_of(size_t count) { return allreduce_of(src, dst, count, UCC_DT_INT32, UCC_OP_SUM); }
 
-/* With GPU_NEW_KIND, it is a call for which NCCL has yet to connect. */
+/* With GPU_NEW_KIND or GPU_NEW_SIZE, it is a call for which NCCL has yet to connect. */
 static ucc_coll_args_t second_call(void)
 {
-    ucc_coll_args_t args = sum_of(COUNT / np * np);
+    ucc_coll_args_t args = sum_of(getenv("GPU_NEW_SIZE") ? COUNT - 500 : COUNT / np * np);
     if (getenv("GPU_NEW_KIND")) args.coll_type = UCC_COLL_TYPE_ALLTOALL;
     return args;
 }
@@ -129,6 +129,24 @@ CASE(capture_is_refused, STAND_IN)
     CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     FAILS(ucc_collective_triggered_post(engine, &(ucc_ev_t){UCC_EVENT_COMPUTE_COMPLETE, .req = request}));
     OK(ucc_collective_finalize(request));
+    stop_on_gpu();
+}
+
+/* The ranks have agreed not to vote for a while. A refused triggered post must not make rank 0 forget that. */
+CASE(ordinary_post_after_a_refused_one, STAND_IN)
+{
+    spec_t sum = {UCC_COLL_TYPE_ALLREDUCE, COUNT};
+    start_on_gpu();
+    for (int i = 0; i < 20; i++) run_call(sum, world);
+    call_t *call = new_call(sum);
+    add_timeout(&call->args, 10);
+    init_call(call, world);
+    if (me == 0) {
+        engine = open_engine(world, stream);
+        CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+        FAILS(ucc_collective_triggered_post(engine, &(ucc_ev_t){UCC_EVENT_COMPUTE_COMPLETE, .req = call->request}));
+    }
+    OK(ucc_collective_post(call->request)), finish_call(call);
     stop_on_gpu();
 }
 

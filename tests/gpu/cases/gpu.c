@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 #include "gpu.h"
 #include <dlfcn.h>
+#include <sys/utsname.h>
 
 CUstream stream;
 ucc_ee_h engine;
@@ -13,6 +14,15 @@ void check_cuda(CUresult result, const char *call, const char *file, int line)
 }
 
 static bool setting_is(const char *name, const char *value) { return getenv(name) && !strcmp(getenv(name), value); }
+
+/* It replaces libc's, for GPU_TWO_HOSTS. */
+int gethostname(char *name, size_t len)
+{
+    struct utsname machine;
+    if (uname(&machine)) return -1;
+    snprintf(name, len, "%s%s", machine.nodename, getenv("GPU_TWO_HOSTS") && me % 2 ? "-odd" : "");
+    return 0;
+}
 
 void choose_gpu(int number)
 {
@@ -158,12 +168,19 @@ moved_t move_call(call_t *call)
     return moved;
 }
 
+static void overwrite(buffer_t buffer, CUstream on)
+{
+    if (buffer.memory != ON_HOST && buffer.bytes) CU(cuMemsetD32Async((CUdeviceptr)buffer.at, 0xdeadbeef, buffer.bytes / 4, on));
+}
+
 void post_moved(moved_t *moved)
 {
     memcpy(moved->src.twin, moved->call->src.data, moved->src.bytes), upload(moved->src, moved->stream);
     memcpy(moved->dst.twin, moved->call->dst.data, moved->dst.bytes), upload(moved->dst, moved->stream);
     post(moved->call->request, moved->engine, moved->stream);
-    if (moved->engine) download(moved->src, moved->stream), download(moved->dst, moved->stream);
+    if (!moved->engine) return;
+    download(moved->src, moved->stream), download(moved->dst, moved->stream);
+    overwrite(moved->src, moved->stream), overwrite(moved->dst, moved->stream);
 }
 
 void check_moved(moved_t *moved)

@@ -1,7 +1,8 @@
 /* The C API's harness and oracle, with the buffers on a GPU. The same program runs on a driver and on the stand-in.
  *
  *   GPU_MEMORY   cuda (the default), managed, pool, or mixed: a kind that differs by rank and side, the host's included
- *   GPU_POST     triggered: every call is posted on a stream, between the copies of its input and its output */
+ *   GPU_POST     triggered: every call is posted on a stream, between the copies of its input and its output
+ *   GPU_TWO_HOSTS  odd ranks have another host name */
 #ifndef GPU_H
 #define GPU_H
 
@@ -43,7 +44,7 @@ ucc_status_t run_on_gpu(ucc_coll_args_t args, buffer_t src, buffer_t dst);
 typedef struct { call_t *call; buffer_t src, dst; ucc_ee_h engine; CUstream stream; } moved_t;
 
 moved_t move_call(call_t *call);
-void post_moved(moved_t *moved); /* after `init_call`; a triggered one also queues the download */
+void post_moved(moved_t *moved); /* after `init_call`; a triggered one also queues the download, then spoils the buffers */
 void check_moved(moved_t *moved); /* waits and checks; the request stays */
 void free_moved(moved_t *moved);
 void run_moved(spec_t spec, ucc_team_h team);

@@ -58,5 +58,13 @@ CASE(nccl_is_strict, STAND_IN)
     CHECK(state == ncclInvalidUsage && cuStreamQuery(stream) == CUDA_ERROR_NOT_READY);
     CHECK(!NCCL(ncclCommAbort)(comm));
     CU(cuStreamSynchronize(stream));
+
+    /* Nobody else joins this one, so it stays in progress, and the thread can start nothing more. */
+    ncclUniqueId id;
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    CHECK(!NCCL(ncclGetUniqueId)(&id) && NCCL(ncclCommInitRankConfig)(&comm, 2, id, 0, &config) == ncclInProgress);
+    CHECK(NCCL(ncclGroupStart)() == ncclInvalidUsage);
+    CHECK(!NCCL(ncclCommAbort)(comm));
     meet_idle();
 }

@@ -3,6 +3,10 @@
 // Ranks talk through pipes in shared memory. Each message starts with a description of its call. When the two ends
 // disagree, or a test injects "ncclNetwork", the communicator gets an asynchronous error and its stream hangs until
 // ncclCommAbort. So does a stream whose peer is gone, but without the error.
+//
+// As in NCCL before 2.28, a thread may have only one call in progress. One thread at a time may use a communicator,
+// except that an abort may interrupt a wait for a peer. Launches from any thread but the process's first are counted as
+// "ncclOnOtherThread".
 #include "standin.h"
 
 #include <fcntl.h>
@@ -18,7 +22,7 @@
 
 namespace {
 
-constexpr int MAX_RANKS = 32;
+constexpr int MAX_RANKS = 32, ALGORITHMS = 2;
 
 enum Kind { TRANSFER, ALLREDUCE, REDUCE, REDUCE_SCATTER, ALLGATHER, BROADCAST, KINDS };
 
@@ -30,7 +34,7 @@ struct Pipe {
 struct Board {
     std::atomic<int> joined;
     size_t gpus[MAX_RANKS];
-    std::atomic<bool> connecting[KINDS][MAX_RANKS][MAX_RANKS];
+    std::atomic<bool> connecting[KINDS][ALGORITHMS][MAX_RANKS][MAX_RANKS];
     Pipe pipes[MAX_RANKS][MAX_RANKS];
 };
 
@@ -49,6 +53,7 @@ struct Call : Description {
 
 thread_local int depth;
 thread_local std::vector<Call> group;
+thread_local ncclComm_t last_started; // without blocking
 
 } // namespace
 
@@ -59,10 +64,18 @@ struct ncclComm {
     bool blocking;
     CUcontext context;
     std::atomic<ncclResult_t> state{ncclInProgress};
-    std::atomic<bool> aborted{false};
+    std::atomic<bool> aborted{false}, awaits_peer{false};
+    std::atomic<pid_t> user{0}; // the thread that is between a call and the end of its group
 };
 
 namespace {
+
+bool is_thread_busy() { return last_started && last_started->state == ncclInProgress && !last_started->aborted; }
+
+void check_user(ncclComm_t comm, const char *name) {
+    pid_t user = comm->user;
+    if (user && user != gettid()) standin::undefined("%s on a communicator that another thread is using", name);
+}
 
 size_t size_of(int datatype) {
     constexpr size_t sizes[ncclNumTypes] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2};
@@ -105,6 +118,12 @@ void hang(ncclComm_t comm, ncclResult_t error) {
     while (!comm->aborted) usleep(100);
 }
 
+// NCCL itself may never notice, so a caller must find the mismatch long before this does.
+void disagree(ncclComm_t comm) {
+    for (int waited = 0; waited < 1000 && !comm->aborted; waited++) usleep(1000);
+    hang(comm, ncclInvalidUsage);
+}
+
 void run(ncclComm_t comm, const std::vector<Call> &calls) {
     int rank = comm->rank, size = comm->size;
     if (standin::injected("ncclNetwork")) return hang(comm, ncclRemoteError);
@@ -134,7 +153,7 @@ void run(ncclComm_t comm, const std::vector<Call> &calls) {
             done &= sent[peer] == out[peer].size() && in[peer].size() == wanted[peer];
             auto first = std::find_if(calls.begin(), calls.end(), [&](auto &call) { return involves(call, peer, false); });
             if (in[peer].size() >= sizeof(Description) && memcmp(in[peer].data(), &*first, sizeof(Description)))
-                return hang(comm, ncclInvalidUsage);
+                return disagree(comm);
         }
         if (!moved) usleep(20);
     }
@@ -142,7 +161,7 @@ void run(ncclComm_t comm, const std::vector<Call> &calls) {
         std::vector<std::string> inputs;
         for (int peer = 0; peer < size; peer++) {
             if (!involves(call, peer, false)) continue;
-            if (memcmp(&in[peer][taken[peer]], &call, sizeof(Description))) return hang(comm, ncclInvalidUsage);
+            if (memcmp(&in[peer][taken[peer]], &call, sizeof(Description))) return disagree(comm);
             size_t len = carried(call, peer, rank);
             std::string data = in[peer].substr(taken[peer] + sizeof(Description), len);
             taken[peer] += sizeof(Description) + len;
@@ -168,15 +187,19 @@ void check_overlap(const Call &call, const std::vector<Call> &others) {
     }
 }
 
-// Two ranks connect, on the host, when they first make a call of some kind together.
+// Ranks connect, on the host, at the first transfer from one to the other, and at the first use of each algorithm of
+// a collective. The size picks that, at a threshold that is no power of two.
 void connect(ncclComm_t comm, const std::vector<Call> &calls) {
     for (bool waiting : {false, true})
         for (const Call &call : calls)
             for (int peer = 0; peer < comm->size; peer++) {
                 if (!involves(call, peer, false) && !involves(call, peer, true)) continue;
+                bool transfer = call.kind == TRANSFER;
+                int own = transfer ? !call.send : call.count * size_of(call.datatype) > 32000, theirs = own ^ transfer;
                 auto &connecting = comm->board->connecting[call.kind];
-                connecting[comm->rank][peer] = true;
-                while (waiting && !connecting[peer][comm->rank] && !comm->aborted) usleep(100);
+                connecting[own][comm->rank][peer] = true;
+                while (waiting && !connecting[theirs][peer][comm->rank] && !comm->aborted) comm->awaits_peer = true, usleep(100);
+                comm->awaits_peer = false;
             }
 }
 
@@ -186,6 +209,7 @@ ncclResult_t launch() {
     if (calls.empty()) return ncclSuccess;
     for (const Call &call : calls) check_overlap(call, calls);
     ncclComm_t comm = calls[0].comm;
+    if (gettid() != getpid() || !comm->blocking) standin::injected("ncclOnOtherThread");
     auto enqueue = [=] {
         connect(comm, calls);
         if (comm->aborted) return ncclInternalError;
@@ -194,8 +218,11 @@ ncclResult_t launch() {
         cuCtxPopCurrent(nullptr);
         return result ? ncclUnhandledCudaError : ncclSuccess;
     };
-    if (comm->blocking) return enqueue();
-    comm->state = ncclInProgress;
+    if (comm->blocking) {
+        ncclResult_t result = enqueue();
+        return comm->user = 0, result;
+    }
+    comm->user = 0, comm->state = ncclInProgress, last_started = comm;
     std::thread([=] {
         usleep(300);
         ncclResult_t pending = ncclInProgress;
@@ -208,10 +235,13 @@ ncclResult_t submit(const char *name, Call call) {
     if (standin::injected(name)) return ncclSystemError;
     ncclComm_t comm = call.comm;
     if (comm->aborted) standin::undefined("%s on an aborted communicator", name);
+    check_user(comm, name);
+    if (is_thread_busy()) return ncclInvalidUsage;
     if (comm->state != ncclSuccess) return comm->state == ncclInProgress ? ncclInvalidArgument : comm->state.load();
     if (unsigned(call.datatype) >= ncclNumTypes || unsigned(call.op) >= ncclNumOps ||
         unsigned(call.root) >= unsigned(comm->size) || unsigned(call.peer) >= unsigned(comm->size))
         return ncclInvalidArgument;
+    comm->user = gettid();
     group.push_back(call);
     return depth ? ncclSuccess : launch();
 }
@@ -236,6 +266,7 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, int rank, ncclConfig_t *config) {
     bool fails = standin::injected(__func__);
     if (!standin::current()) return ncclUnhandledCudaError;
+    if (is_thread_busy()) return ncclInvalidUsage;
     if (size > MAX_RANKS || rank < 0 || rank >= size) return ncclInvalidArgument;
     if (config && (config->magic != ncclConfig_t(NCCL_CONFIG_INITIALIZER).magic || unsigned(config->blocking) > 1))
         return ncclInvalidArgument;
@@ -243,7 +274,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
     if (fd < 0) return ncclSystemError;
     auto board = static_cast<Board *>(mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
     close(fd);
-    ncclComm_t comm = *out = new ncclComm{board, rank, size, !config || config->blocking, standin::current()};
+    const char *forced = getenv("NCCL_COMM_BLOCKING");
+    bool blocking = forced ? atoi(forced) : !config || config->blocking;
+    ncclComm_t comm = *out = new ncclComm{board, rank, size, blocking, standin::current()};
     const char *host = getenv("NCCL_HOSTID");
     board->gpus[rank] = std::hash<std::string>()(host ? host : "") + comm->context->physical;
     auto join = [=] {
@@ -254,23 +287,26 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
         return comm->state = fails ? ncclSystemError : shared ? ncclInvalidUsage : ncclSuccess;
     };
     if (comm->blocking) return join();
+    last_started = comm;
     std::thread(join).detach();
     return ncclInProgress;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *state) {
     if (comm->aborted) standin::undefined("ncclCommGetAsyncError on an aborted communicator");
+    check_user(comm, __func__);
     if ((*state = comm->state) == ncclInProgress) std::this_thread::yield();
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
     standin::injected(__func__);
+    if (!comm->awaits_peer) check_user(comm, __func__);
     if (comm->aborted.exchange(true)) standin::undefined("a communicator is aborted twice");
     return ncclSuccess;
 }
 
-ncclResult_t ncclGroupStart() { return depth++, ncclSuccess; }
+ncclResult_t ncclGroupStart() { return is_thread_busy() ? ncclInvalidUsage : (depth++, ncclSuccess); }
 ncclResult_t ncclGroupEnd() { return !depth ? ncclInvalidUsage : --depth ? ncclSuccess : launch(); }
 
 ncclResult_t ncclAllReduce(const void *send, void *recv, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
