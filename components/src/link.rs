@@ -171,10 +171,19 @@ pub trait Link: Send {
     /// Makes progress and gives the next event. With `from`, the link may look at that peer alone.
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>>;
 
-    /// A short cut for a caller that knows what is coming. If the next message from `from` has just
-    /// this `header`, and comes while `patience` lasts, gives its payload. Whatever else has come
-    /// is left for [`Link::poll`]; so it is always right to give `None`.
-    fn expect(&mut self, _from: Peer, _header: &Header, _: Patience) -> Option<&[u8]> {
+    /// A short cut for a caller that knows what is coming. If a message from `from` with just this
+    /// `header` is at hand, or is the next to come while `patience` lasts, gives its payload. Whatever
+    /// else has come is left for [`Link::poll`]; so it is always right to give `None`.
+    ///
+    /// `room` is empty, or is where the caller wants the payload. A link that must copy it anyway may
+    /// copy it there and give that.
+    fn expect<'a>(
+        &'a mut self,
+        _from: Peer,
+        _header: &Header,
+        _room: &'a mut [u8],
+        _: &mut Patience,
+    ) -> Option<&'a [u8]> {
         None
     }
 

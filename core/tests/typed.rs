@@ -263,6 +263,25 @@ fn a_timeout_names_the_absent_rank() {
     assert_all(errors, ErrorKind::TimedOut, &["300ms", "rank 2"]);
 }
 
+/// Every so many one-way calls, one ends in a barrier. Here the root has sent its message and that
+/// barrier's before the receiver takes either.
+#[test]
+fn a_long_run_of_broadcasts_arrives_whole_when_all_are_in_flight() {
+    on_three(|team| {
+        let mut values: Vec<_> =
+            (0..3000).map(|call| [if team.rank() == 0 { call } else { 0 }]).collect();
+        plenum::scope(|scope| {
+            if team.rank() == 0 {
+                team.barrier().tag(1).run()?;
+            }
+            values.iter_mut().try_for_each(|value| team.bcast(value, 0).start(scope).map(drop))?;
+            if team.rank() > 0 { team.barrier().tag(1).run() } else { Ok(()) }
+        })?;
+        assert!(values.into_iter().flatten().eq(0..3000u32));
+        Ok(())
+    });
+}
+
 #[test]
 fn a_panic_in_a_reduction_fails_its_team_alone() {
     let fragile = Custom::new(|a: u32, b| a.checked_add(b).expect("too large"));

@@ -326,7 +326,13 @@ impl Link for Shm {
         Some(Event::Arrived(header, payload))
     }
 
-    fn expect(&mut self, from: Peer, header: &Header, patience: Patience) -> Option<&[u8]> {
+    fn expect<'a>(
+        &'a mut self,
+        from: Peer,
+        header: &Header,
+        _room: &'a mut [u8],
+        patience: &mut Patience,
+    ) -> Option<&'a [u8]> {
         let place = self.watch(from);
         let Neighbour { channel, arena, overdue, identity, .. } = self.attend(place);
         let (channel, len) = (channel.as_mut()?, header.len as usize);

@@ -132,7 +132,7 @@ impl<'a> Channel<'a> {
     /// Waits for the next cell, while `patience` lasts. If it will have `len` bytes of payload,
     /// their lines are asked for with the stamp's, and not after it.
     #[inline(always)]
-    pub(crate) fn await_news(&self, len: usize, mut patience: Patience) {
+    pub(crate) fn await_news(&self, len: usize, patience: &mut Patience) {
         let second_line = std::ptr::from_ref(self.next()).cast::<u8>().wrapping_add(LINE);
         let spill = if len <= INLINE { (HEAD + len).saturating_sub(LINE) } else { 0 };
         loop {

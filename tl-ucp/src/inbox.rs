@@ -11,7 +11,7 @@ use std::{
 };
 
 use plenum_components::{
-    kernels::{Handover, prefetch},
+    kernels::{self, Handover, Store, prefetch},
     link::{Header, Ticket},
 };
 use plenum_ucx_sys::*;
@@ -87,6 +87,9 @@ pub(crate) struct Inbox {
     pub(crate) news: RefCell<VecDeque<News>>,
     pub(crate) chores: RefCell<Vec<Chore>>,
     pub(crate) kept: Cell<usize>,
+    /// While the engine waits for one message: its header, and room for its payload. A message that
+    /// would otherwise be copied to a parcel lands there instead, and clears this.
+    pub(crate) awaited: Cell<Option<(NonNull<Header>, *mut u8)>>,
     spare: RefCell<Vec<Vec<u8>>>,
     /// Where the last messages lay. On shared memory that is a ring, so the oldest is where the next will.
     places: [Cell<usize>; FIFO_SIZE],
@@ -181,8 +184,16 @@ pub(crate) unsafe extern "C" fn on_message(
     } else if len > SHORT && has(UCP_AM_RECV_ATTR_FLAG_DATA) && inbox.kept.get() < MAX_KEPT {
         inbox.kept.set(inbox.kept.get() + 1);
         (Parcel::Kept(data), UCS_INPROGRESS)
+    } else if let Some((awaited, room)) = inbox.awaited.get()
+// SAFETY: the engine keeps the header while it waits.
+&& header == unsafe { awaited.read() }
+    {
+        // SAFETY: it keeps the room too, and an eager message's payload is there during the call.
+        unsafe { kernels::copy(room, data.cast(), len, Store::Cached) };
+        inbox.awaited.set(None);
+        return UCS_OK;
     } else {
-        // SAFETY: an eager message's payload is there during the call.
+        // SAFETY: as above.
         (Parcel::Copied(inbox.copy(unsafe { slice(data, len) })), UCS_OK)
     };
     inbox.news.borrow_mut().push_back(News::Arrived(header, parcel));

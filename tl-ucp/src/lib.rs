@@ -82,9 +82,15 @@ impl Link for UcpLink {
     }
 
     #[inline]
-    fn expect(&mut self, _from: Peer, header: &Header, patience: Patience) -> Option<&[u8]> {
+    fn expect<'a>(
+        &'a mut self,
+        _from: Peer,
+        header: &Header,
+        room: &'a mut [u8],
+        patience: &mut Patience,
+    ) -> Option<&'a [u8]> {
         // SAFETY: as in `poll`.
-        unsafe { self.keeper.engine().expect(header, patience) }
+        unsafe { self.keeper.engine().expect(header, room, patience) }
     }
 
     fn release(&mut self, handle: u64) {

@@ -79,7 +79,8 @@ pub(super) fn fold_among<'a>(
 ) -> Eager<'a> {
     let (count, len, own) = (members.clone().count(), piece.len(), piece.of(own));
     if count != 2 && (len > WORTH_COPYING || !(2..=MAX_FOLD).contains(&count)) {
-        return group.later(move || fold_in_place(group, members, reduction, piece, own, dst));
+        return group
+            .later(move || fold_where_they_lie(group, members, reduction, piece, own, dst));
     }
     let own_seat = members.clone().take_while(|&member| member != group.rank()).count();
     let last_seat = if own_seat == count - 1 { count - 2 } else { count - 1 };
@@ -103,7 +104,7 @@ pub(super) fn fold_among<'a>(
 }
 
 /// Keeps each input where it arrived, for one pass over as many as a pass can read.
-async fn fold_in_place(
+async fn fold_where_they_lie(
     group: Group<'_>,
     members: impl Iterator<Item = usize>,
     reduction: &Reduction,

@@ -55,6 +55,7 @@ pub trait Plugin: Transport + Sized + 'static {
 }
 
 /// Exports a [`device::Plugin`](Plugin) from a `cdylib` and, if given, a type with [`Services`].
+#[doc(hidden)]
 #[macro_export]
 macro_rules! export_device {
     ($plugin:ty $(, $services:ty)?) => {

@@ -96,13 +96,21 @@ impl<'a> Group<'a> {
         self,
         from: usize,
         piece: Piece,
+        room: Buf,
         read: impl FnOnce(Buf) -> T,
     ) -> Option<T> {
         if piece.grants().is_some() {
             return None;
         }
         let header = self.header(piece, Part::Data, piece.len());
-        self.call.mailbox.take_next(self.route(from), header, self.call.patience.get(), read)
+        let mut patience = self.call.patience.get();
+        let taken =
+            self.call.mailbox.take_next(self.route(from), header, room, &mut patience, read);
+        if taken.is_none() && patience.looks == 0 {
+            // The future that takes over is not to wait as long again.
+            self.call.patience.take();
+        }
+        taken
     }
 
     /// Sends one message, as soon as the link has room.

@@ -26,6 +26,9 @@ use crate::{
     selection::{Choice, Tuning},
 };
 
+/// The step of the barrier that ends a call, which no algorithm uses.
+const CLOSING_BARRIER: usize = usize::MAX / 2;
+
 /// The members that run one algorithm for one call, seen from one of them.
 #[derive(Clone, Copy)]
 pub(crate) struct Group<'a> {
@@ -63,7 +66,7 @@ impl Choice {
         let group = self.group(call, shape);
         group.later(|| async move {
             self.start(call, shape, collective).await?;
-            group.step(usize::MAX).stage(shape, Collective::Barrier(crate::Barrier)).await
+            group.step(CLOSING_BARRIER).stage(shape, Collective::Barrier(crate::Barrier)).await
         })
     }
 }
@@ -107,7 +110,9 @@ impl<'a> Group<'a> {
     /// The same members, for transfers that match only those of the same `step`.
     #[inline]
     pub(crate) fn step(self, step: usize) -> Self {
-        Self { step: mix(self.step, step as u64), ..self }
+        let derived = mix(self.step, step as u64);
+        debug_assert!(derived != self.step, "its messages would be taken for those of its parent");
+        Self { step: derived, ..self }
     }
 
     /// Runs `collective` among the members of `shape`, by whichever algorithm suits them.

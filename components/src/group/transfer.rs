@@ -67,7 +67,7 @@ impl<'a> Group<'a> {
         let writable = self.call.is_writable(dst);
         if writable
             && !dst.is_on_gpu()
-            && self.take_at_once(from, piece, |payload| dst.fill_on_host(payload)).is_some()
+            && self.take_at_once(from, piece, dst, |payload| dst.fill_on_host(payload)).is_some()
         {
             return Eager::DONE;
         }
@@ -90,7 +90,7 @@ impl<'a> Group<'a> {
         work: impl Fn(Buf) -> Result<()> + 'a,
     ) -> Eager<'a> {
         if self.call.is_writable(dst)
-            && let Some(result) = self.take_at_once(from, piece, &work)
+            && let Some(result) = self.take_at_once(from, piece, Buf::EMPTY, &work)
         {
             return self.ended(result);
         }

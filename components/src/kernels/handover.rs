@@ -62,8 +62,14 @@ impl Handover {
     /// Copies two samples.
     #[cold]
     unsafe fn try_both(&mut self, dst: *mut u8, src: *const u8) {
-        // Neither is to pay for reading the source, or for the first reading of the clock.
-        timed(|| prefetch::for_reading(src, 2 * SAMPLE));
+        // Neither is to pay for a page's first touch, for the source, or for the clock's first reading.
+        timed(|| {
+            // SAFETY: the caller's promise.
+            [0, 2 * SAMPLE - 1]
+                .into_iter()
+                .for_each(|at| unsafe { copy(dst.add(at), src.add(at), 1, Store::Cached) });
+            prefetch::for_reading(src, 2 * SAMPLE);
+        });
         let [cached, streaming] = [(0, Store::Cached), (SAMPLE, Store::Streaming)]
             // SAFETY: the caller's promise.
             .map(|(at, store)| timed(|| unsafe { copy(dst.add(at), src.add(at), SAMPLE, store) }));

@@ -173,13 +173,14 @@ impl Mailbox {
     }
 
     /// The short way to [`take`](Self::take) a message that is the next to come from its peer, and has
-    /// `header` but for the sender. `read` gets the payload where it lies.
+    /// `header` but for the sender. `read` gets the payload where it lies, which may be `room`.
     #[inline(always)]
     pub(crate) fn take_next<T>(
         &self,
         route: Route,
         header: Header,
-        patience: Patience,
+        room: Buf,
+        patience: &mut Patience,
         read: impl FnOnce(Buf) -> T,
     ) -> Option<T> {
         let State { links, peers, sorter, .. } = &mut *self.state.borrow_mut();
@@ -188,7 +189,9 @@ impl Mailbox {
         if !sorter.slots.is_empty() && sorter.has_slot(&header) {
             return None;
         }
-        let payload = links[route.link].expect(route.peer, &header, patience)?;
+        // SAFETY: it is an output of a running call, to which nothing else refers meanwhile.
+        let room = unsafe { std::slice::from_raw_parts_mut(room.start(), room.len()) };
+        let payload = links[route.link].expect(route.peer, &header, room, patience)?;
         traffic.taken = traffic.taken.wrapping_add(1);
         // SAFETY: it is only read, and only while the link is borrowed.
         Some(read(unsafe { Buf::new(payload.as_ptr(), payload.len()) }))

@@ -193,12 +193,17 @@ unsafe extern "C" fn expect<P: Plugin>(
     link: Handle,
     from: usize,
     header: *const Header,
-    patience: Patience,
+    room: *mut u8,
+    patience: *mut Patience,
 ) -> *const u8 {
     // SAFETY: see the module.
     unsafe {
         with(link, null(), |link: &mut P| {
-            let payload = link.expect(from, &*header, patience);
+            let room = match room.is_null() {
+                true => &mut [],
+                false => std::slice::from_raw_parts_mut(room, (*header).len as usize),
+            };
+            let payload = link.expect(from, &*header, room, &mut *patience);
             assert!(payload.is_none_or(|payload| payload.len() == (*header).len as usize));
             Ok(payload.map_or(null(), <[u8]>::as_ptr))
         })

@@ -169,8 +169,19 @@ impl Link for Foreign {
         Some(Event::Arrived(header, payload))
     }
 
-    fn expect(&mut self, from: Peer, header: &Header, patience: Patience) -> Option<&[u8]> {
-        let start = call!(self.expect(from, header, patience));
+    fn expect<'a>(
+        &'a mut self,
+        from: Peer,
+        header: &Header,
+        room: &'a mut [u8],
+        patience: &mut Patience,
+    ) -> Option<&'a [u8]> {
+        let room = if room.len() == header.len as usize {
+            room.as_mut_ptr()
+        } else {
+            std::ptr::null_mut()
+        };
+        let start = call!(self.expect(from, header, room, patience));
         // SAFETY: it lasts until the next call, which the borrow of `self` keeps off.
         (!start.is_null()).then(|| unsafe { Bytes { start, len: header.len as usize }.get() })
     }

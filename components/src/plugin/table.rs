@@ -77,9 +77,14 @@ pub struct Table {
     ) -> i32,
     pub has_room: unsafe extern "C" fn(Handle, peer: usize) -> bool,
     pub poll: unsafe extern "C" fn(Handle, from: usize, *mut Polled) -> i32,
-    /// Null for `None`.
-    pub expect:
-        unsafe extern "C" fn(Handle, from: usize, *const Header, patience: Patience) -> *const u8,
+    /// `room` is null if there is none, and the answer for `None`.
+    pub expect: unsafe extern "C" fn(
+        Handle,
+        from: usize,
+        *const Header,
+        room: *mut u8,
+        *mut Patience,
+    ) -> *const u8,
     pub release: unsafe extern "C" fn(Handle, handle: u64),
     pub fetch:
         unsafe extern "C" fn(Handle, handle: u64, into: *mut u8, len: usize, ticket: u64) -> i32,

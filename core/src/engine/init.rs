@@ -50,11 +50,12 @@ impl Engine {
         let task = self.free_jobs.pop().expect("one was added");
         let job = &mut self.jobs[task as usize];
         let parts = job.run.stop();
-        // What `finalize` left in these owns nothing.
+        // `finalize` leaves nothing here that owns memory, so there is nothing to drop.
 
         forget(replace(&mut parts.choice, choice.cloned()));
         forget(parts.shape.replace(shape.clone()));
         parts.call.signature = signature;
+        job.then_barrier = false;
         if !local {
             let id;
             (id, job.then_barrier) =

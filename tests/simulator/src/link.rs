@@ -132,7 +132,13 @@ impl Link for SimulatedLink {
         })
     }
 
-    fn expect(&mut self, _: Peer, header: &Header, _: Patience) -> Option<&[u8]> {
+    fn expect<'a>(
+        &'a mut self,
+        _: Peer,
+        header: &Header,
+        room: &'a mut [u8],
+        _: &mut Patience,
+    ) -> Option<&'a [u8]> {
         let Self { end: End { member, link }, network, borrowed } = self;
         borrowed.fill(POISON);
         with(network, |network| {
@@ -144,6 +150,10 @@ impl Link for SimulatedLink {
                 unreachable!()
             };
             cargo.settle(network, *member);
+            if !room.is_empty() && network.roll(2) == 1 {
+                room.copy_from_slice(&cargo.bytes);
+                return Some(&*room);
+            }
             *borrowed = cargo.bytes;
             Some(&borrowed[..])
         })

@@ -38,6 +38,8 @@ pub(crate) struct Engine {
     parcels: Slab<Parcel>,
     /// The payload that the caller has borrowed until its next look.
     borrowed: Option<Parcel>,
+    /// Where a short message that is expected lands, if its caller has no room for it.
+    landing: Box<[u8]>,
     /// What links have said whose addresses are not known yet.
     early_words: Vec<(u64, u64)>,
 }
@@ -78,6 +80,7 @@ impl Engine {
             transfers,
             parcels,
             borrowed: None,
+            landing: [0; SHORT].into(),
             early_words,
         }
     }
@@ -183,19 +186,31 @@ impl Engine {
     pub(crate) unsafe fn expect<'a>(
         &mut self,
         header: &Header,
-        mut patience: Patience,
+        room: &'a mut [u8],
+        patience: &mut Patience,
     ) -> Option<&'a [u8]> {
         self.end_borrow();
-        let inbox = &self.worker.inbox;
-        let parcel = inbox.take(header).or_else(|| {
+        let (inbox, len) = (&self.worker.inbox, header.len as usize);
+        if inbox.news.borrow().is_empty() {
+            let room = if room.len() == len { Some(room) } else { self.landing.get_mut(..len) };
+            let room = room.map(|room| room.as_mut_ptr());
+            inbox.awaited.set(room.map(|room| (header.into(), room)));
+            let is_waiting = || {
+                inbox.awaited.get().is_some() == room.is_some() && inbox.news.borrow().is_empty()
+            };
             loop {
-                inbox.prefetch_next(header.len as usize);
+                inbox.prefetch_next(len);
                 self.worker.progress();
-                if !inbox.news.borrow().is_empty() || !patience.lasts() {
-                    break inbox.take(header);
+                if !is_waiting() || !patience.lasts() {
+                    break;
                 }
             }
-        })?;
+            if let (None, Some(room)) = (inbox.awaited.take(), room) {
+                // SAFETY: it is the caller's room or ours, which only the next call writes.
+                return Some(unsafe { std::slice::from_raw_parts(room, len) });
+            }
+        }
+        let parcel = inbox.take(header)?;
         // SAFETY: the caller's promise.
         Some(unsafe { self.lend(parcel, header) })
     }

@@ -80,8 +80,9 @@ impl Post {
     pub(crate) fn expect(&mut self, from: usize, step: u64, len: usize) -> bool {
         let header =
             Header { sender: from as u64, call: 1, step, len: len as u32, ..Zeroable::zeroed() };
+        let mut room = vec![0; len * (step as usize % 2)];
         self.link
-            .expect(from, &header, Patience { looks: 100, yields: true })
+            .expect(from, &header, &mut room, &mut Patience { looks: 100, yields: true })
             .inspect(|&bytes| assert!(bytes == contents(&header)))
             .is_some()
     }
