@@ -11,7 +11,7 @@ use std::{
 };
 
 use plenum_components::{
-    kernels::{self, Handover, Store, prefetch},
+    kernels::{self, Handover, Store},
     link::{Header, Ticket},
 };
 use plenum_ucx_sys::*;
@@ -19,17 +19,13 @@ use plenum_ucx_sys::*;
 use crate::{transfer::Transfer, worker::Endpoint};
 
 /// Up to this size, a payload is cheaper to copy than to hold and release.
-pub(crate) const SHORT: usize = 1024;
+pub(crate) const SHORT: usize = 4096;
 
 /// Payloads left in UCX's receive buffers at one time. Each takes a whole segment, whatever its size.
 const MAX_KEPT: usize = 32;
 
 /// News that is looked through for an expected message.
 const MAX_SEARCHED: usize = 16;
-
-/// The places in UCX's shared-memory ring, as `tuning` sets it.
-const FIFO_SIZE: usize = 16;
-const LINE: usize = 64;
 
 /// Buffers kept for copies of later payloads.
 const MAX_SPARE: usize = 32;
@@ -91,9 +87,6 @@ pub(crate) struct Inbox {
     /// would otherwise be copied to a parcel lands there instead, and clears this.
     pub(crate) awaited: Cell<Option<(NonNull<Header>, *mut u8)>>,
     spare: RefCell<Vec<Vec<u8>>>,
-    /// Where the last messages lay. On shared memory that is a ring, so the oldest is where the next will.
-    places: [Cell<usize>; FIFO_SIZE],
-    arrivals: Cell<usize>,
     pub(crate) handover: RefCell<Handover>,
 }
 
@@ -115,25 +108,6 @@ impl Inbox {
         };
         let Some(News::Arrived(_, parcel)) = taken else { unreachable!("it was just found") };
         Some(parcel)
-    }
-
-    /// Asks for the lines in which a short message of `len` bytes will come. UCX watches only the first.
-    #[inline]
-    pub(crate) fn prefetch_next(&self, len: usize) {
-        let place = self.places[self.arrivals.get() % FIFO_SIZE].get();
-        if place != 0 && len <= SHORT {
-            let start = (place + LINE) & !(LINE - 1);
-            prefetch::for_reading(
-                start as *const u8,
-                (place + size_of::<Header>() + len).saturating_sub(start),
-            );
-        }
-    }
-
-    #[inline]
-    fn note_place(&self, place: usize) {
-        let arrivals = self.arrivals.replace(self.arrivals.get().wrapping_add(1));
-        self.places[arrivals % FIFO_SIZE].set(place);
     }
 
     #[inline]
@@ -164,7 +138,6 @@ pub(crate) unsafe extern "C" fn on_message(
     // SAFETY: see the module; UCX's pointers are valid during the call.
     let (inbox, about, bytes) =
         unsafe { (&*inbox.cast::<Inbox>(), &*about, slice(envelope, envelope_len)) };
-    inbox.note_place(if len == 0 { envelope.addr() } else { envelope.addr().min(data.addr()) });
     let Some((header, origin)) = bytes.split_at_checked(size_of::<Header>()) else { return UCS_OK };
     let header: Header = bytemuck::pod_read_unaligned(header);
     if header.len as usize != len {

@@ -33,7 +33,7 @@ const ALWAYS: &[Group] = &[
         settings: &[
             ("SEG_SIZE", c"MM_SEG_SIZE", c"65472"),
             ("FIFO_SIZE", c"MM_FIFO_SIZE", c"16"),
-            ("FIFO_ELEM_SIZE", c"MM_FIFO_ELEM_SIZE", c"1152"),
+            ("FIFO_ELEM_SIZE", c"MM_FIFO_ELEM_SIZE", c"4224"),
             ("RX_BUFS_GROW", c"MM_RX_BUFS_GROW", c"32"),
         ],
     },

@@ -8,7 +8,7 @@ use crate::{
 
 /// Everybody hands its whole vector to everybody, and reduces all `p` of them.
 ///
-/// One round; `(p-1) n` bytes. Best for short vectors, and for two members while it fits the cache.
+/// One round; `(p-1) n` bytes. Best for short vectors, and for two members.
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, call: &'a Allreduce) -> Eager<'a> {
     let Some(piece) = group.only_piece(call.src.len()) else {

@@ -5,6 +5,7 @@ use std::mem::take;
 use crate::{
     Alltoall, Buf, Outcome,
     group::{Eager, Group, steps},
+    selection::Tuning,
 };
 
 /// In round `r`, the members whose ranks add up to `r` (modulo `p`) swap blocks. A window of rounds
@@ -15,7 +16,9 @@ use crate::{
 #[inline(always)]
 pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Eager<'a> {
     let (Alltoall { src, dst }, rank, size) = (call, group.rank(), group.size());
-    let stride = dst.stride(size).filter(|_| size <= group.tuning().window);
+    let Tuning { window, window_bytes, .. } = *group.tuning();
+    let stride =
+        dst.stride(size).filter(|stride| size <= window && (size - 1) * stride <= window_bytes);
     let Some(piece) = stride.and_then(|stride| group.only_piece(stride)) else {
         return group.later(move || pairwise_in_pieces(group, call));
     };
@@ -31,11 +34,15 @@ pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Eager<'a> {
 }
 
 async fn pairwise_in_pieces(group: Group<'_>, call: &Alltoall) -> Outcome {
-    let (rank, size, window) = (group.rank(), group.size(), group.tuning().window);
+    let (rank, size, tuning) = (group.rank(), group.size(), group.tuning());
+    let fitting = call.dst.stride(size).and_then(|stride| tuning.window_bytes.checked_div(stride));
+    let window = fitting.unwrap_or(usize::MAX).clamp(1, tuning.window);
     let total = call.dst.total();
     let partner = |round: usize| if round >= rank { round - rank } else { round + size - rank };
     let piece =
         |block: Buf, turn| group.pieces(block.len(), 1).get(turn).filter(|_| !block.is_empty());
+    // It has no partner in one round, which it spends on its own block.
+    let own_round = 2 * rank % size;
     let mut first = 0;
     while first < size {
         let partners = (first..size.min(first + window)).map(partner).filter(|&peer| peer != rank);
@@ -58,7 +65,7 @@ async fn pairwise_in_pieces(group: Group<'_>, call: &Alltoall) -> Outcome {
                         receiving |= piece.is_followed();
                     }
                 }
-            } else if (first, turn) == (0, 0) {
+            } else if turn == 0 && (first..first + window).contains(&own_round) {
                 // The own block is copied while the first pieces are on their way.
                 group.copy(group.output(call.dst.get(rank), total), call.src.get(rank)).await?;
             }

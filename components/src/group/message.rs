@@ -99,9 +99,6 @@ impl<'a> Group<'a> {
         room: Buf,
         read: impl FnOnce(Buf) -> T,
     ) -> Option<T> {
-        if piece.grants().is_some() {
-            return None;
-        }
         let header = self.header(piece, Part::Data, piece.len());
         let mut patience = self.call.patience.get();
         let taken =

@@ -69,7 +69,7 @@ impl<'a> Group<'a> {
             && !dst.is_on_gpu()
             && self.take_at_once(from, piece, dst, |payload| dst.fill_on_host(payload)).is_some()
         {
-            return Eager::DONE;
+            return self.grant(from, piece);
         }
         self.later(move || async move {
             let message = self.receive(from, piece, writable.then_some(dst)).await?;
@@ -89,10 +89,17 @@ impl<'a> Group<'a> {
         dst: Buf,
         work: impl Fn(Buf) -> Result<()> + 'a,
     ) -> Eager<'a> {
+        #[expect(clippy::redundant_closure, reason = "through a reference it would not be inlined")]
         if self.call.is_writable(dst)
-            && let Some(result) = self.take_at_once(from, piece, Buf::EMPTY, &work)
+            && let Some(result) = self.take_at_once(
+                from,
+                piece,
+                Buf::EMPTY,
+                #[inline(always)]
+                |payload| work(payload),
+            )
         {
-            return self.ended(result);
+            return self.ended(result).then(move || self.grant(from, piece));
         }
         self.later(move || async move {
             let message = self.view_piece(from, piece).await?;
@@ -110,13 +117,22 @@ impl<'a> Group<'a> {
         self.receive(from, piece, None)
     }
 
+    /// Tells the sender of `piece`, which has come, that it may send more.
+    #[inline(always)]
+    fn grant(self, from: usize, piece: Piece) -> Eager<'a> {
+        match piece.grants() {
+            Some(later) => {
+                self.later(move || self.put(from, later, Part::Credit, Buf::EMPTY, false))
+            }
+            None => Eager::DONE,
+        }
+    }
+
     /// Takes a piece and grants the next. If the payload must be moved anyway, it goes to `into`.
     async fn receive(self, from: usize, piece: Piece, into: Option<Buf>) -> Outcome<Message<'a>> {
         let on_host = into.filter(|into| !into.is_on_gpu());
         let mut message = self.take(from, piece, Part::Data, on_host).await?;
-        if let Some(later) = piece.grants() {
-            self.put(from, later, Part::Credit, Buf::EMPTY, false).await?;
-        }
+        self.grant(from, piece).await?;
         let Body::Remote { link, .. } = message.letter.body else { return Ok(message) };
         match into {
             Some(into) if !into.is_on_gpu() => self.fetch(from, &mut message, into).await?,

@@ -15,8 +15,9 @@ use super::{Store, copy, prefetch};
 
 /// Bytes copied between two trials.
 const PERIOD: usize = 1 << 20;
-/// Bytes that a trial copies in each way.
-const SAMPLE: usize = 2048;
+/// Bytes that a trial copies in each way, at least and at most.
+const SAMPLES: [usize; 2] = [2 << 10, 8 << 10];
+const PAGE: usize = 4096;
 /// How many trials it takes to overturn a settled opinion.
 const CONVICTION: i8 = 2;
 
@@ -47,11 +48,12 @@ impl Handover {
     #[inline]
     pub unsafe fn copy(&mut self, dst: *mut u8, src: *const u8, bytes: usize, unread: usize) {
         self.bytes_to_trial = self.bytes_to_trial.saturating_sub(bytes);
-        let tried = if self.bytes_to_trial == 0 && bytes >= 2 * SAMPLE { 2 * SAMPLE } else { 0 };
+        let is_due = self.bytes_to_trial == 0 && bytes >= 2 * SAMPLES[0];
+        let tried = if is_due { 2 * SAMPLES[1].min(bytes / 2) } else { 0 };
         // SAFETY: the caller's promise, and the two parts divide its range.
         unsafe {
             if tried > 0 {
-                self.try_both(dst, src);
+                self.try_both(dst, src, tried / 2);
             }
             let streams = self.settled.unwrap_or(self.votes > 0 || unread > CACHE_SHARE);
             let store = if streams { Store::Streaming } else { Store::Cached };
@@ -61,18 +63,20 @@ impl Handover {
 
     /// Copies two samples.
     #[cold]
-    unsafe fn try_both(&mut self, dst: *mut u8, src: *const u8) {
+    unsafe fn try_both(&mut self, dst: *mut u8, src: *const u8, sample: usize) {
         // Neither is to pay for a page's first touch, for the source, or for the clock's first reading.
         timed(|| {
             // SAFETY: the caller's promise.
-            [0, 2 * SAMPLE - 1]
-                .into_iter()
+            (0..2 * sample)
+                .step_by(PAGE)
+                .chain([2 * sample - 1])
                 .for_each(|at| unsafe { copy(dst.add(at), src.add(at), 1, Store::Cached) });
-            prefetch::for_reading(src, 2 * SAMPLE);
+            prefetch::for_reading(src, 2 * sample);
         });
-        let [cached, streaming] = [(0, Store::Cached), (SAMPLE, Store::Streaming)]
+        let [cached, streaming] = [(0, Store::Cached), (sample, Store::Streaming)]
             // SAFETY: the caller's promise.
-            .map(|(at, store)| timed(|| unsafe { copy(dst.add(at), src.add(at), SAMPLE, store) }));
+            .map(|(at, store)| timed(|| unsafe { copy(dst.add(at), src.add(at), sample, store) }));
+        log::trace!("{sample} bytes took {cached:?} cached and {streaming:?} streaming");
         // The margin is for the reader, who gains from the cache.
         let vote = if cached > streaming * 3 / 2 { 1 } else { -1 };
         self.votes = (self.votes + vote).clamp(1 - CONVICTION, CONVICTION);

@@ -51,6 +51,11 @@ impl Bidder {
             least_piece: piece.min(least as usize),
             piece,
             window: own.window.unwrap_or(defaults::WINDOW),
+            window_bytes: if offer.one_host || own.window.is_some() {
+                usize::MAX
+            } else {
+                defaults::NETWORK_WINDOW_BYTES
+            },
             radix: own.radix.unwrap_or(radix),
             scratch: defaults::SCRATCH_PIECES * piece,
             segment: settings.cl_hier_segment_size,

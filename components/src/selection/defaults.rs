@@ -5,7 +5,6 @@ pub(super) const ANY: &str = "@direct#alltoall,alltoallv:@pairwise";
 
 /// Shared memory.
 pub(super) const ON_ONE_HOST: &str = "\
-    allreduce:1m-inf:@sliced#\
     allreduce:8k-inf:[3-inf]:@sliced#\
     reduce:32k-inf:[3-inf]:@sliced";
 
@@ -75,5 +74,7 @@ pub(super) const NETWORK_RADIX: usize = 4;
 pub(super) const SHARED_RADIX: usize = 8;
 /// How many peers a pairwise alltoall talks to at once.
 pub(super) const WINDOW: usize = 8;
+/// Blocks this long keep a network busy alone, and more at once only pile up at their receivers.
+pub(super) const NETWORK_WINDOW_BYTES: usize = 256 << 10;
 /// The scratch of a flat algorithm, in pieces.
 pub(super) const SCRATCH_PIECES: usize = 16;

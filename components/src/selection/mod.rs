@@ -58,6 +58,8 @@ pub(crate) struct Tuning {
     pub(crate) piece: usize,
     /// How many peers an alltoall talks to at once.
     pub(crate) window: usize,
+    /// It talks to fewer if their blocks would add up to more than this.
+    pub(crate) window_bytes: usize,
     /// The radix of the k-nomial algorithms.
     pub(crate) radix: usize,
     /// The most scratch that a flat algorithm works in. Longer messages go a slice at a time.

@@ -172,7 +172,8 @@ declare! {
         chunk_size: Option<usize> as Auto<Size<KIB, { 64 * MIB }>> = "auto", Context, Team;
         /// The radix of tree algorithms. `UCC_TL_UCP_KN_RADIX` is another name for that of `ucp`.
         radix: Option<usize> as Auto<Count<2, 64>> = "auto", Context, Team;
-        /// How many peers a pairwise alltoall talks to at once.
+        /// How many peers a pairwise alltoall talks to at once. `auto` is 8, and on a network fewer
+        /// for blocks above 32 KiB.
         window: Option<usize> as Auto<Count<1>> = "auto", Context, Team;
     }
 }

@@ -199,7 +199,6 @@ impl Engine {
                 inbox.awaited.get().is_some() == room.is_some() && inbox.news.borrow().is_empty()
             };
             loop {
-                inbox.prefetch_next(len);
                 self.worker.progress();
                 if !is_waiting() || !patience.lasts() {
                     break;
