@@ -126,7 +126,7 @@ lint:
 bench:
 	$(CARGO) bench $(CARGO_FLAGS) --workspace
 	$(MAKE) install PROFILE=release PREFIX='$(scratch)/bench' LIBDIR=lib DESTDIR=
-	benches/yardstick/compare --lib '$(scratch)/bench/lib/libucc.so.1'
+	benches/yardstick/compare --lib '$(scratch)/bench/lib/libucc.so.1' --bare
 
 gpu-bundle:
 	$(MAKE) install PREFIX='$(scratch)/bundled' LIBDIR=lib DESTDIR=

@@ -185,7 +185,7 @@ fn the_debs_run_perftest_within_a_host_and_over_ucx() {
 }
 
 #[test]
-fn the_debs_run_an_mpi_program_and_the_mpi4py_example() {
+fn the_debs_run_an_mpi_program_and_the_mpi_examples() {
     let Some(root) = Root::with(&[LIBRARY, "plenum-tools"]) else { return };
     let Some(open_mpi) = Install::reference() else { return };
     let mut mpicc = Command::new(open_mpi.prefix.join("bin/mpicc"));
@@ -194,6 +194,13 @@ fn the_debs_run_an_mpi_program_and_the_mpi4py_example() {
     let collectives = ["barrier", "bcast", "allreduce"];
     let mut job = root.mpirun(&open_mpi);
     assert_runs(job.arg(root.path("client")).arg(collectives.join(",")), "shm", &collectives);
+
+    let mut mpicc = Command::new(open_mpi.prefix.join("bin/mpicc"));
+    mpicc.env("OMPI_CC", "cc").arg(in_repository("examples/conjugate_gradient.c"));
+    output_of(mpicc.args(["-lm", "-o"]).arg(root.path("cg")));
+    let mut job = root.mpirun(&open_mpi);
+    job.arg(root.path("cg")).arg("40");
+    assert!(assert_runs(&mut job, "shm", &["allgatherv", "allreduce"]).contains("cg,40,"));
 
     let mut job = root.mpirun(&open_mpi);
     job.arg("python").arg(in_repository("examples/mpi4py_kmeans.py"));
