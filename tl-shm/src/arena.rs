@@ -12,9 +12,9 @@ use std::{
 use bytemuck::{Pod, Zeroable};
 use plenum_components::kernels::prefetch;
 
-use crate::{MAX_PEERS, ring::Lane, segment::Mapping};
+use crate::{MAX_PEERS, chunks::Loan, ring::Lane, segment::Mapping};
 
-const PAGE: usize = 4096;
+pub(crate) const PAGE: usize = 4096;
 
 /// How large an arena's parts are.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -106,18 +106,20 @@ impl Arena {
         })
     }
 
-    /// The first `len` bytes of a chunk, if there are such.
+    /// The `len` bytes from `page` of a chunk, if there are such.
     #[inline]
-    pub(crate) fn chunk(&self, index: u32, len: u32) -> Option<*mut u8> {
+    pub(crate) fn chunk(&self, index: u16, page: u16, len: u32) -> Option<*mut u8> {
         let Geometry { chunks, chunk_size, .. } = self.geometry;
-        let offset = self.chunks_offset + index as usize * chunk_size as usize;
-        (index < chunks.into() && len <= chunk_size).then(|| self.mapping.at(offset))
+        let within = usize::from(page) * PAGE;
+        let offset = self.chunks_offset + usize::from(index) * chunk_size as usize + within;
+        (index < chunks && within + len as usize <= chunk_size as usize)
+            .then(|| self.mapping.at(offset))
     }
 
     /// As [`Arena::chunk`], for a chunk that its owner has lent and that is about to be read.
     #[inline]
-    pub(crate) fn payload(&self, index: u32, len: u32) -> Option<&[u8]> {
-        let start = self.chunk(index, len)?;
+    pub(crate) fn payload(&self, loan: Loan, len: u32) -> Option<&[u8]> {
+        let start = self.chunk(loan.chunk, loan.page, len)?;
         prefetch::for_reading(start, prefetch::AHEAD.min(len as usize));
         // SAFETY: it lies within the mapping, and the owner leaves it alone while it is lent.
         Some(unsafe { std::slice::from_raw_parts(start, len as usize) })

@@ -12,14 +12,16 @@ use bytemuck::{Pod, Zeroable};
 pub(crate) const MAX_LOANS: usize = 7;
 
 /// So many chunks take turns. By the time one is written again it has left its reader's own cache,
-/// where taking it back would cost most.
+/// where taking it back would cost most. For that, short payloads also move on within their chunks.
 const ROTATION: usize = if cfg!(test) { 1 } else { 12 };
 
 /// What a cell holds in place of a long payload.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Loan {
-    pub(crate) chunk: u32,
+    pub(crate) chunk: u16,
+    /// The page of the chunk at which the payload starts.
+    pub(crate) page: u16,
     /// The bit that returns it.
     pub(crate) bit: u16,
     /// Non-zero if the reader may keep it beyond its next poll.
@@ -53,6 +55,7 @@ pub(crate) struct Chunks {
     free: VecDeque<u32>,
     capacity: usize,
     quota: u32,
+    taken: u32,
 }
 
 impl Account {
@@ -69,6 +72,7 @@ impl Chunks {
             free: VecDeque::with_capacity(capacity),
             capacity,
             quota: 0,
+            taken: 0,
         }
     }
 
@@ -109,6 +113,7 @@ impl Chunks {
     /// A chunk that nobody reads. `can_lend` must have said yes.
     #[inline]
     pub(crate) fn take(&mut self) -> u32 {
+        self.taken = self.taken.wrapping_add(1);
         let used = if self.readers.len() < ROTATION.min(self.capacity) {
             None
         } else {
@@ -120,6 +125,13 @@ impl Chunks {
         })
     }
 
+    /// Where a payload of so many `pages` is to start among the first `span` pages of the chunk just taken.
+    #[inline]
+    pub(crate) fn first_page(&self, pages: u32, span: u32) -> u16 {
+        let places = if self.readers.len() > ROTATION { 1 } else { (span / pages).max(1) };
+        (self.taken / ROTATION as u32 % places * pages) as u16
+    }
+
     /// Lends `chunk` to one more peer. `can_lend` must have said yes.
     #[inline]
     pub(crate) fn lend(&mut self, chunk: u32, account: &mut Account) -> Loan {
@@ -129,7 +141,7 @@ impl Chunks {
         account.out |= 1 << index;
         account.holdable |= u32::from(may_hold) << index;
         self.readers[chunk as usize] += 1;
-        Loan { chunk, bit: 1 << index, may_hold: may_hold.into() }
+        Loan { chunk: chunk as u16, page: 0, bit: 1 << index, may_hold: may_hold.into() }
     }
 
     /// Takes back the loans whose bits have flipped in `returned`.
@@ -146,6 +158,26 @@ impl Chunks {
             if !self.is_lent(chunk) {
                 self.free.push_back(chunk);
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_payloads_take_turns_within_the_span_and_long_ones_start_it() {
+        let mut chunks = Chunks::new(1);
+        for (pages, span, expected) in [(3, 10, vec![0, 3, 6]), (8, 10, vec![0]), (2, 0, vec![0])] {
+            let mut starts = Vec::new();
+            for taken in 0..9 {
+                chunks.taken = taken;
+                starts.push(chunks.first_page(pages, span));
+            }
+            starts.sort_unstable();
+            starts.dedup();
+            assert_eq!(starts, expected);
         }
     }
 }

@@ -10,13 +10,15 @@ use plenum_components::{
 };
 
 use crate::{
-    arena::{Arena, Geometry},
+    arena::{Arena, Geometry, PAGE},
     chunks::{Account, Chunks, Loan},
     ring::{Channel, INLINE},
     segment::{self, Name},
 };
 
 const LABEL: &std::ffi::CStr = c"plenum-shm";
+
+const USUAL_PIECE: u32 = 128 << 10;
 
 /// Shared memory between the contexts of one host.
 pub struct Shm {
@@ -27,8 +29,10 @@ pub struct Shm {
     watched: Vec<usize>,
     next_unwatched: usize,
     chunks: Chunks,
-    /// The call, step and chunk of the last long payload.
-    last: (u64, u64, u32),
+    /// The call, step, chunk and page of the last long payload.
+    last: (u64, u64, u32, u16),
+    /// The pages of a chunk within which short payloads move on.
+    span: u32,
     handover: Handover,
     arena: Arena,
     address: Address,
@@ -82,10 +86,12 @@ impl Shm {
             })
     }
 
-    /// Settles whether chunks are written past the caches.
+    /// Settles whether chunks are written past the caches. On a `crowded` machine, where ranks share
+    /// even the nearest caches, the link touches as little memory as it can.
     #[must_use]
-    pub fn bypassing_cache(self, bypass_cache: Option<bool>) -> Self {
-        Self { handover: Handover::new(bypass_cache), ..self }
+    pub fn tuned(self, bypass_cache: Option<bool>, crowded: bool) -> Self {
+        let span = if crowded { 0 } else { self.span };
+        Self { handover: Handover::new(bypass_cache), span, ..self }
     }
 
     fn new(identity: u64, fd: i32, geometry: Geometry, file: File) -> std::io::Result<Self> {
@@ -95,7 +101,8 @@ impl Shm {
             watched: Vec::new(),
             next_unwatched: 0,
             chunks: Chunks::new(geometry.chunks.into()),
-            last: (0, 0, 0),
+            last: (0, 0, 0, 0),
+            span: geometry.chunk_size.min(USUAL_PIECE) / PAGE as u32,
             handover: Handover::default(),
             arena: Arena::own(&file, geometry, identity)?,
             address: Address { identity, pid: std::process::id(), fd, geometry },
@@ -141,15 +148,15 @@ impl Shm {
         self.chunks.can_lend(&self.neighbours[place].account)
     }
 
-    /// A chunk that holds the message's payload: the one that another peer was just lent, or a new one.
+    /// A chunk and page that hold the message's payload: the one that another peer was just lent, or a new one.
     #[inline]
-    fn stage(&mut self, message: &Outgoing<'_>) -> Result<u32> {
-        let ((call, step, chunk), header) = (self.last, message.header);
+    fn stage(&mut self, message: &Outgoing<'_>) -> Result<(u32, u16)> {
+        let ((call, step, chunk, page), header) = (self.last, message.header);
         if message.repeated
             && (call, step) == (header.call, header.step)
             && self.chunks.is_lent(chunk)
         {
-            return Ok(chunk);
+            return Ok((chunk, page));
         }
         let (payload, limit) = (message.payload, self.arena.geometry.chunk_size);
         if payload.len() > limit as usize {
@@ -162,11 +169,15 @@ impl Shm {
 
         let unread = self.chunks.lent() * payload.len();
         let chunk = self.chunks.take();
-        let start = self.arena.chunk(chunk, limit).expect("the pool is as large as the arena");
+        let page = self.chunks.first_page(payload.len().div_ceil(PAGE) as u32, self.span);
+        let start = self
+            .arena
+            .chunk(chunk as u16, page, payload.len() as u32)
+            .expect("the pool is as large as the arena");
         // SAFETY: the chunk is ours, long enough, and read by nobody until its cell is written.
         unsafe { self.handover.copy(start, payload.as_ptr(), payload.len(), unread) };
-        self.last = (header.call, header.step, chunk);
-        Ok(chunk)
+        self.last = (header.call, header.step, chunk, page);
+        Ok((chunk, page))
     }
 
     #[inline(never)]
@@ -174,8 +185,8 @@ impl Shm {
         if !self.can_lend(place) {
             return Ok(Sent::Full);
         }
-        let chunk = self.stage(message)?;
-        let loan = self.chunks.lend(chunk, &mut self.neighbours[place].account);
+        let (chunk, page) = self.stage(message)?;
+        let loan = Loan { page, ..self.chunks.lend(chunk, &mut self.neighbours[place].account) };
         self.channel(place).expect("it had room").write(message.header, bytemuck::bytes_of(&loan));
         Ok(Sent::Done)
     }
@@ -239,7 +250,7 @@ impl Link for Shm {
 
     fn sizes(&self) -> Sizes {
         let largest = self.arena.geometry.chunk_size;
-        Sizes { least: 32 << 10, usual: largest.min(128 << 10), ..Sizes::all(largest) }
+        Sizes { least: 32 << 10, usual: largest.min(USUAL_PIECE), ..Sizes::all(largest) }
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
@@ -310,7 +321,7 @@ impl Link for Shm {
             return Some(Event::Arrived(header, Payload::Borrowed(payload)));
         }
         let loan = Loan::read(inline);
-        let payload = match neighbour.arena.payload(loan.chunk, header.len) {
+        let payload = match neighbour.arena.payload(loan, header.len) {
             // A damaged cell has no payload, which its receiver reports as a wrong length.
             None => Payload::Borrowed(&[]),
             Some(bytes) if loan.may_hold != 0 => {
@@ -340,12 +351,12 @@ impl Link for Shm {
         if len <= INLINE {
             return Some(&channel.read(*identity, |found, _| found == header)?.1[..len]);
         }
-        let is_sound = |inline: &_| arena.chunk(Loan::read(inline).chunk, header.len).is_some();
-        let (_, inline) =
-            channel.read(*identity, |found, inline| found == header && is_sound(inline))?;
+        let is_sound = |loan: Loan| arena.chunk(loan.chunk, loan.page, header.len).is_some();
+        let (_, inline) = channel
+            .read(*identity, |found, inline| found == header && is_sound(Loan::read(inline)))?;
         let loan = Loan::read(inline);
         *overdue = loan.bit.into();
-        arena.payload(loan.chunk, header.len)
+        arena.payload(loan, header.len)
     }
 
     fn release(&mut self, handle: u64) {

@@ -126,7 +126,8 @@ declare! {
         /// Whether this host has more ranks than cores, so that a waiting rank yields at once.
         /// `auto` goes by the CPU affinity and quota.
         crowded: Crowded as Choice<Crowded> = "auto", Context, Rank;
-        /// How often a post polls before it returns, when the caller asks for low latency.
+        /// How often a post polls for each message before it returns, when the caller asks for low
+        /// latency. On a crowded host it yields instead, at most 16 times.
         spin_count: usize as Count = "2000", Context, Rank;
         /// Outputs of this size and more are written with non-temporal stores.
         streaming_threshold: usize as Size = "2M", Context, Team;

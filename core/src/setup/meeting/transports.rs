@@ -13,7 +13,7 @@ use super::{
     Meeting, SHM,
     exchange::{garbled, split},
 };
-use crate::Result;
+use crate::{Result, setup::card::places};
 
 /// A link that members are trying to connect: one that the context has, or one not yet given to it.
 enum Candidate {
@@ -26,10 +26,11 @@ impl Meeting<'_> {
     pub(super) async fn share_memory(&mut self, backing: Backing) -> Result<Result<Offer, String>> {
         let (own, bypass) =
             (self.cards[self.bootstrap.rank()], self.shared.settings.tl_shm_bypass_cache);
+        let crowded = places(&self.cards)[self.bootstrap.rank()].crowded;
         let mut obstacles = Vec::new();
         if backing != Backing::Named {
             let candidate = self.candidate(SHM, || {
-                Ok(Box::new(Shm::anonymous(own.identity)?.bypassing_cache(bypass)))
+                Ok(Box::new(Shm::anonymous(own.identity)?.tuned(bypass, crowded)))
             });
             match self.connect(SHM, SHM_SCORE, candidate).await? {
                 Ok(offer) => return Ok(Ok(offer)),
@@ -41,7 +42,7 @@ impl Meeting<'_> {
             // The name lasts until all have connected, so no later meeting can use this link.
             let (candidate, _name) = match Shm::named(own.identity, neighbours) {
                 Ok((link, name)) => {
-                    let link = Box::new(link.bypassing_cache(bypass));
+                    let link = Box::new(link.tuned(bypass, crowded));
                     (Ok(Candidate::Fresh { link, reusable: false }), Some(name))
                 }
                 Err(obstacle) => (Err(obstacle), None),
