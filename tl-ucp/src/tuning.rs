@@ -15,6 +15,9 @@ struct Group {
     settings: &'static [(&'static str, &'static CStr, &'static CStr)],
 }
 
+/// What fits one segment of UCX's shared memory.
+pub(crate) const SHARED_PIECE: u32 = 60 << 10;
+
 const TCP: &[&str] = &["", "TCP_"];
 const SHARED_MEMORY: &[&str] = &["", "MM_", "POSIX_", "SYSV_"];
 
@@ -87,8 +90,7 @@ impl UserSettings {
 /// How messages travel, given what UCX has to work with.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Plan {
-    /// Without RDMA, even the largest piece fits one segment. UCX drops the fragments of a longer
-    /// one if it notices the sender's exit before it has put them together.
+    /// Without RDMA, a piece fits one segment of the transport that it is expected to take.
     pub(crate) sizes: Sizes,
     /// Whether UCX may leave a long payload at its sender until it is fetched. That saves copies
     /// where an adapter moves the bytes; elsewhere it only adds a round trip.
@@ -112,7 +114,7 @@ pub(crate) fn open_worker(peers: usize) -> Result<(Worker, Plan)> {
     let sizes = if rdma {
         Sizes { least: 256 << 10, usual: 1 << 20, ..Sizes::all(16 << 20) }
     } else if has(&["posix", "sysv", "xpmem"]) {
-        Sizes { within_host: 60 << 10, ..Sizes::all(256 << 10) }
+        Sizes { within_host: SHARED_PIECE, ..Sizes::all(256 << 10) }
     } else {
         Sizes::all(256 << 10)
     };

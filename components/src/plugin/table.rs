@@ -10,7 +10,7 @@ use crate::link::{Header, Patience, Sizes};
 pub const ENTRY: &str = "plenum_component";
 
 /// The version of this table. A plug-in with any other is skipped.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// What `send` and `fetch` answer. With `FAILED`, as with `false` elsewhere, `last_error` says why.
 pub const DONE: i32 = 0;

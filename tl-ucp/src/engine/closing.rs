@@ -3,7 +3,8 @@
 //! On shared memory and RDMA, a flush leaves everything in the peer's memory. On TCP it may leave it
 //! in a socket, where a reset would destroy it. So there the link asks each peer for a receipt, which
 //! follows its messages, and waits until that comes or the connection ends. A peer that is busy
-//! elsewhere answers from its keeper.
+//! elsewhere answers from its keeper. It does the same after a message that shared memory took in
+//! fragments, which UCX drops if it notices the sender's exit before it has put them together.
 
 use std::{
     thread,
@@ -51,7 +52,9 @@ impl Engine {
         // SAFETY: a peer's endpoint is open.
         let uses_tcp = |endpoint| unsafe { self.worker.uses_tcp(endpoint) };
         if remote.owes_receipt {
-            let is_needed = remote.endpoint.is_some_and(uses_tcp);
+            let is_needed = remote
+                .endpoint
+                .is_some_and(|endpoint| remote.has_had_fragments || uses_tcp(endpoint));
             self.peers[peer].owes_receipt = is_needed && self.say(peer, RECEIPT_PLEASE);
         }
     }

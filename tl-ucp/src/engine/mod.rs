@@ -14,6 +14,7 @@ use slab::Slab;
 use crate::{
     inbox::{Chore, News, Parcel, SHORT},
     transfer::Transfer,
+    tuning::SHARED_PIECE,
     worker::{Endpoint, Started, Worker},
 };
 use peers::Remote;
@@ -135,6 +136,7 @@ impl Engine {
         let endpoint = self.opened(to)?;
         self.peers[to].owes_receipt = true;
         let in_place = self.lends(header.len as usize);
+        self.peers[to].has_had_fragments |= !in_place && header.len > SHARED_PIECE;
         // SAFETY: the endpoint is open, and the caller keeps the payload.
         let started = unsafe {
             let at_once = (!in_place).then(|| self.worker.try_send(endpoint, header, start));

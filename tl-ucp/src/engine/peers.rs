@@ -21,6 +21,8 @@ pub(super) struct Remote {
     failures: u8,
     /// Messages have gone to it since its last receipt.
     pub(super) owes_receipt: bool,
+    /// Some message to it was too long for one of the segments of shared memory.
+    pub(super) has_had_fragments: bool,
 }
 
 impl Engine {

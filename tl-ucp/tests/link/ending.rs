@@ -27,7 +27,9 @@ fn a_late_reader_gets_everything_from_a_sender_that_has_left() {
     run(2, &[SHM, TCP, NEVER_CLOSED], 1, |job| {
         let mut post = Post::open(&job, "link");
         if job.rank == 0 {
-            (0..200).for_each(|step| _ = post.send(1, step, 50_000).unwrap());
+            // The last is too long for one segment of shared memory.
+            let len = |step| if step < 199 { 50_000 } else { 200_000 };
+            (0..200).for_each(|step| _ = post.send(1, step, len(step)).unwrap());
             post.settle(0);
             if env::var("TEST_NEVER_CLOSES").is_ok() {
                 job.publish("left", &[]);
