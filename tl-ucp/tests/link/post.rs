@@ -142,9 +142,9 @@ impl Post {
         assert_eq!((self.received.len(), self.failed.len()), (count, 0));
     }
 
-    /// Exchanges one message each way, so that the connection is complete.
+    /// Exchanges one message each way, so that the connection is complete. UCX sends a short one without that.
     pub(crate) fn greet(&mut self, peer: usize) {
-        self.send(peer, 0, 2000).unwrap();
+        self.send(peer, 0, 5000).unwrap();
         self.settle(1);
         self.received.clear();
     }
