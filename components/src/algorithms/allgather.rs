@@ -1,6 +1,6 @@
 //! Allgather, with equal or varied blocks.
 
-use super::flat;
+use super::{flat, slices::longest};
 use crate::{
     Allgather, Outcome,
     group::{Eager, Group, steps},
@@ -11,14 +11,13 @@ use crate::{
 /// One round; `(p-1) b` bytes, of which shared memory copies only `b` in.
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, call: &'a Allgather) -> Eager<'a> {
-    let Some(piece) = call.dst.stride(group.size()).and_then(|stride| group.only_piece(stride))
-    else {
+    if group.only_piece(longest(&call.dst, group.size())).is_none() {
         return group.later(move || direct_in_pieces(group, call));
-    };
+    }
     steps! {
-        group.send_as_piece(group.others(), piece, call.src);
+        group.send(group.others(), call.src);
         group.copy(call.dst.get(group.rank()), call.src);
-        for peer in (group.others()) { group.recv_as_piece(peer, piece, call.dst.get(peer)) }
+        for peer in (group.others()) { group.recv(peer, call.dst.get(peer)) }
     }
 }
 

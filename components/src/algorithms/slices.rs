@@ -80,6 +80,7 @@ impl Slice {
 }
 
 /// Bytes in the longest of the `count` `blocks`.
+#[inline]
 pub(super) fn longest(blocks: &Blocks, count: usize) -> usize {
     match blocks {
         Blocks::Even { stride, .. } => *stride,

@@ -16,7 +16,7 @@ use super::{Store, copy, prefetch};
 /// Bytes copied between two trials.
 const PERIOD: usize = 1 << 20;
 /// Bytes that a trial copies in each way, at least and at most.
-const SAMPLES: [usize; 2] = [2 << 10, 8 << 10];
+const SAMPLES: [usize; 2] = [1 << 10, 8 << 10];
 const PAGE: usize = 4096;
 /// How many trials it takes to overturn a settled opinion.
 const CONVICTION: i8 = 2;
