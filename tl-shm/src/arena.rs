@@ -116,6 +116,18 @@ impl Arena {
             .then(|| self.mapping.at(offset))
     }
 
+    /// Has the kernel provide the first `pages` of a chunk.
+    ///
+    /// # Safety
+    /// The arena is this context's own, and nobody reads the chunk.
+    #[cold]
+    pub(crate) unsafe fn populate(&self, index: u16, pages: u32) {
+        for start in (0..pages as u16).filter_map(|page| self.chunk(index, page, 1)) {
+            // SAFETY: it lies within the mapping, and the caller's promise.
+            unsafe { start.write_volatile(0) };
+        }
+    }
+
     /// As [`Arena::chunk`], for a chunk that its owner has lent and that is about to be read.
     #[inline]
     pub(crate) fn payload(&self, loan: Loan, len: u32) -> Option<&[u8]> {

@@ -84,7 +84,13 @@ impl Chunks {
     /// Whether the next chunk would be one more than need to take turns, unless some have come back.
     #[inline]
     pub(crate) fn would_grow(&self) -> bool {
-        self.free.is_empty() && self.readers.len() >= ROTATION.min(self.capacity)
+        self.free.is_empty() && !self.is_starting()
+    }
+
+    /// Whether some of the chunks that take turns have yet to be used.
+    #[inline]
+    pub(crate) fn is_starting(&self) -> bool {
+        self.readers.len() < ROTATION.min(self.capacity)
     }
 
     #[inline]
@@ -114,11 +120,7 @@ impl Chunks {
     #[inline]
     pub(crate) fn take(&mut self) -> u32 {
         self.taken = self.taken.wrapping_add(1);
-        let used = if self.readers.len() < ROTATION.min(self.capacity) {
-            None
-        } else {
-            self.free.pop_front()
-        };
+        let used = if self.is_starting() { None } else { self.free.pop_front() };
         used.unwrap_or_else(|| {
             self.readers.push(0);
             self.readers.len() as u32 - 1

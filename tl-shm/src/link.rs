@@ -168,7 +168,13 @@ impl Shm {
         }
 
         let unread = self.chunks.lent() * payload.len();
+        let is_fresh = self.chunks.is_starting();
         let chunk = self.chunks.take();
+        if is_fresh {
+            // Otherwise each of a job's first few hundred messages would wait for a page, at both ends.
+            // SAFETY: the chunk is ours, and has never been lent.
+            unsafe { self.arena.populate(chunk as u16, self.span) };
+        }
         let page = self.chunks.first_page(payload.len().div_ceil(PAGE) as u32, self.span);
         let start = self
             .arena
