@@ -74,6 +74,14 @@ impl Cell {
         Ok(workload)
     }
 
+    /// This cell and the two ends of its range, but none larger than `largest`.
+    pub(super) fn with_ends(self, largest: usize) -> Vec<Self> {
+        let half = Self { bytes: self.bytes / 2, count: self.count / 2, ..self };
+        let twice = Self { bytes: self.bytes * 2, count: self.count * 2, ..self };
+        let ends = [half, twice].into_iter().filter(|end| end.count > 0 && end.bytes <= largest);
+        [self].into_iter().chain(ends).collect()
+    }
+
     pub(super) fn range(&self) -> (u64, u64) {
         let bytes = self.bytes as u64;
         (if self.is_first { 0 } else { bytes / 2 }, if self.is_last { u64::MAX } else { bytes * 2 })

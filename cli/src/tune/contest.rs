@@ -24,6 +24,8 @@ const FINALISTS: usize = 2;
 /// What rivals are timed on. With one cell, only another algorithm is a rival.
 pub(super) struct Trial<'a> {
     pub(super) cells: &'a [Cell],
+    /// What the finalists are timed on. A rival may win at one size and fall off a cache at the next.
+    pub(super) finals: Vec<Cell>,
     /// What an earlier tuning chose. It has proved itself once, so now it need only be faster.
     pub(super) holder: Option<Served>,
 }
@@ -70,7 +72,7 @@ pub(super) fn hold(
             if !finalists.is_empty() {
                 let rivals = finalists.iter().map(|finalist| &opened[&finalist.number]);
                 let times = arena
-                    .times(trial.cells, &Vec::from_iter([&present].into_iter().chain(rivals)))?;
+                    .times(&trial.finals, &Vec::from_iter([&present].into_iter().chain(rivals)))?;
                 for (finalist, time) in finalists.iter_mut().zip(&times[1..]) {
                     finalist.shares.push(time / times[0]);
                 }

@@ -102,7 +102,7 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
         if !trial.is_empty() {
             let rivals = best.with_each_chunk(&transport);
             let title = format!("chunk sizes of {transport}");
-            let trials = [Trial { cells: &trial, holder: None }];
+            let trials = [Trial { cells: &trial, finals: trial.clone(), holder: None }];
             if let [Some(winner)] = &contest::hold(&arena, &title, &best, &rivals, &trials)?[..] {
                 best = rivals[winner.number].clone();
             }
@@ -113,8 +113,12 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
     let mut as_it_was = best.clone();
     as_it_was.keep_rules(&earlier, &[]);
     let holders = arena.choices(&arena.open(&as_it_was)?, &cells)?.into_iter().map(Some);
-    let trials: Vec<_> =
-        cells.chunks(1).zip(holders).map(|(cells, holder)| Trial { cells, holder }).collect();
+    let trial = |(cell, holder): (_, _)| {
+        let (own, &Cell { kind, .. }) = (std::slice::from_ref(cell), cell);
+        let largest = cells.iter().filter(|cell| cell.kind == kind).map(|cell| cell.bytes).max();
+        Trial { cells: own, finals: own[0].with_ends(largest.unwrap_or(0)), holder }
+    };
+    let trials: Vec<_> = cells.iter().zip(holders).map(trial).collect();
     let winners = contest::hold(&arena, "algorithms", &best, &rivals, &trials)?;
     for (cell, winner) in cells.iter().zip(winners) {
         if let Some((transport, algorithm)) = winner.map(|winner| winner.served) {

@@ -17,7 +17,6 @@ use super::{Store, copy, prefetch};
 const PERIOD: usize = 1 << 20;
 /// Bytes that a trial copies in each way, at least and at most.
 const SAMPLES: [usize; 2] = [1 << 10, 8 << 10];
-const PAGE: usize = 4096;
 /// How many trials it takes to overturn a settled opinion.
 const CONVICTION: i8 = 2;
 
@@ -64,21 +63,18 @@ impl Handover {
     /// Copies two samples.
     #[cold]
     unsafe fn try_both(&mut self, dst: *mut u8, src: *const u8, sample: usize) {
-        // Neither is to pay for a page's first touch, for the source, or for the clock's first reading.
-        timed(|| {
-            // SAFETY: the caller's promise.
-            (0..2 * sample)
-                .step_by(PAGE)
-                .chain([2 * sample - 1])
-                .for_each(|at| unsafe { copy(dst.add(at), src.add(at), 1, Store::Cached) });
-            prefetch::for_reading(src, 2 * sample);
-        });
-        let [cached, streaming] = [(0, Store::Cached), (sample, Store::Streaming)]
+        // Neither is to pay for the source, or for the clock's first reading. `dst` is left alone: a
+        // line of it in this cache would slow the streaming stores.
+        timed(|| prefetch::for_reading(src, 2 * sample));
+        // Streaming goes first, or the prefetcher would run on from the cached sample into its lines.
+        let [streaming, cached] = [(0, Store::Streaming), (sample, Store::Cached)]
             // SAFETY: the caller's promise.
             .map(|(at, store)| timed(|| unsafe { copy(dst.add(at), src.add(at), sample, store) }));
         log::trace!("{sample} bytes took {cached:?} cached and {streaming:?} streaming");
-        // The margin is for the reader, who gains from the cache.
-        let vote = if cached > streaming * 3 / 2 { 1 } else { -1 };
+        // The reader gains from the cache, so the longest sample must take half as long again that way.
+        // The margin is less for a short one, whose streaming time is mostly the wait at the fence.
+        let margin = 0.5 + sample as f32 / SAMPLES[1] as f32;
+        let vote = if cached > streaming.mul_f32(margin) { 1 } else { -1 };
         self.votes = (self.votes + vote).clamp(1 - CONVICTION, CONVICTION);
         self.bytes_to_trial = PERIOD;
     }
