@@ -5,7 +5,7 @@
 //!
 //! Communicators block. With the other sort, NCCL may start a thread for every call, and before 2.28
 //! it lets a thread have only one call in progress. But a blocking call waits for any peer that it has
-//! to connect. So the creation, and each call that is [new](known), run on a [`Helper`], while
+//! to connect. So the creation, and each call that is new, run on a `Helper`, while
 //! Plenum watches for timeouts and dead ranks. All other calls are made on the caller's thread.
 //!
 //! Every `unsafe` block here is a call to NCCL or the driver. Its pointers are to local variables, to
