@@ -5,7 +5,7 @@ mod faults;
 mod job;
 mod post;
 
-use std::{env, fs, thread};
+use std::{env, fs, thread, time::Duration};
 
 use job::{EVERY_SETUP, SHM, TCP, run};
 use plenum_components::{
@@ -65,7 +65,10 @@ fn an_expected_message_is_handed_over_and_the_others_are_left() {
         (0..).zip(lengths).for_each(|(step, len)| _ = post.send(peer, step, len).unwrap());
         for step in [3, 1, 2] {
             assert!(!post.expect(peer, step, lengths[step as usize] + 1));
-            while !post.expect(peer, step, lengths[step as usize]) {}
+            // With other news waiting, `expect` does not drive UCX. The keeper does, in these pauses.
+            while !post.expect(peer, step, lengths[step as usize]) {
+                thread::sleep(Duration::from_millis(30));
+            }
         }
         post.settle(1);
         assert_eq!(post.received, [(peer, 0)]);
