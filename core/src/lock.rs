@@ -5,8 +5,8 @@ use std::{
     mem::ManuallyDrop,
     ops::{Deref, DerefMut},
     sync::{
-        Mutex, MutexGuard, Once, PoisonError, TryLockError,
-        atomic::{AtomicU32, Ordering::Relaxed},
+        Arc, Mutex, MutexGuard, Once, PoisonError, TryLockError,
+        atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
 };
 
@@ -19,7 +19,7 @@ static GENERATION: AtomicU32 = AtomicU32::new(0);
 
 /// An engine that any thread may use, one at a time.
 pub(crate) struct Locked {
-    mutex: Option<Mutex<()>>,
+    turnstile: Option<Box<Turnstile>>,
     engine: RefCell<Engine>,
     generation: u32,
 }
@@ -36,18 +36,62 @@ pub(crate) struct Guard<'a> {
     _turn: Turn<'a>,
 }
 
+/// A mutex that knows who has it, so that no thread waits for itself.
+struct Turnstile {
+    mutex: Mutex<Holder>,
+    /// A clone of the one in the mutex.
+    holder: Holder,
+}
+
+/// The thread whose turn it is, or zero. Only a thread itself writes or clears its own id.
+type Holder = Arc<AtomicUsize>;
+
 /// The mutex, if there is one. Its code is kept out of the way of callers that use one thread.
-struct Turn<'a>(Option<ManuallyDrop<MutexGuard<'a, ()>>>);
+struct Turn<'a>(Option<ManuallyDrop<MutexGuard<'a, Holder>>>);
+
+fn this_thread() -> usize {
+    // SAFETY: it only reads this thread's id.
+    unsafe { libc::pthread_self() as usize }
+}
+
+impl Turnstile {
+    fn new() -> Self {
+        let holder = Holder::default();
+        Self { mutex: Mutex::new(holder.clone()), holder }
+    }
+
+    /// A thread that has the turn already is let through, to find the engine borrowed.
+    #[cold]
+    fn wait(&self) -> Turn<'_> {
+        let thread = this_thread();
+        if self.holder.load(Relaxed) == thread {
+            return Turn(None);
+        }
+        Turn::begin(self.mutex.lock().unwrap_or_else(PoisonError::into_inner), thread)
+    }
+
+    #[cold]
+    fn try_pass(&self) -> Option<Turn<'_>> {
+        let guard = match self.mutex.try_lock() {
+            Ok(guard) => guard,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        Some(Turn::begin(guard, this_thread()))
+    }
+}
 
 impl<'a> Turn<'a> {
-    #[cold]
-    fn wait(mutex: &'a Mutex<()>) -> Self {
-        Self(Some(ManuallyDrop::new(mutex.lock().unwrap_or_else(PoisonError::into_inner))))
+    fn begin(holder: MutexGuard<'a, Holder>, thread: usize) -> Self {
+        holder.store(thread, Relaxed);
+        Self(Some(ManuallyDrop::new(holder)))
     }
 
     #[cold]
     #[inline(never)]
-    fn end(_: MutexGuard<'a, ()>) {}
+    fn end(holder: MutexGuard<'a, Holder>) {
+        holder.store(0, Relaxed);
+    }
 }
 
 impl Drop for Turn<'_> {
@@ -68,7 +112,7 @@ impl Locked {
         // SAFETY: the handler only changes an atomic.
         WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
         Self {
-            mutex: Some(Mutex::new(())),
+            turnstile: Some(Box::new(Turnstile::new())),
             engine: RefCell::new(engine),
             generation: GENERATION.load(Relaxed),
         }
@@ -77,7 +121,7 @@ impl Locked {
     /// # Safety
     /// From now on, no two threads may use it at once.
     pub(crate) unsafe fn skip_locking(&mut self) {
-        self.mutex = None;
+        self.turnstile = None;
     }
 
     /// Whether this process is a forked copy of the one that the engine belongs to.
@@ -91,7 +135,7 @@ impl Locked {
         if self.is_inherited() {
             return Err(misuse("this context belongs to the parent of a forked process"));
         }
-        let turn = self.mutex.as_ref().map_or(Turn(None), Turn::wait);
+        let turn = self.turnstile.as_deref().map_or(Turn(None), Turnstile::wait);
         match self.engine.try_borrow_mut() {
             Ok(engine) => Ok(Guard { engine, _turn: turn }),
             Err(_) => Err(misuse("a reduction callback may not call the library")),
@@ -101,14 +145,11 @@ impl Locked {
     /// The engine, unless somebody is using it.
     #[inline(always)]
     pub(crate) fn try_lock(&self) -> Option<Guard<'_>> {
-        let mutex = match self.mutex.as_ref().map(Mutex::try_lock) {
+        let turn = match &self.turnstile {
             _ if self.is_inherited() => return None,
-            None => None,
-            Some(Ok(guard)) => Some(guard),
-            Some(Err(TryLockError::Poisoned(poisoned))) => Some(poisoned.into_inner()),
-            Some(Err(TryLockError::WouldBlock)) => return None,
+            None => Turn(None),
+            Some(turnstile) => turnstile.try_pass()?,
         };
-        let turn = Turn(mutex.map(ManuallyDrop::new));
         Some(Guard { engine: self.engine.try_borrow_mut().ok()?, _turn: turn })
     }
 }

@@ -290,6 +290,23 @@ fn a_panic_in_a_reduction_fails_its_team_alone() {
 }
 
 #[test]
+fn a_reduction_that_calls_the_library_is_refused() {
+    on_three(|team| {
+        let (other, (note, noted)) = (team.duplicate()?, std::sync::mpsc::channel());
+        let meddling = Custom::new(move |a: u32, b| {
+            other.progress();
+            note.send(other.barrier().run()).unwrap();
+            a + b
+        });
+        assert_eq!(team.allreduce_value(2, &meddling)?, 6);
+        let errors: Vec<_> = noted.try_iter().map(Result::unwrap_err).collect();
+        assert!(team.allreduce_value(errors.len(), Op::Sum)? >= 2);
+        assert_all(errors, ErrorKind::Invalid, &["a reduction callback may not call the library"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_panic_in_a_scope_ends_its_collectives_on_every_rank() {
     let errors = errors_of(|team| {
         if team.rank() == 0 {

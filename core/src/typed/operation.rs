@@ -91,8 +91,8 @@ pub struct Custom<T>(Reduction, PhantomData<fn(T) -> T>);
 impl<T: Pod> Custom<T> {
     /// The reduction by `combine`, which must be associative and commutative.
     ///
-    /// It runs on whichever thread is making progress, under the context's lock, so it must not call
-    /// the library. If it panics, the collective fails with the panic's message.
+    /// It runs on whichever thread is making progress, under the context's lock, so any call that it
+    /// makes on that context is refused. If it panics, the collective fails with the panic's message.
     pub fn new(combine: impl Fn(T, T) -> T + Send + Sync + 'static) -> Self {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 64) };
         Self(Reduction::custom(Arc::new(Elementwise(combine, PhantomData))), PhantomData)

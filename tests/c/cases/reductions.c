@@ -225,6 +225,30 @@ CASE(generic_datatype_allreduce, PLENUM_ONLY("it hands the callback bad pointers
     CHECK(context_seen == &np);
 }
 
+static ucc_status_t call_the_library(const ucc_reduce_cb_params_t *job)
+{
+    progress();
+    INVALID(init_only(junk_args(UCC_COLL_TYPE_BARRIER), world));
+    return keep_best(job);
+}
+
+static void reduce_and_meddle(ucc_thread_mode_t mode)
+{
+    uint64_t flags = UCC_GENERIC_DT_OPS_FLAG_CONTIG | UCC_GENERIC_DT_OPS_FLAG_REDUCE;
+    ucc_generic_dt_ops_t ops = {UCC_GENERIC_DT_OPS_FIELD_FLAGS, flags, sizeof(triple_t), .reduce = {call_the_library}};
+    ucc_datatype_t type;
+    triple_t src = triple_of(me, 0), dst;
+    start_as(NULL, mode);
+    OK(ucc_dt_create_generic(&ops, NULL, &type));
+    OK(run_args(allreduce_args(&src, &dst, 1, type, UCC_OP_SUM), world));
+    CHECK(dst.owner == np - 1);
+    ucc_dt_destroy(type);
+    stop();
+}
+
+CASE(reduce_callback_may_not_call, PLENUM_ONLY("it does not check")) { reduce_and_meddle(UCC_THREAD_SINGLE); }
+CASE(reduce_callback_may_not_call_under_lock, PLENUM_ONLY("it does not check")) { reduce_and_meddle(UCC_THREAD_MULTIPLE); }
+
 static void move_as_generic(int types)
 {
     start();

@@ -103,7 +103,8 @@ typedef enum {
     UCC_GENERIC_DT_OPS_FLAG_REDUCE = UCC_BIT(1)  /* `reduce` is set, and replaces a collective's `op` */
 } ucc_generic_dt_ops_flags_t;
 
-/* One job for a reduction callback: fold `src1` and the vectors at `src2` into `dst`, element by element. */
+/* One job for a reduction callback: fold `src1` and the vectors at `src2` into `dst`, element by element.
+ * A call that it makes on the collective's context is refused. */
 typedef struct ucc_reduce_cb_params {
     uint64_t mask;
     void *src1;
