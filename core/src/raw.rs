@@ -237,9 +237,14 @@ impl Request {
         shared.engine.lock()?.hold(task)
     }
 
-    /// Starts a held request.
+    /// Starts a held request. If that is refused, the request ends with the error, and its callback runs.
     pub fn release(&self) -> Result<()> {
-        self.start(Engine::release)
+        let mut outcome = Ok(());
+        self.start(|engine, task| {
+            outcome = engine.release(task);
+            Ok(())
+        })?;
+        outcome
     }
 
     #[inline(always)]

@@ -17,7 +17,7 @@ impl Engine {
         let job = &mut self.jobs[task as usize];
         let team = &mut self.teams[job.team];
         if team.orphaned.is_some() {
-            return Err(error!(Invalid, "the request's team has been destroyed"));
+            return Err(team_destroyed());
         }
         job.phase = Phase::Running;
         team.running += 1;
@@ -65,17 +65,22 @@ impl Engine {
     }
 
     pub(crate) fn hold(&mut self, task: Task) -> Result<()> {
+        self.directory.check_open()?;
         let job = &mut self.jobs[task as usize];
-        job.phase = match job.phase {
-            Phase::Initialized => Phase::Held { again: false },
-            Phase::Succeeded if job.persistent => Phase::Held { again: true },
+        let again = match job.phase {
+            Phase::Initialized => false,
+            Phase::Succeeded if job.persistent => true,
             phase => return Err(refusal_to_post(phase)),
         };
+        if self.teams[job.team].orphaned.is_some() {
+            return Err(team_destroyed());
+        }
+        job.phase = Phase::Held { again };
         job.handle.publish(Status::IN_PROGRESS);
         Ok(())
     }
 
-    /// Posts a held request. Somebody may be waiting on its status, so a refusal shows there too.
+    /// Posts a held request. Somebody may be waiting for its end, so a refusal is that end.
     pub(crate) fn release(&mut self, task: Task) -> Result<()> {
         let job = &mut self.jobs[task as usize];
         job.phase = match job.phase {
@@ -84,9 +89,10 @@ impl Engine {
             _ => return Err(error!(Invalid, "the request is not held")),
         };
         self.post(task).inspect_err(|error| {
-            let job = &mut self.jobs[task as usize];
+            let (job, status) = (&mut self.jobs[task as usize], error.kind().into());
             job.phase = Phase::Failed;
-            job.handle.publish(error.kind().into());
+            self.callbacks.extend(job.callback.map(|callback| (callback, status)));
+            job.handle.publish(status);
         })
     }
 
@@ -183,6 +189,11 @@ impl Engine {
             summary.begin(task, job.call().signature, &job.run.parts().collective);
         }
     }
+}
+
+#[cold]
+fn team_destroyed() -> Error {
+    error!(Invalid, "the request's team has been destroyed")
 }
 
 #[cold]

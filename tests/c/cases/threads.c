@@ -152,6 +152,44 @@ CASE(engine_outlives_its_team, REFERENCE_TOO)
     stop();
 }
 
+static int refusals;
+
+static void finalize_refused(void *data, ucc_status_t status)
+{
+    call_t *call = data;
+    INVALID(status);
+    INVALID(ucc_collective_test(call->request));
+    OK(ucc_collective_finalize(call->request));
+    refusals++;
+}
+
+/* A post that was accepted ends with its callback, and one that was not has none. */
+CASE(engine_ends_a_held_post_whose_team_is_gone, PLENUM_ONLY("its requests do not outlive their team"))
+{
+    start();
+    ucc_ee_h engine = new_engine();
+    call_t *calls[2];
+    ucc_ev_t events[2];
+    for (int i = 0; i < 2; i++) {
+        calls[i] = new_call((spec_t){UCC_COLL_TYPE_ALLREDUCE, SMALL});
+        add_callback(&calls[i]->args, finalize_refused, calls[i]);
+        events[i] = (ucc_ev_t){.ev_type = UCC_EVENT_COMPUTE_COMPLETE, .req = init_call(calls[i], world)->request};
+    }
+    OK(ucc_collective_triggered_post(engine, &events[0]));
+    meet();
+    destroy_team(world);
+    world = NULL;
+    INVALID(ucc_collective_triggered_post(engine, &events[1]));
+    INVALID(ucc_ee_set_event(engine, &events[0]));
+    CHECK(refusals == 1);
+    progress_for(0.01);
+    CHECK(refusals == 1);
+    OK(ucc_collective_finalize(calls[1]->request));
+    free_call(calls[0]), free_call(calls[1]);
+    OK(ucc_ee_destroy(engine));
+    stop();
+}
+
 static void *wait_for_post_event(void *engine)
 {
     ucc_ev_t event = {0};

@@ -608,7 +608,8 @@ ucc_status_t ucc_collective_triggered_post(ucc_ee_h ee, ucc_ev_t *trigger);
 ucc_status_t ucc_ee_get_event(ucc_ee_h ee, ucc_ev_t **event);
 ucc_status_t ucc_ee_ack_event(ucc_ee_h ee, ucc_ev_t *event);
 
-/* Hands the engine a copy of an event of yours, such as the end of the work that a triggered post follows. */
+/* Hands the engine a copy of an event of yours, such as the end of the work that a triggered post follows.
+ * If that post's team or context is gone by then, its request ends with an error, and its callback runs. */
 ucc_status_t ucc_ee_set_event(ucc_ee_h ee, ucc_ev_t *event);
 
 /* Blocks until there is an event, and moves it into `*event`. */
