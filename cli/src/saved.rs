@@ -1,5 +1,6 @@
 //! Saved runs of `perftest`, as JSON and CSV. Both carry a version, which changes when a field is
-//! removed or changes its meaning.
+//! removed or changes its meaning. Files of every earlier version must still load, so a field that
+//! is added is an `Option` or has a default.
 
 use std::{fs, path::Path};
 
@@ -61,8 +62,8 @@ impl Stamp {
         let Self { version, .. } =
             stamp.context("it is not a whole run from perftest --json or --csv")?;
         ensure!(
-            version == VERSION,
-            "it has format version {version}, and this tool reads {VERSION}"
+            (1..=VERSION).contains(&version),
+            "it has format version {version}, and this tool reads up to {VERSION}"
         );
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The closed sets that calls, settings and messages name. Each is numbered as in UCC.
+//! The sets that calls, settings and messages name. Each is numbered as in UCC.
 
 #![allow(missing_docs, reason = "the variants are their own names")]
 
@@ -22,6 +22,7 @@ named! {
     }
 
     /// The predefined element types. `Float128` is C's `long double`.
+    #[non_exhaustive]
     pub enum Datatype {
         Int8, Int16, Int32, Int64, Int128, Uint8, Uint16, Uint32, Uint64, Uint128,
         Float16, Float32, Float64, Bfloat16, Float128,
@@ -29,6 +30,7 @@ named! {
     }
 
     /// The predefined reduction operations.
+    #[non_exhaustive]
     pub enum Op {
         Sum, Prod, Max, Min, Land, Lor, Lxor, Band, Bor, Bxor, Maxloc, Minloc, Avg,
     }

@@ -391,3 +391,13 @@ fn ranks_with_different_settings_take_rank_0s() {
         }
     });
 }
+
+/// A private field could take these away, and break callers with no change to any signature.
+#[test]
+fn what_may_cross_threads_still_does() {
+    fn is_shared<T: Send + Sync + 'static>() {}
+    fn is_sent<T: Send + 'static>() {}
+    is_shared::<(Library, Context, Team, Settings, Error, Custom<u8>)>();
+    is_shared::<(launch::Launcher, launch::Ending)>();
+    is_sent::<(plenum::TeamCreation, ThreadBootstrap)>();
+}

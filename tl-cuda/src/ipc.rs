@@ -72,7 +72,7 @@ impl Ipc {
         let longest =
             (0..members).map(&pair_with).map(|pair| pair.send.len().max(pair.recv.len())).max();
         for offset in (0..longest.unwrap_or(0).max(is_barrier.into())).step_by(self.piece) {
-            let mut round = Round::new(&job.what, members, job.patience);
+            let mut round = Round::new(job.what, members, job.patience);
             for (member, entry) in round.pairs[..members].iter_mut().enumerate() {
                 let Pair { send, recv } = pair_with(member);
                 *entry = self.plan(

@@ -83,7 +83,7 @@ impl Group {
     fn add(&self, job: &Job<'_>, copies: u64) -> Result<()> {
         let (pairs, comm, on) = (&*job.pairs, self.comm, self.stream.cast());
         let Pair { send, recv } = pairs[self.rank];
-        let (datatype, op) = reduction(&job.what).unwrap_or((ncclUint8, ncclSum));
+        let (datatype, op) = reduction(job.what).unwrap_or((ncclUint8, ncclSum));
         let count = |region: Region| region.len() / job.what.datatype.size();
         match job.what.kind {
             Kind::Barrier | Kind::Fanin | Kind::Fanout => {

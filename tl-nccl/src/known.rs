@@ -40,7 +40,7 @@ impl Known {
                 self.0.extend((!pair.recv.is_empty()).then_some(Use::ReceiveFrom(peer)));
             }
         } else {
-            let how = reduction(&job.what).map_or(0, |(of, op)| mix(of as u64, op as u64));
+            let how = reduction(job.what).map_or(0, |(of, op)| mix(of as u64, op as u64));
             let lens = job.pairs.iter().flat_map(|pair| [pair.send.len(), pair.recv.len()]);
             let start = mix(how, job.what.kind as u64);
             self.0.insert(Use::Collective(lens.fold(start, |all, len| mix(all, len as u64))));

@@ -141,10 +141,10 @@ impl Transport for Nccl {
         if !self.known.learn(job) {
             return group.run(job);
         }
-        let Job { what, root, algorithm, patience, .. } = *job;
+        let Job { what: &what, root, algorithm, patience, .. } = *job;
         let pairs = job.pairs.to_vec();
         self.helper = Some(Helper::start(move || {
-            group.run(&Job { what, root, algorithm, patience, pairs: pairs[..].into() })?;
+            group.run(&Job { what: &what, root, algorithm, patience, pairs: pairs[..].into() })?;
             Ok(None)
         })?);
         Ok(())

@@ -127,7 +127,7 @@ pub struct Pair {
 #[repr(C)]
 pub struct Job<'a> {
     /// What the call is.
-    pub what: Question,
+    pub what: &'a Question,
     /// The root, or zero.
     pub root: usize,
     /// The index of the algorithm to use.

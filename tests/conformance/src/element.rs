@@ -186,7 +186,7 @@ fn fold_integers(datatype: Datatype, op: Op, values: impl ExactSizeIterator<Item
         Op::Band => values.fold(!0, |a, b| a & b),
         Op::Bor => values.fold(0, |a, b| a | b),
         Op::Bxor => values.fold(0, |a, b| a ^ b),
-        Op::Maxloc | Op::Minloc => unreachable!(),
+        _ => unreachable!("{op} is not served"),
     }
 }
 

@@ -72,7 +72,7 @@ impl<'a> Route<'a> {
     }
 
     /// Gives the call to `bid`.
-    fn award<'b>(&self, question: Question, bid: Bid<'_>, pairs: &'b [Pair]) -> Job<'b> {
+    fn award<'b>(&self, question: &'b Question, bid: Bid<'_>, pairs: &'b [Pair]) -> Job<'b> {
         let (transport, algorithm) = (bid.plugin.name, bid.plugin.algorithms[bid.algorithm]);
         self.errand.served_by.set(Some((transport, algorithm)));
         self.trace(transport, algorithm);

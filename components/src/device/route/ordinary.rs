@@ -47,7 +47,7 @@ impl<'a> Route<'a> {
         let seat = drawn.unwrap_or_else(|| seat_at(ticket));
         let chosen = seat.choose(&mut talk, self.shape, &bids, false).await?;
         if let Some(bid) = chosen {
-            let (job, name) = (self.award(question, bid, &pairs), bid.plugin.name);
+            let (job, name) = (self.award(&question, bid, &pairs), bid.plugin.name);
             let work = async {
                 let _counted = self.call.mailbox.device.launches.clone();
                 let end = seat.launch(name, &job, lane.own_stream()?).await?;

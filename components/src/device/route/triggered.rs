@@ -57,7 +57,7 @@ impl<'a> Route<'a> {
             }
             let work = async {
                 let _counted = self.await_stream(trigger).await?;
-                let job = self.award(question, bid, &pairs);
+                let job = self.award(&question, bid, &pairs);
                 let end = self.place(&seat, name, &job, trigger).await?;
                 self.errand.is_unplaced.set(false);
                 Ok(seat.await_end(name, end).await?)

@@ -2,7 +2,7 @@
 
 use std::{ffi::CStr, ptr::dangling_mut};
 
-use super::{Connection, Gpu, Table, VERSION};
+use super::{Connection, Gpu, OLDEST, Table, VERSION};
 use crate::{
     Result,
     device::{Question, Setup},
@@ -28,15 +28,18 @@ impl Imported {
     /// Checks the table that a plug-in's entry point gave.
     ///
     /// # Safety
-    /// `table` is null or begins with a version. If that is ours, it is a correct table of a shared
-    /// object that is never unloaded.
+    /// `table` is null or begins with a version. If that is one of ours, it is a correct table of a
+    /// shared object that is never unloaded.
     pub unsafe fn new(table: *const Table) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe {
             let version =
                 table.cast::<u32>().as_ref().ok_or_else(|| error!(Invalid, "it gave no table"))?;
-            if *version != VERSION {
-                return Err(error!(Unsupported, "it has device version {version}, not {VERSION}"));
+            if !(OLDEST..=VERSION).contains(version) {
+                return Err(error!(
+                    Unsupported,
+                    "it has device version {version}, and this library takes {OLDEST} to {VERSION}"
+                ));
             }
             let table = &*table;
             let text = |start| {
@@ -84,7 +87,7 @@ impl Imported {
         if handle.is_null() {
             Err(table.failure())
         } else {
-            Ok(Connection { table, calls: &table.transport, handle })
+            Ok(Connection { table, calls: table.transport, handle })
         }
     }
 }

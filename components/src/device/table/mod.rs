@@ -2,6 +2,14 @@
 //!
 //! Plenum passes only handles that `open` gave, one call at a time, and trusts the table from
 //! [`Imported::new`] on. That is the reason for every `unsafe` here.
+//!
+//! A plug-in may be older than the library, as when it lies in a prefix of its own. So the interface
+//! only grows, and each addition raises `VERSION`:
+//!
+//! - The three tables, [`Question`], [`Setup`] and [`Job`](super::Job) gain fields at their ends. Each
+//!   is passed by address, so an older plug-in still finds what it knows. The other types are final.
+//! - Plenum reads a table no further than its version goes, and shows a plug-in no collective, type or
+//!   operation that is newer than that.
 
 mod import;
 mod traits;
@@ -29,8 +37,9 @@ use crate::{
 /// The symbol that a GPU plug-in exports: `const Table *plenum_device(void)`.
 pub const ENTRY: &str = "plenum_device";
 
-/// The version of this table. A plug-in with any other is skipped.
-const VERSION: u32 = 2;
+/// The version of this table, and the first that was released. A plug-in outside them is skipped.
+const VERSION: u32 = 3;
+const OLDEST: u32 = 3;
 
 /// What [`ENTRY`] gives. The entries mirror [`Plugin`].
 #[repr(C)]
@@ -47,7 +56,7 @@ pub struct Table {
     serves: unsafe extern "C" fn(&Question) -> bool,
     open: unsafe extern "C" fn(&Setup) -> Handle,
     close: unsafe extern "C" fn(Handle),
-    transport: TransportCalls,
+    transport: &'static TransportCalls,
     services: Option<&'static ServiceCalls>,
 }
 
@@ -83,7 +92,7 @@ impl Table {
             serves: serves::<P>,
             open: open::<P>,
             close: close::<P>,
-            transport: TransportCalls::of::<P>(),
+            transport: const { &TransportCalls::of::<P>() },
             services: None,
         }
     }
@@ -101,5 +110,40 @@ impl Table {
     #[cold]
     fn failure(&self) -> Error {
         error!(Transport, "{}", self.answer())
+    }
+}
+
+#[cfg(all(test, target_pointer_width = "64"))]
+mod tests {
+    use std::mem::offset_of;
+
+    use strum::VariantArray;
+
+    use super::*;
+    use crate::{
+        Datatype, Kind, Memory, Op,
+        device::{Job, Member, Pair},
+    };
+
+    /// Whoever has to change these numbers must follow the rules at the top of the module.
+    #[test]
+    fn the_interface_is_that_of_its_version() {
+        assert_eq!(VERSION, 3);
+        let tables = [size_of::<Table>(), size_of::<TransportCalls>(), size_of::<ServiceCalls>()];
+        assert_eq!(tables, [96, 40, 144]);
+        assert_eq!([offset_of!(Table, transport), offset_of!(Job, pairs)], [80, 32]);
+        assert_eq!([size_of::<Question>(), size_of::<Setup>(), size_of::<Job>()], [16, 24, 48]);
+        assert_eq!([size_of::<Pair>(), size_of::<Member>()], [32, 144]);
+        assert_eq!([Kind::VARIANTS.len(), Memory::VARIANTS.len()], [16, 5]);
+        assert_eq!([Datatype::VARIANTS.len(), Op::VARIANTS.len()], [18, 13]);
+    }
+
+    #[test]
+    fn a_version_that_is_not_known_is_refused_before_more_is_read() {
+        for version in [OLDEST - 1, VERSION + 1] {
+            // SAFETY: it begins with a version, which is not ours.
+            let refusal = unsafe { Imported::new((&raw const version).cast()) }.err().unwrap();
+            assert!(refusal.to_string().contains(&format!("version {version}")), "{refusal}");
+        }
     }
 }
