@@ -87,8 +87,7 @@ pub(crate) fn changes_table(changes: &[Change]) -> String {
     let rows = changes.iter().map(|change| {
         let [(old, old_time), (new, new_time)] = change.sides.clone();
         let size = change.bytes.map_or("-".into(), |bytes| format_size(bytes as u64));
-        let times = [old_time, new_time].map(|time| format!("{time:.2}"));
-        let [old_time, new_time] = times;
+        let [old_time, new_time] = [old_time, new_time].map(|time| format!("{time:.2}"));
         [
             change.what.clone(),
             size,

@@ -20,6 +20,11 @@ fn connect(library: &Library, settings: Settings, bootstrap: &mut dyn Bootstrap)
     Ok(unsafe { Context::with(library, settings, Some(bootstrap), false) }?.world()?)
 }
 
+/// The text of some settings, less its TUNE lines.
+pub(crate) fn without_rules(settings: &str) -> String {
+    settings.split_inclusive('\n').filter(|line| !line.contains("TUNE=")).collect()
+}
+
 impl Job {
     pub(crate) fn join(bootstrap: &mut dyn Bootstrap) -> Result<Self> {
         let library = Library::with_settings(Settings::read(Some("PERFTEST"), None)?);
@@ -33,9 +38,7 @@ impl Job {
         if world.size() > 1 && (refuses(Kind::Barrier)? || refuses(Kind::Allgather)?) {
             let (mut settings, shared) =
                 (library.settings().clone(), world.with_settings(Settings::shared_text)?);
-            settings.adopt(&String::from_iter(
-                shared.split_inclusive('\n').filter(|line| !line.contains("TUNE=")),
-            ));
+            settings.adopt(&without_rules(&shared));
             settings.summary = false;
             spare = Some(connect(&library, settings, bootstrap)?);
         }

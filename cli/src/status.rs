@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fs, io::ErrorKind};
 
 use anyhow::{Result, bail, ensure};
 use plenum::board::{Page, Record, State};
+use plenum_components::settings::host_name;
 use serde::Serialize;
 
 use crate::{
@@ -202,7 +203,7 @@ fn describe(job: &Job) -> String {
 
 /// A sentence on each process that others wait for, and that is not itself waiting for another.
 fn culprits(job: &Job) -> Vec<String> {
-    let host = plenum::Machine::detect().host;
+    let host = host_name();
     let awaited = job.ranks.iter().flat_map(|rank| &rank.calls).flat_map(|call| &call.waits_for);
     let awaited: BTreeMap<_, _> = awaited.map(|other| ((&other.host, other.pid), other)).collect();
     let explain = |other: &Awaited| {

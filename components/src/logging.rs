@@ -1,9 +1,9 @@
 //! A small backend for the `log` crate, with UCC's level names and `UCC_LOG_FILE`.
 
-use crate::settings::Settings;
+use crate::settings::{Settings, host_name};
 use std::{
     fmt,
-    fs::{self, File},
+    fs::File,
     io::{self, Write},
     process,
     sync::{
@@ -95,10 +95,7 @@ fn open(name: &str) -> io::Result<Sink> {
 
 fn host() -> &'static str {
     static HOST: OnceLock<String> = OnceLock::new();
-    HOST.get_or_init(|| {
-        fs::read_to_string("/proc/sys/kernel/hostname")
-            .map_or_else(|_| "localhost".into(), |name| name.trim().into())
-    })
+    HOST.get_or_init(host_name)
 }
 
 struct Logger;

@@ -41,6 +41,20 @@ named! {
     }
 }
 
+impl Kind {
+    /// Whether only the two ends of each transfer know its size.
+    #[inline(always)]
+    pub fn is_pairwise(self) -> bool {
+        matches!(self, Self::Alltoallv | Self::Gatherv | Self::Scatterv)
+    }
+
+    /// Whether it only synchronises, and has no data.
+    #[inline(always)]
+    pub fn is_signal(self) -> bool {
+        matches!(self, Self::Barrier | Self::Fanin | Self::Fanout)
+    }
+}
+
 impl Datatype {
     /// Bytes in one element.
     pub const fn size(self) -> usize {

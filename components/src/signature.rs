@@ -66,7 +66,7 @@ impl Signature {
     /// Whether the call moves nothing and waits for nobody, as every member can tell.
     #[inline(always)]
     pub fn is_void(self) -> bool {
-        self.bytes() == 0 && !self.is_pairwise() && !self.is_signal()
+        self.bytes() == 0 && !self.kind().is_pairwise() && !self.kind().is_signal()
     }
 
     /// Whether some member can finish without hearing from all the others.
@@ -79,21 +79,14 @@ impl Signature {
         )
     }
 
-    /// Whether only the two ends of each transfer know its size.
-    #[inline(always)]
-    fn is_pairwise(self) -> bool {
-        matches!(self.kind(), Kind::Alltoallv | Kind::Gatherv | Kind::Scatterv)
-    }
-
-    #[inline(always)]
-    fn is_signal(self) -> bool {
-        matches!(self.kind(), Kind::Barrier | Kind::Fanin | Kind::Fanout)
-    }
-
     /// What a transfer of `bytes` carries: where the call has no shared size, the transfer's own.
     #[inline(always)]
     pub(crate) fn of_transfer(self, bytes: usize) -> Self {
-        if self.is_pairwise() { Self { call: self.call | bytes as u64, ..self } } else { self }
+        if self.kind().is_pairwise() {
+            Self { call: self.call | bytes as u64, ..self }
+        } else {
+            self
+        }
     }
 }
 
@@ -101,7 +94,7 @@ impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut arguments = Vec::new();
         if self.bytes() > 0 {
-            let scope = if self.is_pairwise() { " between the two" } else { "" };
+            let scope = if self.kind().is_pairwise() { " between the two" } else { "" };
             arguments.push(format!("{} bytes{scope}", self.bytes()));
         }
         let code = (self.detail >> 24) as u8;

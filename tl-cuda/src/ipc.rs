@@ -68,7 +68,7 @@ impl Ipc {
         stream: Stream,
     ) -> Result<()> {
         let members = job.pairs.len();
-        let is_barrier = matches!(job.what.kind, Kind::Barrier | Kind::Fanin | Kind::Fanout);
+        let is_barrier = job.what.kind.is_signal();
         let longest =
             (0..members).map(&pair_with).map(|pair| pair.send.len().max(pair.recv.len())).max();
         for offset in (0..longest.unwrap_or(0).max(is_barrier.into())).step_by(self.piece) {

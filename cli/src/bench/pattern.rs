@@ -81,8 +81,9 @@ impl Reduced {
         };
         // A period with the same bytes as the first needs no second look.
         let periods = bytes.chunks(PERIOD * size).enumerate();
-        let periods = periods.filter(|&(number, period)| number == 0 || !bytes.starts_with(period));
-        periods.into_iter().find_map(|(number, period)| {
+        let mut periods =
+            periods.filter(|&(number, period)| number == 0 || !bytes.starts_with(period));
+        periods.find_map(|(number, period)| {
             period.chunks_exact(size).zip(&wanted).enumerate().find_map(
                 |(at, (element, wanted))| {
                     let got = decode(self.datatype, element);

@@ -46,7 +46,8 @@ impl Times {
 }
 
 impl Workload {
-    /// Makes the calls on `team`, and the barriers on `control`. The outer error is the library's; the inner one is a wrong result.
+    /// Makes the calls on `team`, and the barriers on `control`. The outer error is the library's;
+    /// the inner one is a wrong result.
     pub(crate) fn time(
         &mut self,
         team: &Team,

@@ -42,7 +42,7 @@ impl Operation {
     }
 
     pub(crate) fn moves_data(self) -> bool {
-        !matches!(self.kind(), Some(Kind::Barrier | Kind::Fanin | Kind::Fanout))
+        !self.kind().is_some_and(Kind::is_signal)
     }
 }
 
@@ -154,13 +154,12 @@ impl Workload {
         let src = Side::new((0..sources).map(|to| count(rank, to)), size);
         let dst = Side::new((0..results).map(|from| count(from, rank)), size);
         let (mut src, mut dst) = src.zip(dst).context("no memory is as large as that count")?;
-        if spec.operation.kind() == Some(Bcast) || (spec.in_place && sources == results) {
-        } else if spec.in_place && sources == 1 {
-            src.start = dst.block(rank).start;
-        } else if spec.in_place {
-            dst.start = src.block(rank).start;
-        } else {
+        if !spec.in_place && spec.operation.kind() != Some(Bcast) {
             dst.start = src.whole().end.next_multiple_of(PAGE);
+        } else if sources != results && sources == 1 {
+            src.start = dst.block(rank).start;
+        } else if sources != results {
+            dst.start = src.block(rank).start;
         }
         let reduction =
             spec.operation.reduces().then(|| Reduction::builtin(spec.datatype, spec.op));

@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, fs};
 use anyhow::{Result, ensure};
 use plenum::{Library, MAX_MEMBERS, Machine, Settings, launch};
 use plenum_components::{
+    Algorithm,
     kernels::vector_level,
     selection::SHM_SCORE,
     settings::{Layout, Origin},
@@ -100,6 +101,14 @@ pub(crate) fn usable_links(library: &Library) -> impl Iterator<Item = (&str, u32
         library.components().iter().filter(|one| !one.is_for_gpus() && one.probe().is_ok());
     let named = usable.filter_map(|one| one.name().zip(one.score()));
     named.filter(|(name, _)| library.settings().tls.allows(name))
+}
+
+/// The hierarchy across hosts, which TUNE rules address like a transport.
+pub(crate) const HIERARCHY: &str = "hier";
+
+/// Whether a rule of `transport` may choose `algorithm`. Shared memory has a hierarchy of its own.
+pub(crate) fn runs(transport: &str, algorithm: &Algorithm) -> bool {
+    transport == "shm" || algorithm.hierarchical == (transport == HIERARCHY)
 }
 
 /// A file of the kernel's about `cpu`, or nothing.

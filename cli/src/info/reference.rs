@@ -9,6 +9,7 @@ use plenum_components::{
 };
 use strum::VariantArray;
 
+use super::{HIERARCHY, runs};
 use crate::output::{capitalised, say};
 
 pub(super) const API_VERSION: &str = "1.8.0";
@@ -77,16 +78,16 @@ pub(super) fn run(flags: &Flags, library: &Library) -> Result<()> {
         )?;
     }
     if flags.algorithms {
-        list_algorithms("cl", "hier", |algorithm| algorithm.hierarchical)?;
+        list_algorithms("cl", HIERARCHY)?;
         for &(name, _) in &transports {
-            list_algorithms("tl", name, |algorithm| name == "shm" || !algorithm.hierarchical)?;
+            list_algorithms("tl", name)?;
         }
     }
     Ok(())
 }
 
 /// Where the reference has the component, the numbers are its own, and some algorithms have none.
-fn list_algorithms(layer: &str, name: &str, runs: impl Fn(&Algorithm) -> bool) -> Result<()> {
+fn list_algorithms(layer: &str, name: &str) -> Result<()> {
     say!("{layer}/{name} algorithms:")?;
     for &kind in Kind::VARIANTS {
         let numbered =
@@ -97,7 +98,7 @@ fn list_algorithms(layer: &str, name: &str, runs: impl Fn(&Algorithm) -> bool) -
                 lines.push(("-".into(), algorithm));
             }
         }
-        lines.retain(|(_, algorithm)| runs(algorithm));
+        lines.retain(|(_, algorithm)| runs(name, algorithm));
         if !lines.is_empty() {
             say!("  {}", capitalised(kind.into()))?;
         }

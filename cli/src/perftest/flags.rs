@@ -55,11 +55,11 @@ pub(crate) struct Flags {
     /// The reduction
     #[arg(short = 'o', long, default_value = "sum", ignore_case = true)]
     #[arg(value_parser = one_of([Op::Sum, Op::Prod, Op::Min, Op::Max, Op::Avg]))]
-    pub(super) op: Op,
+    op: Op,
     /// Where the buffers live
     #[arg(short = 'm', long, value_name = "KIND", default_value = "host")]
     #[arg(value_parser = one_of(MEMORIES.map(|(name, _)| name)).map(memory_named))]
-    pub(super) memory: Memory,
+    memory: Memory,
     /// Where the destination lives, if not with the source
     #[arg(long, value_name = "KIND", conflicts_with = "in_place")]
     #[arg(value_parser = one_of(MEMORIES.map(|(name, _)| name)).map(memory_named))]

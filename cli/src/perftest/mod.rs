@@ -178,9 +178,7 @@ fn served_by(job: &Job, workload: &mut Workload, schedule: Schedule) -> Result<(
     }
     let needs_peers = |kind: &Kind| {
         job.world.size() > 1
-            && (workload.bytes() != (0, 0)
-                || !workload.spec.operation.moves_data()
-                || matches!(kind, Kind::Alltoallv | Kind::Gatherv | Kind::Scatterv))
+            && (workload.bytes() != (0, 0) || kind.is_signal() || kind.is_pairwise())
     };
     let choice = match workload.spec.operation.kind().filter(needs_peers) {
         Some(kind) => crate::job::choice(&job.world, kind, workload.selection_bytes())?,

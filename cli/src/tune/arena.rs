@@ -7,7 +7,7 @@ use plenum::{Settings, Team};
 use super::{cell::Cell, section::Section};
 use crate::{
     bench::{Schedule, Workload},
-    job::{Job, choice},
+    job::{Job, choice, without_rules},
     output::note,
 };
 
@@ -126,7 +126,7 @@ impl<'a> Arena<'a> {
 pub(super) fn without_overrides(settings: &Settings) -> String {
     let text = settings.shared_text();
     let (top, sections) = text.split_at(format!("\n{text}").find("\n[").unwrap_or(text.len()));
-    top.split_inclusive('\n').filter(|line| !line.contains("TUNE=")).chain([sections]).collect()
+    without_rules(top) + sections
 }
 
 pub(super) fn median(mut values: Vec<f64>) -> f64 {

@@ -18,12 +18,12 @@ use cell::Cell;
 use contest::Trial;
 use plenum::{Kind, Settings, launch};
 use plenum_components::settings::{Origin, format_size};
-use section::{HIERARCHY, Section};
+use section::Section;
 
 use crate::{
     compare::{Change, changes_table},
     files::check_writable,
-    info::usable_links,
+    info::{HIERARCHY, usable_links},
     job::Job,
     output::{counted, describe_layout, note, say},
     ranks::RankFlags,

@@ -10,9 +10,8 @@ use plenum_components::{
 use strum::VariantArray;
 
 use super::cell::Cell;
+use crate::info::{HIERARCHY, runs};
 
-/// The hierarchy across hosts, which is tuned like a transport whose chunks are its segments.
-pub(super) const HIERARCHY: &str = "hier";
 /// The remark on each line that `tune` writes, and may later replace.
 pub(super) const MARK: &str = "# plenum tune";
 
@@ -27,7 +26,7 @@ pub(super) struct Section {
     choices: BTreeMap<String, (Option<usize>, Tune)>,
 }
 
-/// The names of the settings for the chunk size and the rules of `transport`.
+/// The settings for the chunk size and the rules of `transport`. The hierarchy's chunks are its segments.
 fn names(transport: &str) -> [String; 2] {
     match transport {
         HIERARCHY => ["UCC_CL_HIER_SEGMENT_SIZE".into(), "UCC_CL_HIER_TUNE".into()],
@@ -89,10 +88,8 @@ impl Section {
         let nth = |transport: &str, number| {
             let mut section = None;
             for &kind in kinds {
-                let runs = |algorithm: &&Algorithm| {
-                    transport == "shm" || algorithm.hierarchical == (transport == HIERARCHY)
-                };
-                if let Some(algorithm) = Algorithm::all_for(kind).filter(runs).nth(number) {
+                let mut own = Algorithm::all_for(kind).filter(|one| runs(transport, one));
+                if let Some(algorithm) = own.nth(number) {
                     let section = section.get_or_insert_with(|| self.clone());
                     section.add_rule(transport, kind, (0, u64::MAX), algorithm.name);
                 }

@@ -51,9 +51,7 @@ impl Router {
 
     /// Whether a call that is not triggered is large enough, or may be, to ask where its buffers are.
     pub(super) fn is_worth_a_vote(&self, kind: Kind, bytes: usize) -> bool {
-        !self.bidders.is_empty()
-            && (bytes >= self.vote_threshold.max(1)
-                || matches!(kind, Kind::Alltoallv | Kind::Gatherv | Kind::Scatterv))
+        !self.bidders.is_empty() && (bytes >= self.vote_threshold.max(1) || kind.is_pairwise())
     }
 
     /// The best first.

@@ -1,13 +1,13 @@
 //! What an algorithm's name or number in a TUNE rule stands for. Rules that were written for the
 //! reference UCC get the nearest algorithm here.
 
-use std::{collections::BTreeSet, sync::Mutex};
+use std::collections::BTreeSet;
 
 use strum::VariantArray;
 
 use crate::{
     Algorithm, Kind,
-    settings::{Tune, nearest},
+    settings::{Tune, nearest, warn_once},
 };
 
 /// The name under which the hierarchy across hosts bids.
@@ -84,7 +84,6 @@ pub fn resolve(bidder: &str, kind: Kind, name: &str) -> Option<&'static Algorith
 
 /// Warns, once in a process, of each algorithm in `tune` that none of its rule's collectives has.
 pub(super) fn warn_of_unknown(bidder: &str, tune: &Tune) {
-    static WARNED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     for rule in &tune.rules {
         let Some(name) = &rule.algorithm else { continue };
         let kinds = if rule.kinds.is_empty() { Kind::VARIANTS } else { &rule.kinds };
@@ -97,8 +96,6 @@ pub(super) fn warn_of_unknown(bidder: &str, tune: &Tune) {
             Some(near) => format!("Did you mean {near}?"),
             None => format!("There are: {}.", Vec::from_iter(known).join(", ")),
         };
-        if WARNED.lock().is_ok_and(|mut warned| warned.insert(rule.to_string())) {
-            log::warn!("the TUNE rule {rule} names no algorithm, so the default runs. {hint}");
-        }
+        warn_once(&format!("the TUNE rule {rule} names no algorithm, so the default runs. {hint}"));
     }
 }

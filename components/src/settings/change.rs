@@ -101,7 +101,7 @@ impl Settings {
             })
             .filter(|warning| !self.state.warnings.contains(warning))
             .collect();
-        warn_once(&warnings);
+        warnings.iter().for_each(|warning| warn_once(warning));
         self.state.warnings.extend(warnings);
     }
 

@@ -32,7 +32,7 @@ pub(super) struct Alias {
     /// Whether it wins when both are given.
     pub(super) overrides: bool,
     /// Its way to write the default.
-    pub(super) default: &'static str,
+    default: &'static str,
 }
 
 const ALIASES: [Alias; 2] = [

@@ -5,13 +5,11 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-/// Logs those of `warnings` that this process has not logged yet.
-pub(super) fn warn_once(warnings: &[String]) {
+/// Logs `warning`, unless this process has done so before.
+pub(crate) fn warn_once(warning: &str) {
     static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    for warning in warnings {
-        if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.clone()) {
-            log::warn!("{warning}");
-        }
+    if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.into()) {
+        log::warn!("{warning}");
     }
 }
 

@@ -25,13 +25,13 @@ mod syntax;
 mod tune;
 
 pub use crate::logging::Level;
-pub use declared::{
-    Backing, Crowded, Gpu, OnError, Scope, Settings, StallAction, TransportSettings,
-};
+use declared::OnError;
+pub use declared::{Backing, Crowded, Gpu, Scope, Settings, StallAction, TransportSettings};
 pub use list::NameList;
 pub use mistakes::nearest;
+pub(crate) use mistakes::warn_once;
 pub use print::{Entry, Origin, PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN};
-pub use process::library_dir;
+pub use process::{host_name, library_dir};
 pub use section::Layout;
 pub use syntax::{format_size, parse_size};
 pub use tune::{Rule, Tune};

@@ -1,4 +1,4 @@
-//! What reading settings needs to know of this process: where its code lies, and whose rights it has.
+//! What settings need to know of this process: its host, where its code lies, and whose rights it has.
 
 use std::{
     ffi::{CStr, OsStr},
@@ -17,6 +17,14 @@ pub fn library_dir() -> Option<PathBuf> {
         _ => fs::canonicalize(file),
     };
     Some(file.ok()?.parent()?.into())
+}
+
+/// The name of this process's host.
+pub fn host_name() -> String {
+    let mut name = [0u8; 256];
+    // SAFETY: it writes at most the given length, which leaves the last byte zero.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
+    CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into()
 }
 
 fn object_at(address: *const ()) -> Option<PathBuf> {

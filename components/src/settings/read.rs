@@ -44,7 +44,7 @@ impl Settings {
         let (settings, outcome) = Reader::new(prefix, variables).read(file, usual_files);
         // Also after a failure, which the caller will want to log.
         logging::install(&settings);
-        warn_once(settings.warnings());
+        settings.warnings().iter().for_each(|warning| warn_once(warning));
         outcome.map(|()| settings)
     }
 

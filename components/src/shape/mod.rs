@@ -76,7 +76,6 @@ impl Shape {
         let (min_ppn, max_ppn) = hosts.extremes();
         let layout = Layout { team_size: size, hosts: hosts.parts(), min_ppn, max_ppn };
         let crowded = members.iter().any(|peer| place(peer).crowded);
-
         let neighbours = hosts.ranks(hosts.locate(rank).0).collect();
 
         let is_wanted = may_split && planner.splits(&layout);

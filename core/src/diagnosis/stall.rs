@@ -21,7 +21,7 @@ const ANSWER_TIME: Duration = Duration::from_millis(500);
 const MAX_ASKED: usize = 4096;
 const MAX_NAMED: usize = 8;
 
-pub(crate) struct Census {
+pub(super) struct Census {
     call: CallId,
     ends: Duration,
     /// Those who were asked and have not been seen in the call, with their answers.

@@ -25,7 +25,7 @@ impl Engine {
         Record::new(1, job.id(), job.call().signature, team.key, team.label)
     }
 
-    /// `allreduce(64 bytes, int32, sum), call 3 of team 0, on rank 1 (host n07, pid 4711),`.
+    /// `allreduce(64 bytes, int32, sum), call 3 of team 0, on rank 1 (host n07, pid 4711)`.
     pub(super) fn name_call(&self, task: Task) -> String {
         let record = self.record_of(task);
         format!(

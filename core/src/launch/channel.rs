@@ -12,9 +12,9 @@ use std::{
     },
 };
 
-use plenum_components::error;
+use plenum_components::{error, settings::host_name};
 
-use crate::{Bootstrap, Machine, Result, text::describe_rank};
+use crate::{Bootstrap, Result, text::describe_rank};
 
 /// Holds the rank, the size, and the number and inode of the socket and of the lifeline.
 pub(super) const VARIABLE: &str = "PLENUM_LAUNCH";
@@ -141,7 +141,7 @@ pub(super) fn run_hub(sockets: &[UnixStream], pids: &[u32]) {
     loop {
         let mut all = Vec::new();
         if let Some(rank) = sockets.iter().position(|from| read_frame(from, &mut all).is_none()) {
-            let gone = describe_rank(rank, &Machine::detect().host, pids[rank]);
+            let gone = describe_rank(rank, &host_name(), pids[rank]);
             return answer(frame(REFUSAL, format!("{gone} ended during set-up").as_bytes()));
         }
         answer(frame(0, &all));

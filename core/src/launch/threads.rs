@@ -11,7 +11,7 @@ use std::{
 
 use plenum_components::error;
 
-use crate::{Bootstrap, Context, Library, Result, Settings, Team};
+use crate::{Bootstrap, Context, Error, Library, Result, Settings, Team};
 
 /// Runs `work` on `ranks` threads, each with a context of its own and the team of all, and gives
 /// their results in order of rank.
@@ -35,7 +35,7 @@ pub fn threads<T: Send>(
         return Err(error!(Invalid, "a job needs at least one rank"));
     }
     let (library, first_error) = (Library::with_settings(settings.clone()), OnceLock::new());
-    let note = |error: &crate::Error| _ = first_error.set(error.clone());
+    let note = |error: &Error| _ = first_error.set(error.clone());
     let run = |mut bootstrap: ThreadBootstrap| {
         let team = Context::new(&library, &mut bootstrap).inspect_err(note)?.world()?;
         let outcome = catch_unwind(AssertUnwindSafe(|| work(&team))).unwrap_or_else(|panic| {

@@ -2,6 +2,8 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
+use plenum_components::settings::host_name;
+
 use super::digest;
 
 /// Where this process runs.
@@ -63,13 +65,6 @@ impl Machine {
 /// Equal for processes under one running kernel.
 pub(super) fn kernel() -> Option<u64> {
     Some(digest(read("/proc/sys/kernel/random/boot_id")?.as_bytes()))
-}
-
-fn host_name() -> String {
-    let mut name = [0u8; 256];
-    // SAFETY: it writes at most the given length, which leaves the last byte zero.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len() - 1) };
-    std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into()
 }
 
 fn domain(cpus: &[usize]) -> Option<Vec<usize>> {

@@ -185,16 +185,23 @@ CASE(triggered_post_does_not_wait, ANY_DRIVER)
     stop_on_gpu();
 }
 
+/* Two calls of `spec`: one for the engine, and then one that is posted without it and has a stream of its own. */
+static void init_both_ways(spec_t spec, moved_t *triggered, moved_t *ordinary)
+{
+    *triggered = move_call(new_call(spec)), *ordinary = move_call(new_call(spec));
+    ordinary->engine = NULL;
+    CU(cuStreamCreate(&ordinary->stream, CU_STREAM_NON_BLOCKING));
+    init_call(triggered->call, world), init_call(ordinary->call, world);
+}
+
 /* Rank 0's stream waits for a triggered call, which the others post only after their first ordinary one has ended. */
 CASE(first_ordinary_call_behind_a_triggered_one, ANY_DRIVER)
 {
     spec_t sum = {UCC_COLL_TYPE_ALLREDUCE, 5 * MEDIUM};
     start_on_gpu();
     run_moved(sum, world);
-    moved_t triggered = move_call(new_call(sum)), ordinary = move_call(new_call(sum));
-    ordinary.engine = NULL;
-    CU(cuStreamCreate(&ordinary.stream, CU_STREAM_NON_BLOCKING));
-    init_call(triggered.call, world), init_call(ordinary.call, world);
+    moved_t triggered, ordinary;
+    init_both_ways(sum, &triggered, &ordinary);
     if (me == 0) post_moved(&triggered);
     post_moved(&ordinary), check_moved(&ordinary);
     if (me != 0) post_moved(&triggered);
@@ -241,10 +248,8 @@ CASE(two_communicators_connect_at_once, ANY_DRIVER)
     run_moved(sum, world);
     engine = open_engine(world, stream);
     run_moved(sum, world);
-    moved_t triggered = move_call(new_call(exchange)), ordinary = move_call(new_call(exchange));
-    ordinary.engine = NULL;
-    CU(cuStreamCreate(&ordinary.stream, CU_STREAM_NON_BLOCKING));
-    init_call(triggered.call, world), init_call(ordinary.call, world);
+    moved_t triggered, ordinary;
+    init_both_ways(exchange, &triggered, &ordinary);
     if (me == 0) post_moved(&ordinary);
     meet_idle();
     post_moved(me == 0 ? &triggered : &ordinary), check_moved(&ordinary);
