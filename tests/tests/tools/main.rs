@@ -3,6 +3,7 @@
 mod info;
 mod launch;
 mod perftest;
+mod released;
 mod status;
 mod tune;
 
