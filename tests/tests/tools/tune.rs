@@ -1,5 +1,7 @@
 //! `tune`. How good its choices are is for `benches/yardstick/tune-recovery` to show.
 
+use plenum_tests::in_repository;
+
 use crate::{Shell, assert_shows};
 
 const SITE: &str = "# the site's own\nUCC_STALL_TIME=9m\n[team_size=2]\nUCC_TL_SHM_TUNE=bcast,barrier,allgather:0#allreduce:@ring\n";
@@ -24,6 +26,22 @@ fn it_overrides_a_bad_section_and_keeps_the_rest_of_the_file() {
     }
     assert_eq!(shell.out("stat -c %a real.conf; ls -A"), "640\nreal.conf\nucc.conf\n");
     assert_eq!(shell.rows(bcast)[0]["transport"], "shm");
+}
+
+#[test]
+fn a_rival_gets_a_rule_for_just_the_sizes_at_which_it_clearly_wins() {
+    let Some(shell) = Shell::new() else { return };
+    let source = in_repository("tests/tests/tools/rigged_clock.c");
+    shell.out(&format!("cc -shared -fPIC {} -o clock.so", source.display()));
+    let report = shell.out(
+        "LD_PRELOAD=$PWD/clock.so UCC_COLL_TRACE=debug UCC_TLS=shm \
+         plenum tune --ranks 2 --output ucc.conf --max-size 512",
+    );
+    assert_shows(&shell.read("ucc.conf"), r#"UCC_TL_SHM_TUNE="allreduce:16-256:host:@ring" #"#);
+    assert_shows(&report, "100.00 shm ring 50.00 2.00x");
+    let rows = shell.rows("UCC_TLS=shm ucc_perftest --ranks 2 -b 2 -e 128 -f 4 -n 1 -w 0");
+    let on_ring = Vec::from_iter(rows.iter().map(|row| row["algorithm"] == "ring"));
+    assert_eq!(on_ring, [false, true, true, false]);
 }
 
 #[test]
