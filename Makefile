@@ -3,6 +3,7 @@
 #                      (one part alone: install-base, install-tools, install-tl-NAME)
 # make dist            write a source archive that builds offline
 # make packages        write .deb and .rpm files (one kind alone: deb, rpm)
+# make notices         write the licence notices of the crates in the binaries, for whoever passes those on
 # make crates          write the .crate files, and check that each builds
 # make test            run every test, against a tree staged under target/
 # make lint            check formatting, Clippy, rustdoc, Python and shell
@@ -20,6 +21,7 @@ CARGO_TARGET_DIR ?= target
 BUILT ?=
 # Where archives and packages go.
 DIST ?= $(CARGO_TARGET_DIR)/dist
+NOTICES ?= $(DIST)/THIRD-PARTY-NOTICES
 # Who answers for the packages, as `Name <address>`, and where they are published.
 MAINTAINER ?= $(or $(DEBFULLNAME),$(shell id -un)) <$(or $(DEBEMAIL),$(shell id -un)@$(shell uname -n))>
 HOMEPAGE ?=
@@ -28,6 +30,7 @@ HOMEPAGE ?=
 PLUGINS ?= $(filter-out shm,$(patsubst tl-%/Cargo.toml,%,$(wildcard tl-*/Cargo.toml)))
 TOOLS ?= $(if $(wildcard cli/Cargo.toml),plenum-cli)
 
+parts := plenum-capi $(TOOLS) $(PLUGINS:%=plenum-tl-%)
 built := $(or $(BUILT),$(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)$(if $(filter dev,$(PROFILE)),debug,$(PROFILE)))
 build := $(if $(BUILT),@:,$(CARGO) build $(CARGO_FLAGS) --profile $(PROFILE))
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -39,11 +42,11 @@ scratch := $(abspath $(CARGO_TARGET_DIR))
 scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
 python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
 
-.PHONY: all install install-base install-tools dist packages deb rpm crates stage test lint bench gpu-bundle
+.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test lint bench gpu-bundle
 .NOTPARALLEL:
 
 all:
-	$(build) $(addprefix -p ,plenum-capi $(TOOLS) $(PLUGINS:%=plenum-tl-%))
+	$(build) $(addprefix -p ,$(parts))
 
 install: install-base $(if $(TOOLS),install-tools) $(PLUGINS:%=install-tl-%)
 
@@ -85,6 +88,10 @@ $(PLUGINS:%=install-tl-%): install-tl-%:
 
 dist:
 	CARGO='$(CARGO)' packaging/archive $(version) '$(DIST)'
+
+notices:
+	mkdir -p "$$(dirname '$(NOTICES)')"
+	CARGO='$(CARGO)' packaging/notices $(parts) >'$(NOTICES)'
 
 packages: deb rpm
 

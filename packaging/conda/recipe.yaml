@@ -18,7 +18,7 @@ outputs:
       version: ${{ api_version }}
     build:
       string: plenum_${{ version | replace('.', '_') }}_0
-      script: make install PLUGINS=ucp PREFIX="$PREFIX" CARGO_FLAGS=--frozen
+      script: make install notices PLUGINS=ucp PREFIX="$PREFIX" CARGO_FLAGS=--frozen NOTICES=THIRD-PARTY-NOTICES
     requirements:
       build: ["${{ compiler('c') }}", "${{ stdlib('c') }}", "${{ compiler('rust') }} >=1.89", make]
       run: [ucx >=1.13]
@@ -31,7 +31,7 @@ outputs:
   - package:
       name: plenum-cuda
     build:
-      script: make install-tl-cuda install-tl-nccl PREFIX="$PREFIX" CARGO_FLAGS=--frozen
+      script: make install-tl-cuda install-tl-nccl notices PREFIX="$PREFIX" CARGO_FLAGS=--frozen NOTICES=THIRD-PARTY-NOTICES
     requirements:
       build: ["${{ compiler('c') }}", "${{ stdlib('c') }}", "${{ compiler('rust') }} >=1.89", make]
       run: ["${{ pin_subpackage('ucc', exact=True) }}", nccl]
@@ -41,4 +41,4 @@ outputs:
 about:
   summary: Plenum, a collective communication library with the UCC interface
   license: BSD-3-Clause
-  license_file: LICENSE
+  license_file: [LICENSE, THIRD-PARTY-NOTICES]

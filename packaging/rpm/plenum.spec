@@ -4,6 +4,8 @@
 # The release profile has no debugging information to split off.
 %global debug_package %{nil}
 %global __provides_exclude_from ^%{_libdir}/plenum/
+# Every package requires the library's, which holds these.
+%global notices %{_datadir}/licenses/libucc1-plenum/THIRD-PARTY-NOTICES
 %define same_build %{?_isa} = %{version}-%{release}
 
 Name:           plenum
@@ -71,6 +73,7 @@ make CARGO_FLAGS=--frozen BUILT='%{?built}'
 
 %install
 make install BUILT='%{?built}%{!?built:target/release}' DESTDIR='%{buildroot}' PREFIX=%{_prefix} LIBDIR=%{_libdir}
+make notices NOTICES='%{buildroot}%{notices}'
 find '%{buildroot}' -type f -executable -exec strip --strip-unneeded {} +
 
 %post -n libucc1-plenum -p /sbin/ldconfig
@@ -78,6 +81,7 @@ find '%{buildroot}' -type f -executable -exec strip --strip-unneeded {} +
 
 %files -n libucc1-plenum
 %license LICENSE
+%license %{notices}
 %{_libdir}/libucc.so.1
 %dir %{_libdir}/plenum
 

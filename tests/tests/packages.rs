@@ -157,6 +157,22 @@ fn each_deb_depends_on_what_it_needs() {
 }
 
 #[test]
+fn the_librarys_deb_has_the_notices_of_the_crates_in_all_binaries() {
+    let Some(root) = Root::with(&[LIBRARY]) else { return };
+    let file = root.path(&format!("usr/share/doc/{LIBRARY}/THIRD-PARTY-NOTICES"));
+    let notices = fs::read_to_string(file).unwrap();
+    let of = |name: &str| notices.split("\n======== ").find(|part| part.starts_with(name));
+    // One each of the library, the tools and a plug-in.
+    for (name, words) in
+        [("strsim ", "Danny Guo"), ("csv ", "Andrew Gallant"), ("cudarc ", "LICENSE-MIT")]
+    {
+        assert!(of(name).is_some_and(|part| part.contains(words)), "{name}: {:?}", of(name));
+    }
+    assert!(notices.contains("Permission is hereby granted"));
+    assert_eq!([of("plenum"), of("criterion "), of("syn ")], [None; 3]);
+}
+
+#[test]
 fn each_rpm_holds_its_part_and_depends_on_what_it_needs() {
     let Some(rpms) = has_program("rpmbuild").then(|| packed("rpm")).flatten() else { return };
     for (package, holds, needs) in [
@@ -171,6 +187,7 @@ fn each_rpm_holds_its_part_and_depends_on_what_it_needs() {
         let query = |what: &[&str]| output_of(Command::new("rpm").arg("-qp").args(what).arg(&file));
         assert!(query(&["--list"]).contains(holds), "{package} lacks {holds}");
         assert_relations(package, &query(&["--requires", "--recommends"]), &needs);
+        assert_eq!(query(&["--licensefiles"]).contains("THIRD-PARTY-NOTICES"), package == LIBRARY);
         assert_eq!(query(&["--provides"]).contains("libucc.so.1"), package == LIBRARY);
         assert_eq!(query(&["--qf", "%{PACKAGER} %{URL}"]), format!("{MAINTAINER} {HOMEPAGE}"));
     }
