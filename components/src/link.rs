@@ -35,6 +35,7 @@ pub struct Header {
 
 /// A message to send.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub struct Outgoing<'a> {
     /// A peer given to [`Link::connect`].
     pub to: Peer,
@@ -44,8 +45,28 @@ pub struct Outgoing<'a> {
     pub payload: &'a [u8],
     /// What [`Event::Returned`] must name if the answer is [`Sent::Lent`].
     pub ticket: Ticket,
-    /// The same header and payload have just gone to another peer, so one copy can serve both.
-    pub repeated: bool,
+    /// Who else gets the same header and payload.
+    pub audience: Audience,
+}
+
+impl<'a> Outgoing<'a> {
+    /// A message for one peer alone.
+    #[inline]
+    pub fn new(to: Peer, header: &'a Header, payload: &'a [u8], ticket: Ticket) -> Self {
+        Self { to, header, payload, ticket, audience: Audience::One }
+    }
+}
+
+/// Whether one copy of a payload could serve several peers. A link may ignore it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Audience {
+    /// It is for this peer alone.
+    One,
+    /// The next sends may repeat it for other peers.
+    First,
+    /// It has just gone to another peer.
+    Further,
 }
 
 /// How far a transfer got.

@@ -1,4 +1,5 @@
-//! The layout of one context's shared memory: a directory, a lane for each peer, and the chunks.
+//! The layout of one context's shared memory: the shuttles, a directory, a lane for each peer, and the
+//! chunks. Peers may write only the shuttles.
 
 use std::{
     fs::File,
@@ -10,9 +11,8 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::kernels::prefetch;
 
-use crate::{MAX_PEERS, chunks::Loan, ring::Lane, segment::Mapping};
+use crate::{MAX_PEERS, ring::Lane, segment::Mapping};
 
 pub(crate) const PAGE: usize = 4096;
 
@@ -22,36 +22,48 @@ pub(crate) const PAGE: usize = 4096;
 pub(crate) struct Geometry {
     pub(crate) lanes: u16,
     pub(crate) chunks: u16,
-    pub(crate) chunk_size: u32,
+    pub(crate) shuttles: u16,
+    /// Pages in a chunk, and in a shuttle.
+    pub(crate) pages: u16,
 }
 
 impl Geometry {
     /// For a sparse file, where only what is touched costs memory.
     pub(crate) const SPARSE: Self =
-        Self { lanes: MAX_PEERS as u16, chunks: 2 * MAX_PEERS as u16, chunk_size: 256 << 10 };
+        Self { lanes: MAX_PEERS as u16, chunks: 2 * MAX_PEERS as u16, shuttles: 16, pages: 64 };
 
     /// For a file that is reserved in full, in a `/dev/shm` that may have only 64 MB.
     pub(crate) fn compact(peers: usize) -> Self {
         let peers = peers.clamp(1, MAX_PEERS) as u16;
-        let (per_peer, chunk_size) = if peers < 16 { (6, 32 << 10) } else { (2, 8 << 10) };
-        Self { lanes: peers, chunks: peers * per_peer, chunk_size }
+        let (per_peer, pages) = if peers < 16 { (6, 8) } else { (2, 2) };
+        Self { lanes: peers, chunks: peers * per_peer, shuttles: 0, pages }
     }
 
-    /// The owner's identity, then that of the peer of each lane.
-    fn directory_len(self) -> usize {
-        (size_of::<u64>() * (1 + usize::from(self.lanes))).next_multiple_of(PAGE)
+    #[inline]
+    pub(crate) fn chunk_size(self) -> usize {
+        usize::from(self.pages) * PAGE
+    }
+
+    fn directory_offset(self) -> usize {
+        usize::from(self.shuttles) * self.chunk_size()
+    }
+
+    /// The directory holds the owner's identity, then that of the peer of each lane.
+    fn lanes_offset(self) -> usize {
+        let directory = size_of::<u64>() * (1 + usize::from(self.lanes));
+        self.directory_offset() + directory.next_multiple_of(PAGE)
     }
 
     fn chunks_offset(self) -> usize {
-        (self.directory_len() + usize::from(self.lanes) * size_of::<Lane>()).next_multiple_of(PAGE)
+        (self.lanes_offset() + usize::from(self.lanes) * size_of::<Lane>()).next_multiple_of(PAGE)
     }
 
     pub(crate) fn len(self) -> usize {
-        self.chunks_offset() + usize::from(self.chunks) * self.chunk_size as usize
+        self.chunks_offset() + usize::from(self.chunks) * self.chunk_size()
     }
 }
 
-/// A mapped arena: this context's, which it may write, or a peer's.
+/// A mapped arena: this context's, or a peer's.
 pub(crate) struct Arena {
     mapping: Mapping,
     pub(crate) geometry: Geometry,
@@ -67,9 +79,10 @@ impl Arena {
 
     pub(crate) fn of_peer(file: &File, geometry: Geometry, identity: u64) -> io::Result<Self> {
         let arena = Self::map(file, geometry, false)?;
-        if arena.directory()[0].load(Acquire) != identity {
+        if arena.owner() != identity {
             return Err(io::Error::other("it belongs to another job"));
         }
+        arena.mapping.allow_writing(geometry.directory_offset())?;
         Ok(arena)
     }
 
@@ -79,13 +92,18 @@ impl Arena {
     }
 
     fn directory(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping begins with this many aligned words, only ever used as atomics.
+        // SAFETY: the mapping has this many aligned words there, only ever used as atomics.
         unsafe {
             std::slice::from_raw_parts(
-                self.mapping.at(0).cast(),
+                self.mapping.at(self.geometry.directory_offset()).cast(),
                 1 + usize::from(self.geometry.lanes),
             )
         }
+    }
+
+    /// The identity of its context.
+    pub(crate) fn owner(&self) -> u64 {
+        self.directory()[0].load(Acquire)
     }
 
     /// Gives lane `index` of this context's own arena to the peer `identity`.
@@ -102,18 +120,24 @@ impl Arena {
         let index = assigned.take_while(|&peer| peer != 0).position(|peer| peer == identity)?;
         // SAFETY: it lies within the mapping, is aligned, and is valid whatever its bytes.
         Some(unsafe {
-            &*self.mapping.at(self.geometry.directory_len() + index * size_of::<Lane>()).cast()
+            &*self.mapping.at(self.geometry.lanes_offset() + index * size_of::<Lane>()).cast()
         })
     }
 
     /// The `len` bytes from `page` of a chunk, if there are such.
     #[inline]
-    pub(crate) fn chunk(&self, index: u16, page: u16, len: u32) -> Option<*mut u8> {
-        let Geometry { chunks, chunk_size, .. } = self.geometry;
-        let within = usize::from(page) * PAGE;
-        let offset = self.chunks_offset + usize::from(index) * chunk_size as usize + within;
-        (index < chunks && within + len as usize <= chunk_size as usize)
-            .then(|| self.mapping.at(offset))
+    pub(crate) fn chunk(&self, index: u16, page: u16, len: usize) -> Option<*mut u8> {
+        let (size, within) = (self.geometry.chunk_size(), usize::from(page) * PAGE);
+        (index < self.geometry.chunks && within + len <= size)
+            .then(|| self.mapping.at(self.chunks_offset + usize::from(index) * size + within))
+    }
+
+    /// The first `len` bytes of a shuttle, if there are such.
+    #[inline]
+    pub(crate) fn shuttle(&self, index: u16, len: usize) -> Option<*mut u8> {
+        let size = self.geometry.chunk_size();
+        (index < self.geometry.shuttles && len <= size)
+            .then(|| self.mapping.at(usize::from(index) * size))
     }
 
     /// Has the kernel provide the first `pages` of a chunk.
@@ -126,14 +150,5 @@ impl Arena {
             // SAFETY: it lies within the mapping, and the caller's promise.
             unsafe { start.write_volatile(0) };
         }
-    }
-
-    /// As [`Arena::chunk`], for a chunk that its owner has lent and that is about to be read.
-    #[inline]
-    pub(crate) fn payload(&self, loan: Loan, len: u32) -> Option<&[u8]> {
-        let start = self.chunk(loan.chunk, loan.page, len)?;
-        prefetch::for_reading(start, prefetch::AHEAD.min(len as usize));
-        // SAFETY: it lies within the mapping, and the owner leaves it alone while it is lent.
-        Some(unsafe { std::slice::from_raw_parts(start, len as usize) })
     }
 }

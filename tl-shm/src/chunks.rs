@@ -6,8 +6,6 @@
 
 use std::collections::VecDeque;
 
-use bytemuck::{Pod, Zeroable};
-
 /// The most loans to one peer. Seven chunks to each of seven peers stay under 8 MiB.
 pub(crate) const MAX_LOANS: usize = 7;
 
@@ -15,25 +13,16 @@ pub(crate) const MAX_LOANS: usize = 7;
 /// where taking it back would cost most. For that, short payloads also move on within their chunks.
 const ROTATION: usize = if cfg!(test) { 1 } else { 12 };
 
-/// What a cell holds in place of a long payload.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+/// A chunk that a peer may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Loan {
     pub(crate) chunk: u16,
     /// The page of the chunk at which the payload starts.
     pub(crate) page: u16,
     /// The bit that returns it.
-    pub(crate) bit: u16,
-    /// Non-zero if the reader may keep it beyond its next poll.
-    pub(crate) may_hold: u16,
-}
-
-impl Loan {
-    /// The loan at the start of a cell's payload.
-    #[inline]
-    pub(crate) fn read(inline: &[u8]) -> Self {
-        bytemuck::pod_read_unaligned(&inline[..size_of::<Self>()])
-    }
+    pub(crate) bit: u8,
+    /// Whether the reader may keep it beyond its next poll.
+    pub(crate) may_hold: bool,
 }
 
 /// The loans to one peer.
@@ -143,7 +132,7 @@ impl Chunks {
         account.out |= 1 << index;
         account.holdable |= u32::from(may_hold) << index;
         self.readers[chunk as usize] += 1;
-        Loan { chunk: chunk as u16, page: 0, bit: 1 << index, may_hold: may_hold.into() }
+        Loan { chunk: chunk as u16, page: 0, bit: 1 << index, may_hold }
     }
 
     /// Takes back the loans whose bits have flipped in `returned`.

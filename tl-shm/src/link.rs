@@ -1,4 +1,4 @@
-//! The link itself: sends through the rings and chunks.
+//! The link itself: picks the neighbour, and for a long payload the shuttle or chunk.
 
 use std::{fs::File, os::fd::AsRawFd};
 
@@ -6,61 +6,40 @@ use bytemuck::{Pod, Zeroable};
 use plenum_components::{
     Result, error,
     kernels::Handover,
-    link::{Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes},
+    link::{Audience, Event, Header, Link, Outgoing, Patience, Peer, Sent, Sizes},
 };
 
 use crate::{
-    arena::{Arena, Geometry, PAGE},
-    chunks::{Account, Chunks, Loan},
+    address::{Address, LABEL},
+    arena::{Arena, Geometry},
+    neighbour::Neighbour,
     ring::{Channel, INLINE},
     segment::{self, Name},
+    stock::{Stock, USUAL_PIECE},
+    waybill::Waybill,
 };
-
-const LABEL: &std::ffi::CStr = c"plenum-shm";
-
-const USUAL_PIECE: u32 = 128 << 10;
 
 /// Shared memory between the contexts of one host.
 pub struct Shm {
+    /// They point into `arena`, so they are declared and dropped first.
     neighbours: Vec<Neighbour>,
     /// For each peer, its place in `neighbours`.
     places: Vec<u16>,
     /// The neighbours that calls have waited for. Others are looked at one at a time.
     watched: Vec<usize>,
     next_unwatched: usize,
-    chunks: Chunks,
-    /// The call, step, chunk and page of the last long payload.
-    last: (u64, u64, u32, u16),
-    /// The pages of a chunk within which short payloads move on.
-    span: u32,
-    handover: Handover,
+    stock: Stock,
     arena: Arena,
     address: Address,
     _file: File,
 }
 
+/// The handle of a held payload.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Address {
-    identity: u64,
-    pid: u32,
-    /// The descriptor of an anonymous arena, or -1 for a named one.
-    fd: i32,
-    geometry: Geometry,
-}
-
-struct Neighbour {
-    /// Made on first use, by when the peer has given this context a lane too.
-    channel: Option<Channel<'static>>,
-    account: Account,
-
-    /// A loan that was only borrowed, to give back at the next look.
-    overdue: u32,
-    watched: bool,
-    identity: u64,
-    arena: Arena,
-    /// Kept open only if named: its lock shows whether the peer lives.
-    named: Option<File>,
+struct Hold {
+    place: u16,
+    waybill: [u8; 6],
 }
 
 impl Shm {
@@ -89,9 +68,12 @@ impl Shm {
     /// Settles whether chunks are written past the caches. On a `crowded` machine, where ranks share
     /// even the nearest caches, the link touches as little memory as it can.
     #[must_use]
-    pub fn tuned(self, bypass_cache: Option<bool>, crowded: bool) -> Self {
-        let span = if crowded { 0 } else { self.span };
-        Self { handover: Handover::new(bypass_cache), span, ..self }
+    pub fn tuned(mut self, bypass_cache: Option<bool>, crowded: bool) -> Self {
+        self.stock.handover = Handover::new(bypass_cache);
+        if crowded {
+            self.stock.span = 0;
+        }
+        self
     }
 
     fn new(identity: u64, fd: i32, geometry: Geometry, file: File) -> std::io::Result<Self> {
@@ -100,10 +82,7 @@ impl Shm {
             places: Vec::new(),
             watched: Vec::new(),
             next_unwatched: 0,
-            chunks: Chunks::new(geometry.chunks.into()),
-            last: (0, 0, 0, 0),
-            span: geometry.chunk_size.min(USUAL_PIECE) / PAGE as u32,
-            handover: Handover::default(),
+            stock: Stock::new(geometry),
             arena: Arena::own(&file, geometry, identity)?,
             address: Address { identity, pid: std::process::id(), fd, geometry },
             _file: file,
@@ -117,83 +96,40 @@ impl Shm {
 
     #[inline(always)]
     fn channel(&mut self, place: usize) -> Option<&mut Channel<'static>> {
-        if self.neighbours[place].channel.is_none() {
-            self.open_channel(place);
-        }
-        self.neighbours[place].channel.as_mut()
-    }
-
-    #[cold]
-    fn open_channel(&mut self, place: usize) {
-        let neighbour = &mut self.neighbours[place];
-        // SAFETY: the channel is a field beside the one arena and dropped before the other. Each lane
-        // is assigned to one peer, and this is the only channel made for it.
-        neighbour.channel = unsafe {
-            let lanes = self
-                .arena
-                .lane_for(neighbour.identity)
-                .zip(neighbour.arena.lane_for(self.address.identity));
-            lanes.map(|(ours, theirs)| Channel::new(ours, theirs))
-        };
+        self.neighbours[place].channel(&self.arena)
     }
 
     /// Whether a chunk can be lent to the neighbour, after asking for loans back if need be.
     #[inline]
     fn can_lend(&mut self, place: usize) -> bool {
-        if self.chunks.would_grow() {
-            self.neighbours.iter_mut().for_each(|neighbour| neighbour.reclaim(&mut self.chunks));
-        } else if self.chunks.is_tight(&self.neighbours[place].account) {
-            self.neighbours[place].reclaim(&mut self.chunks);
+        let chunks = &mut self.stock.chunks;
+        if chunks.would_grow() {
+            self.neighbours.iter_mut().for_each(|neighbour| neighbour.reclaim(chunks));
+        } else if chunks.is_tight(&self.neighbours[place].account) {
+            self.neighbours[place].reclaim(chunks);
         }
-        self.chunks.can_lend(&self.neighbours[place].account)
+        chunks.can_lend(&self.neighbours[place].account)
     }
 
-    /// A chunk and page that hold the message's payload: the one that another peer was just lent, or a new one.
-    #[inline]
-    fn stage(&mut self, message: &Outgoing<'_>) -> Result<(u32, u16)> {
-        let ((call, step, chunk, page), header) = (self.last, message.header);
-        if message.repeated
-            && (call, step) == (header.call, header.step)
-            && self.chunks.is_lent(chunk)
-        {
-            return Ok((chunk, page));
-        }
-        let (payload, limit) = (message.payload, self.arena.geometry.chunk_size);
-        if payload.len() > limit as usize {
-            return Err(error!(
-                Unsupported,
-                "an element of {} bytes exceeds the chunk size, {limit}",
-                payload.len()
-            ));
-        }
-
-        let unread = self.chunks.lent() * payload.len();
-        let is_fresh = self.chunks.is_starting();
-        let chunk = self.chunks.take();
-        if is_fresh {
-            // Otherwise each of a job's first few hundred messages would wait for a page, at both ends.
-            // SAFETY: the chunk is ours, and has never been lent.
-            unsafe { self.arena.populate(chunk as u16, self.span) };
-        }
-        let page = self.chunks.first_page(payload.len().div_ceil(PAGE) as u32, self.span);
-        let start = self
-            .arena
-            .chunk(chunk as u16, page, payload.len() as u32)
-            .expect("the pool is as large as the arena");
-        // SAFETY: the chunk is ours, long enough, and read by nobody until its cell is written.
-        unsafe { self.handover.copy(start, payload.as_ptr(), payload.len(), unread) };
-        self.last = (header.call, header.step, chunk, page);
-        Ok((chunk, page))
-    }
-
+    /// Sends a payload that does not fit in a cell, to a neighbour whose ring has room.
     #[inline(never)]
-    fn send_in_chunk(&mut self, place: usize, message: &Outgoing<'_>) -> Result<Sent> {
-        if !self.can_lend(place) {
-            return Ok(Sent::Full);
-        }
-        let (chunk, page) = self.stage(message)?;
-        let loan = Loan { page, ..self.chunks.lend(chunk, &mut self.neighbours[place].account) };
-        self.channel(place).expect("it had room").write(message.header, bytemuck::bytes_of(&loan));
+    fn send_long(&mut self, place: usize, message: &Outgoing<'_>) -> Result<Sent> {
+        let shuttle = (message.audience == Audience::One).then(|| {
+            self.neighbours[place].load_shuttle(
+                &self.arena,
+                &mut self.stock.shuttles,
+                message.payload,
+            )
+        });
+        let waybill = match shuttle.flatten() {
+            Some(waybill) => waybill,
+            None if !self.can_lend(place) => return Ok(Sent::Full),
+            None => {
+                let account = &mut self.neighbours[place].account;
+                Waybill::Loan(self.stock.lend(&self.arena, message, account)?)
+            }
+        };
+        self.channel(place).expect("it had room").write(message.header, &waybill.pack());
         Ok(Sent::Done)
     }
 
@@ -207,20 +143,9 @@ impl Shm {
         place
     }
 
-    /// A neighbour that is about to be read from. What the last read borrowed goes back to it.
-    #[inline(always)]
-    fn attend(&mut self, place: usize) -> &mut Neighbour {
-        self.channel(place);
-        let neighbour = &mut self.neighbours[place];
-        if let (Some(channel), 1..) = (&mut neighbour.channel, neighbour.overdue) {
-            channel.give_back(std::mem::take(&mut neighbour.overdue));
-        }
-        neighbour
-    }
-
     #[inline]
     fn has_news(&mut self, place: usize) -> bool {
-        self.attend(place).channel.as_ref().is_some_and(Channel::has_news)
+        self.neighbours[place].attend(&self.arena).is_some_and(|channel| channel.has_news())
     }
 
     /// A neighbour with news: a watched one, or whichever of the others has its turn.
@@ -240,29 +165,21 @@ impl Shm {
     }
 }
 
-impl Neighbour {
-    #[inline]
-    fn reclaim(&mut self, chunks: &mut Chunks) {
-        if let Some(channel) = self.channel.as_ref().filter(|_| !self.account.is_clear()) {
-            chunks.reclaim(&mut self.account, channel.given_back());
-        }
-    }
-}
-
 impl Link for Shm {
     fn address(&self) -> Vec<u8> {
         bytemuck::bytes_of(&self.address).into()
     }
 
     fn sizes(&self) -> Sizes {
-        let largest = self.arena.geometry.chunk_size;
-        Sizes { least: 32 << 10, usual: largest.min(USUAL_PIECE), ..Sizes::all(largest) }
+        let largest = self.arena.geometry.chunk_size();
+        let usual = largest.min(USUAL_PIECE) as u32;
+        Sizes { least: 32 << 10, usual, ..Sizes::all(largest as u32) }
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
-        let Address { identity, pid, fd, geometry } = bytemuck::try_pod_read_unaligned(address)
+        let address: Address = bytemuck::try_pod_read_unaligned(address)
             .map_err(|_| error!(Invalid, "the peer has no shared memory"))?;
-        if self.neighbours.iter().any(|neighbour| neighbour.identity == identity) {
+        if self.neighbours.iter().any(|neighbour| neighbour.identity == address.identity) {
             return Ok(());
         }
         let (place, lanes) = (self.neighbours.len(), self.arena.geometry.lanes);
@@ -272,29 +189,12 @@ impl Link for Shm {
                 "shared memory has room for only {lanes} peers on a host"
             ));
         }
-        let (file, path) = match fd {
-            ..0 => (File::open(segment::named_path(identity)), "/dev/shm".into()),
-            _ => (segment::open_anonymous(LABEL, pid, fd), format!("/proc/{pid}/fd")),
-        };
-        let (arena, file) =
-            file.and_then(|file| Ok((Arena::of_peer(&file, geometry, identity)?, file))).map_err(
-                |cause| error!(NoResource, "cannot open a peer's memory in {path}: {cause}"),
-            )?;
-        let named = (fd < 0).then_some(file);
-        self.neighbours.push(Neighbour {
-            channel: None,
-            account: Account::default(),
-
-            overdue: 0,
-            watched: false,
-            identity,
-            arena,
-            named,
-        });
+        let (arena, named) = address.open()?;
+        self.neighbours.push(Neighbour::new(address.identity, arena, named));
         self.places.resize(self.places.len().max(peer + 1), u16::MAX);
         self.places[peer] = place as u16;
-        self.chunks.share_among(self.neighbours.len());
-        self.arena.assign(place, identity);
+        self.stock.chunks.share_among(self.neighbours.len());
+        self.arena.assign(place, address.identity);
         Ok(())
     }
 
@@ -305,7 +205,7 @@ impl Link for Shm {
             return Ok(Sent::Full);
         }
         if message.payload.len() > INLINE {
-            return self.send_in_chunk(place, &message);
+            return self.send_long(place, &message);
         }
         channel.write(message.header, message.payload);
         Ok(Sent::Done)
@@ -321,25 +221,10 @@ impl Link for Shm {
             None => self.find_news()?,
             Some(peer) => self.watch(peer),
         };
-        let neighbour = self.attend(place);
-        let (header, inline) = neighbour.channel.as_mut()?.read(neighbour.identity, |_, _| true)?;
-        if let Some(payload) = inline.get(..header.len as usize) {
-            return Some(Event::Arrived(header, Payload::Borrowed(payload)));
-        }
-        let loan = Loan::read(inline);
-        let payload = match neighbour.arena.payload(loan, header.len) {
-            // A damaged cell has no payload, which its receiver reports as a wrong length.
-            None => Payload::Borrowed(&[]),
-            Some(bytes) if loan.may_hold != 0 => {
-                let handle = (place as u64) << 32 | u64::from(loan.bit);
-                // SAFETY: the peer does not reuse the chunk until it is given back.
-                Payload::Held(unsafe { Held::new(bytes.as_ptr(), handle) })
-            }
-            Some(bytes) => {
-                neighbour.overdue = loan.bit.into();
-                Payload::Borrowed(bytes)
-            }
+        let hold = |waybill: Waybill| {
+            bytemuck::cast(Hold { place: place as u16, waybill: waybill.pack() })
         };
+        let (header, payload) = self.neighbours[place].receive(&self.arena, hold)?;
         Some(Event::Arrived(header, payload))
     }
 
@@ -351,24 +236,12 @@ impl Link for Shm {
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
         let place = self.watch(from);
-        let Neighbour { channel, arena, overdue, identity, .. } = self.attend(place);
-        let (channel, len) = (channel.as_mut()?, header.len as usize);
-        channel.await_news(len, patience);
-        if len <= INLINE {
-            return Some(&channel.read(*identity, |found, _| found == header)?.1[..len]);
-        }
-        let is_sound = |loan: Loan| arena.chunk(loan.chunk, loan.page, header.len).is_some();
-        let (_, inline) = channel
-            .read(*identity, |found, inline| found == header && is_sound(Loan::read(inline)))?;
-        let loan = Loan::read(inline);
-        *overdue = loan.bit.into();
-        arena.payload(loan, header.len)
+        self.neighbours[place].expect(&self.arena, header, patience)
     }
 
     fn release(&mut self, handle: u64) {
-        if let Some(channel) = self.channel((handle >> 32) as usize) {
-            channel.give_back(handle as u32);
-        }
+        let Hold { place, waybill } = bytemuck::cast(handle);
+        self.neighbours[usize::from(place)].release(Waybill::unpack(&waybill));
     }
 
     fn is_gone(&mut self, peer: Peer) -> bool {

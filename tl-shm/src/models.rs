@@ -11,6 +11,8 @@ use crate::{
     chunks::{Account, Chunks, Loan},
     primitive::{AtomicU32, UnsafeCell},
     ring::{Body, CELLS, Cell, Channel, INLINE, Lane, Receipt},
+    shuttles::{Dock, Shuttle},
+    waybill::Waybill,
 };
 
 fn lane() -> &'static Lane {
@@ -98,7 +100,7 @@ impl Pool {
             // SAFETY: see `Pool`.
             self.0[chunk as usize].with_mut(|bytes| unsafe { *bytes = step });
             for (channel, account) in channels.iter_mut().zip(&mut accounts) {
-                send(channel, step, bytemuck::bytes_of(&chunks.lend(chunk, account)));
+                send(channel, step, &Waybill::Loan(chunks.lend(chunk, account)).pack());
             }
             sent(step);
         }
@@ -112,7 +114,8 @@ impl Pool {
 }
 
 fn next_loan(channel: &mut Channel<'_>) -> Loan {
-    bytemuck::pod_read_unaligned(&receive(channel).1)
+    let Waybill::Loan(loan) = Waybill::unpack(&receive(channel).1) else { panic!("it is no loan") };
+    loan
 }
 
 #[test]
@@ -140,12 +143,46 @@ fn a_reader_that_holds_all_it_may_still_gets_every_message() {
         let mut held = Vec::new();
         for step in 0..MESSAGES {
             match next_loan(&mut reader) {
-                loan if loan.may_hold != 0 => held.push((step, loan)),
+                loan if loan.may_hold => held.push((step, loan)),
                 loan => pool.read(&mut reader, step, loan),
             }
         }
         assert_eq!(held.len(), 1);
         held.into_iter().for_each(|(step, loan)| pool.read(&mut reader, step, loan));
         writing.join().unwrap();
+    });
+}
+
+#[test]
+fn a_shuttle_has_one_user_at_a_time() {
+    const MESSAGES: u64 = 3;
+    // Each end sends one message ahead, as the algorithms do. The pool holds both ends' shuttles.
+    fn exchange(pool: &Pool, end: usize, mut channel: Channel<'_>) {
+        let bytes = |shuttle: Shuttle| {
+            &pool.0[2 * (end ^ usize::from(shuttle.is_foreign)) + usize::from(shuttle.index)]
+        };
+        let (mut dock, mut unused) = (Dock::default(), 0..2);
+        for step in 0..=MESSAGES {
+            if step < MESSAGES {
+                let shuttle = dock.take(&mut unused).expect("one has come for each that went");
+                // SAFETY: see `Pool`.
+                bytes(shuttle).with_mut(|bytes| unsafe { *bytes = 2 * step + end as u64 });
+                send(&mut channel, step, &Waybill::Shuttle(shuttle.seen_by_peer()).pack());
+            }
+            if step > 0 {
+                let (step, inline) = receive(&mut channel);
+                let Waybill::Shuttle(shuttle) = Waybill::unpack(&inline) else { panic!("a loan") };
+                // SAFETY: see `Pool`.
+                let found = bytes(shuttle).with(|bytes| unsafe { *bytes });
+                assert_eq!(found, 2 * step + 1 - end as u64);
+                dock.park(shuttle);
+            }
+        }
+    }
+    check(2, || {
+        let (pool, (one, other)) = (Pool::new(), connected());
+        let peer = thread::spawn(move || exchange(pool, 1, other));
+        exchange(pool, 0, one);
+        peer.join().unwrap();
     });
 }

@@ -75,7 +75,6 @@ pub(crate) struct Channel<'a> {
     /// The peer's `consumed`, when last seen.
     acknowledged: u32,
     read: u32,
-
     /// Our own `returned`.
     returned: u32,
 }
@@ -155,7 +154,7 @@ impl<'a> Channel<'a> {
         &mut self,
         sender: u64,
         wanted: impl FnOnce(&Header, &[u8; INLINE]) -> bool,
-    ) -> Option<(Header, &[u8; INLINE])> {
+    ) -> Option<(Header, &'a [u8; INLINE])> {
         let cell = self.next();
         let len = cell.stamp.load(Acquire) ^ lap(self.read);
         if len >> LEN_BITS != 0 {
@@ -179,7 +178,6 @@ impl<'a> Channel<'a> {
     #[inline(always)]
     pub(crate) fn give_back(&mut self, loans: u32) {
         self.returned ^= loans;
-
         self.ours.receipt.returned.store(self.returned, Release);
     }
 

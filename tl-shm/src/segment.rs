@@ -30,13 +30,17 @@ pub fn create_anonymous(label: &CStr, len: usize) -> io::Result<File> {
 
 /// Opens the anonymous file that process `pid` has as descriptor `fd`, if it has `label`.
 pub fn open_anonymous(label: &CStr, pid: u32, fd: i32) -> io::Result<File> {
+    File::open(anonymous_path(label, pid, fd)?)
+}
+
+pub(crate) fn anonymous_path(label: &CStr, pid: u32, fd: i32) -> io::Result<PathBuf> {
     let path = format!("/proc/{pid}/fd/{fd}");
     // In another PID namespace the number means some other process, whose files we must not open.
     let target = fs::read_link(&path)?;
     if !target.to_string_lossy().contains(&*label.to_string_lossy()) {
         return Err(io::Error::other("it belongs to another process"));
     }
-    File::open(path)
+    Ok(path.into())
 }
 
 /// The name of a segment in `/dev/shm`. Dropping it removes the name; the memory stays.
@@ -140,6 +144,13 @@ impl Mapping {
             start: NonNull::new(start.cast()).expect("the kernel maps nothing at zero"),
             len,
         })
+    }
+
+    /// Makes the first `len` bytes writable.
+    pub(crate) fn allow_writing(&self, len: usize) -> io::Result<()> {
+        let (start, access) = (self.start.as_ptr().cast(), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the range is within the mapping, and loses no right.
+        checked(unsafe { libc::mprotect(start, len.min(self.len), access) }).map(drop)
     }
 
     /// The address `offset` bytes into the file.

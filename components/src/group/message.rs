@@ -9,7 +9,7 @@ use std::{
 use super::{Group, Piece};
 use crate::{
     Buf, Call, Fault, Outcome, Signature,
-    link::Header,
+    link::{Audience, Header},
     mailbox::{Body, Key, Letter, Route},
 };
 
@@ -71,13 +71,13 @@ impl<'a> Group<'a> {
         piece: Piece,
         part: Part,
         payload: Buf,
-        repeated: bool,
+        audience: Audience,
     ) -> Poll<Outcome> {
         let (route, header) = (self.route(to), self.header(piece, part, payload.len()));
         // A repeat reuses the copy made for the last put, which must have been on the same link.
         // With two links, it may have been on the other.
-        let repeated = repeated && self.tuning.neighbours_link.is_none();
-        match self.call.mailbox.put(route, &header, payload, repeated) {
+        let audience = if self.tuning.neighbours_link.is_some() { Audience::One } else { audience };
+        match self.call.mailbox.put(route, &header, payload, audience) {
             Ok(true) => Poll::Ready(Ok(())),
             Ok(false) => Poll::Pending,
             Err(error) => Poll::Ready(Err(Fault::link(route.peer, error))),
@@ -86,8 +86,14 @@ impl<'a> Group<'a> {
 
     /// Sends a piece, unless the link is full or fails. Trying again then shows which.
     #[inline(always)]
-    pub(super) fn put_at_once(self, to: usize, piece: Piece, payload: Buf, repeated: bool) -> bool {
-        matches!(self.try_put(to, piece, Part::Data, payload, repeated), Poll::Ready(Ok(())))
+    pub(super) fn put_at_once(
+        self,
+        to: usize,
+        piece: Piece,
+        payload: Buf,
+        audience: Audience,
+    ) -> bool {
+        matches!(self.try_put(to, piece, Part::Data, payload, audience), Poll::Ready(Ok(())))
     }
 
     /// Lets `read` have a piece, if that is the next thing to come, within the call's patience.
@@ -117,9 +123,9 @@ impl<'a> Group<'a> {
         piece: Piece,
         part: Part,
         payload: Buf,
-        repeated: bool,
+        audience: Audience,
     ) -> impl Future<Output = Outcome> {
-        poll_fn(move |_| self.try_put(to, piece, part, payload, repeated))
+        poll_fn(move |_| self.try_put(to, piece, part, payload, audience))
     }
 
     /// Waits for one message, and checks that it belongs to the same call.

@@ -1,7 +1,7 @@
 //! Transfers between members, a piece at a time or whole.
 
 use super::{Eager, Group, Message, Piece, Pieces, message::Part};
-use crate::{Buf, Outcome, Result, device::staging, mailbox::Body};
+use crate::{Buf, Outcome, Result, device::staging, link::Audience, mailbox::Body};
 
 /// Ranks to send to.
 pub(crate) trait Members<'a>: IntoIterator<Item = usize, IntoIter: 'a> + 'a {}
@@ -23,12 +23,14 @@ impl<'a> Group<'a> {
         piece: Piece,
         payload: Buf,
     ) -> Eager<'a> {
-        let (mut members, mut repeated) = (members.into_iter(), false);
+        let mut members = members.into_iter();
+        let is_one = members.size_hint().1 == Some(1);
+        let mut audience = if is_one { Audience::One } else { Audience::First };
         while let Some(to) = members.next() {
-            if piece.needs_credit() || !self.put_at_once(to, piece, payload, repeated) {
-                return self.send_later([to].into_iter().chain(members), piece, payload, repeated);
+            if piece.needs_credit() || !self.put_at_once(to, piece, payload, audience) {
+                return self.send_later([to].into_iter().chain(members), piece, payload, audience);
             }
-            repeated = true;
+            audience = Audience::Further;
         }
         Eager::DONE
     }
@@ -40,15 +42,15 @@ impl<'a> Group<'a> {
         members: impl Members<'a>,
         piece: Piece,
         payload: Buf,
-        mut repeated: bool,
+        mut audience: Audience,
     ) -> Eager<'a> {
         self.later(move || async move {
             for to in members {
                 if piece.needs_credit() {
                     self.take(to, piece, Part::Credit, None).await?;
                 }
-                self.put(to, piece, Part::Data, payload, repeated).await?;
-                repeated = true;
+                self.put(to, piece, Part::Data, payload, audience).await?;
+                audience = Audience::Further;
             }
             Ok(())
         })
@@ -122,7 +124,7 @@ impl<'a> Group<'a> {
     fn grant(self, from: usize, piece: Piece) -> Eager<'a> {
         match piece.grants() {
             Some(later) => {
-                self.later(move || self.put(from, later, Part::Credit, Buf::EMPTY, false))
+                self.later(move || self.put(from, later, Part::Credit, Buf::EMPTY, Audience::One))
             }
             None => Eager::DONE,
         }

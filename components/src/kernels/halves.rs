@@ -43,7 +43,7 @@ impl Half {
             Level::Avx2 | Level::Avx512 => Self {
                 widen: f16c::widen,
                 narrow: f16c::narrow,
-                sum: Pair { long: f16c::sum, short: f16c::sum },
+                sum: Pair { long: f16c::sum, short: f16c::sum, streaming: None },
             },
         }
     }

@@ -35,8 +35,7 @@ pub struct Handover {
 impl Handover {
     /// If it is settled whether to `bypass_cache`, there are no trials.
     pub fn new(bypass_cache: Option<bool>) -> Self {
-        let bytes_to_trial = bypass_cache.map_or(0, |_| usize::MAX);
-        Self { settled: bypass_cache, votes: 0, bytes_to_trial }
+        Self { settled: bypass_cache, ..Self::default() }
     }
 
     /// Copies `bytes` bytes in whichever way is quicker, given that `unread` bytes are still waiting for
@@ -47,7 +46,7 @@ impl Handover {
     #[inline]
     pub unsafe fn copy(&mut self, dst: *mut u8, src: *const u8, bytes: usize, unread: usize) {
         self.bytes_to_trial = self.bytes_to_trial.saturating_sub(bytes);
-        let is_due = self.bytes_to_trial == 0 && bytes >= 2 * SAMPLES[0];
+        let is_due = self.settled.is_none() && self.bytes_to_trial == 0 && bytes >= 2 * SAMPLES[0];
         let tried = if is_due { 2 * SAMPLES[1].min(bytes / 2) } else { 0 };
         // SAFETY: the caller's promise, and the two parts divide its range.
         unsafe {

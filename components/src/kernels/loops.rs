@@ -15,6 +15,8 @@ pub(super) struct Pair {
     pub(super) long: PairLoop,
     /// Does the same, and is quicker for less than a line.
     pub(super) short: PairLoop,
+    /// Does the same with streaming stores, if `dst` is aligned to its elements. Others get there by blocks.
+    pub(super) streaming: Option<PairLoop>,
 }
 
 type PairLoop = unsafe fn(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize);
@@ -33,12 +35,22 @@ pub(super) type Divide = unsafe fn(data: *mut u8, bytes: usize, divisor: usize);
 
 pub(super) fn pair<R: Rule>(level: Level) -> Pair {
     let long = built_for!(level, by_lines::<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize));
-    Pair { long, short: by_words::<R> }
+    Pair { long, streaming: streaming::<R>(level), ..scalar::<R>(level) }
 }
 
 /// Stands in for [`pair`] where no level has vectors of the type.
 pub(super) fn scalar<R: Rule>(_: Level) -> Pair {
-    Pair { long: by_words::<R>, short: by_words::<R> }
+    Pair { long: by_words::<R>, short: by_words::<R>, streaming: None }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn streaming<R: Rule>(level: Level) -> Option<PairLoop> {
+    (level != Level::Baseline).then_some(by_streamed_lines::<R>)
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn streaming<R: Rule>(_: Level) -> Option<PairLoop> {
+    None
 }
 
 pub(super) fn divide<T: Divisible>(level: Level) -> Divide {
@@ -53,6 +65,29 @@ unsafe fn by_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usi
         if done < bytes {
             by_words::<R>(dst.add(done), a.add(done), b.add(done), bytes - done);
         }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn by_streamed_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_setzero_si256, _mm256_stream_si256};
+    let head = (dst.addr().wrapping_neg() % LINE).min(bytes);
+    let tail = bytes - (bytes - head) % LINE;
+    // SAFETY: head, lines and tail divide the caller's range between elements, and lines are aligned.
+    unsafe {
+        by_words::<R>(dst, a, b, head);
+        for at in (head..tail).step_by(LINE) {
+            prefetch::ahead(a, at, bytes);
+            prefetch::ahead(b, at, bytes);
+            let mut line = [_mm256_setzero_si256(); 2];
+            in_steps::<R, LINE>(line.as_mut_ptr().cast(), a.add(at), b.add(at), LINE);
+            let to = dst.add(at).cast::<__m256i>();
+            _mm256_stream_si256(to, line[0]);
+            _mm256_stream_si256(to.add(1), line[1]);
+        }
+        _mm_sfence();
+        by_words::<R>(dst.add(tail), a.add(tail), b.add(tail), bytes - tail);
     }
 }
 

@@ -44,6 +44,13 @@ impl Recipe {
         divisor: usize,
         store: Store,
     ) {
+        if let (&[a, b], 1, Store::Streaming) = (inputs, divisor, store)
+            && let Some(Pair { streaming: Some(streaming), .. }) = self.direct
+            && dst.addr().is_multiple_of(self.size)
+        {
+            // SAFETY: the caller's promise, and the alignment.
+            return unsafe { streaming(dst, a, b, bytes) };
+        }
         let streamer = (store == Store::Streaming).then(|| Streamer);
         let mut staged = [Line::UNINIT; BLOCK / LINE];
         let staged = Line::start(&mut staged);

@@ -1,7 +1,11 @@
 //! Payloads in GPU memory. They go straight to a link that reaches it, and are staged for any other.
 
 use super::{LinkId, Mailbox, Route, Task};
-use crate::{Buf, Result, device::staging, link::Header};
+use crate::{
+    Buf, Result,
+    device::staging,
+    link::{Audience, Header},
+};
 
 impl Mailbox {
     /// Whether `task` may give `link` that many bytes of GPU memory.
@@ -17,10 +21,11 @@ impl Mailbox {
         route: Route,
         header: &Header,
         payload: Buf,
-        repeated: bool,
+        audience: Audience,
     ) -> Result<bool> {
         if !self.reaches_gpu(route.task, route.link, payload.len()) {
-            return self.put(route, header, self.stage(route.task, payload, repeated)?, repeated);
+            let staged = self.stage(route.task, payload, audience == Audience::Further)?;
+            return self.put(route, header, staged, audience);
         }
         staging::flush()?;
         let state = &mut *self.state.borrow_mut();

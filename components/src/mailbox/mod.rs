@@ -22,7 +22,7 @@ use sorter::{Slot, Sorter};
 
 use crate::{
     Buf, Result, Signature,
-    link::{Event, Header, Link, Outgoing, Patience, Peer, Sent, Ticket},
+    link::{Audience, Event, Header, Link, Outgoing, Patience, Peer, Sent, Ticket},
     pool::Pool,
 };
 
@@ -102,15 +102,15 @@ impl Mailbox {
         route: Route,
         header: &Header,
         payload: Buf,
-        repeated: bool,
+        audience: Audience,
     ) -> Result<bool> {
         if payload.is_on_gpu() {
-            return self.put_from_gpu(route, header, payload, repeated);
+            return self.put_from_gpu(route, header, payload, audience);
         }
         let state = &mut *self.state.borrow_mut();
         let ticket = state.sorter.loans.next_ticket(route.task);
         let message =
-            Outgoing { to: route.peer, header, payload: payload.bytes(), ticket, repeated };
+            Outgoing { to: route.peer, header, payload: payload.bytes(), ticket, audience };
         let sent = state.links[route.link].send(message)?;
         Ok(state.note_send(route, ticket, payload, sent))
     }

@@ -60,8 +60,7 @@ impl State {
         for unsent in std::mem::take(&mut self.outbox) {
             let Unsent { route, ref header, ref text } = unsent;
             let (buf, ticket) = (text.buf(), self.sorter.loans.next_ticket(TASK));
-            let message =
-                Outgoing { to: route.peer, header, payload: buf.bytes(), ticket, repeated: false };
+            let message = Outgoing::new(route.peer, header, buf.bytes(), ticket);
             match self.links[route.link].send(message) {
                 Ok(Sent::Full) => self.outbox.push(unsent),
                 Ok(Sent::Lent) => {

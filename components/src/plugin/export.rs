@@ -15,7 +15,7 @@ use bytemuck::Zeroable;
 use super::{Plugin, table::*};
 use crate::{
     Result, error,
-    link::{Event, Header, Outgoing, Patience, Payload, Sent, Sizes},
+    link::{Audience, Event, Header, Outgoing, Patience, Payload, Sent, Sizes},
 };
 
 thread_local! {
@@ -146,13 +146,13 @@ unsafe extern "C" fn send<P: Plugin>(
     header: *const Header,
     start: *const u8,
     ticket: u64,
-    repeated: bool,
+    audience: Audience,
 ) -> i32 {
     // SAFETY: see the module.
     unsafe {
         let (header, payload) = (&*header, Bytes { start, len: (*header).len as usize }.get());
         with(link, FAILED, |link: &mut P| {
-            link.send(Outgoing { to, header, payload, ticket, repeated }).map(code)
+            link.send(Outgoing { to, header, payload, ticket, audience }).map(code)
         })
     }
 }

@@ -141,10 +141,10 @@ impl Link for Foreign {
 
     fn send(
         &mut self,
-        Outgoing { to, header, payload, ticket, repeated }: Outgoing<'_>,
+        Outgoing { to, header, payload, ticket, audience }: Outgoing<'_>,
     ) -> Result<Sent> {
         assert_eq!(header.len as usize, payload.len());
-        self.plugin.sent(call!(self.send(to, header, payload.as_ptr(), ticket, repeated)))
+        self.plugin.sent(call!(self.send(to, header, payload.as_ptr(), ticket, audience)))
     }
 
     fn has_room(&mut self, peer: Peer) -> bool {

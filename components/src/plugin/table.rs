@@ -4,13 +4,14 @@
 
 use std::ffi::{c_char, c_void};
 
-use crate::link::{Header, Patience, Sizes};
+use crate::link::{Audience, Header, Patience, Sizes};
 
 /// The symbol that a plug-in exports: `const Table *plenum_component(void)`.
 pub const ENTRY: &str = "plenum_component";
 
-/// The version of this table. A plug-in with any other is skipped.
-pub const VERSION: u32 = 2;
+/// The version of this table. It changes only if entries are appended, and then Plenum still reads
+/// the shorter tables. A plug-in with a version that Plenum does not know is skipped.
+pub const VERSION: u32 = 3;
 
 /// What `send` and `fetch` answer. With `FAILED`, as with `false` elsewhere, `last_error` says why.
 pub const DONE: i32 = 0;
@@ -73,7 +74,7 @@ pub struct Table {
         *const Header,
         payload: *const u8,
         ticket: u64,
-        repeated: bool,
+        audience: Audience,
     ) -> i32,
     pub has_room: unsafe extern "C" fn(Handle, peer: usize) -> bool,
     pub poll: unsafe extern "C" fn(Handle, from: usize, *mut Polled) -> i32,

@@ -7,7 +7,9 @@ use std::{
 
 use plenum_components::{
     Result,
-    link::{Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes, Ticket},
+    link::{
+        Audience, Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes, Ticket,
+    },
 };
 
 use crate::{
@@ -84,7 +86,7 @@ impl Link for SimulatedLink {
     }
 
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
-        let (end, Outgoing { to, header, payload, ticket, repeated }) = (self.end, message);
+        let (end, Outgoing { to, header, payload, ticket, audience, .. }) = (self.end, message);
         assert!(payload.len() <= SIZES.largest as usize && to != end.member);
         Ok(with(&self.network, |network| {
             if network.members[end.member].is_full[end.link] {
@@ -104,7 +106,11 @@ impl Link for SimulatedLink {
                     ticket,
                 }),
             };
-            network.transmit(to, Packet { from: end, header: *header, cargo }, repeated);
+            network.transmit(
+                to,
+                Packet { from: end, header: *header, cargo },
+                audience == Audience::Further,
+            );
             if is_lent { Sent::Lent } else { Sent::Done }
         }))
     }

@@ -52,7 +52,7 @@ impl Post {
         let bytes = contents(&header);
         self.tickets += 1;
         let ticket = self.tickets;
-        let message = Outgoing { to, header: &header, payload: &bytes, ticket, repeated: false };
+        let message = Outgoing::new(to, &header, &bytes, ticket);
         let sent = self.link.send(message)?;
         if sent == Sent::Lent {
             self.lent.insert(ticket, (bytes, None));

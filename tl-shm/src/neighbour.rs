@@ -1,0 +1,186 @@
+//! What a context keeps for each peer on its host, and how it reads that peer's messages.
+
+use std::{fs::File, ops::Range, slice};
+
+use plenum_components::{
+    kernels::{self, Store, prefetch},
+    link::{Header, Held, Patience, Payload},
+};
+
+use crate::{
+    arena::Arena,
+    chunks::{Account, Chunks},
+    ring::{Channel, INLINE},
+    shuttles::{Dock, Shuttle},
+    waybill::Waybill,
+};
+
+pub(crate) struct Neighbour {
+    /// Made on first use, by when the peer has given this context a lane too.
+    pub(crate) channel: Option<Channel<'static>>,
+    /// A loan that was only borrowed, to give back at the next look.
+    overdue: u8,
+    /// Whether every poll looks at it.
+    pub(crate) watched: bool,
+    pub(crate) identity: u64,
+    pub(crate) account: Account,
+    dock: Dock,
+    arena: Arena,
+    /// The file of its arena, if that is named.
+    pub(crate) named: Option<File>,
+}
+
+impl Neighbour {
+    pub(crate) fn new(identity: u64, arena: Arena, named: Option<File>) -> Self {
+        let (account, dock) = Default::default();
+        Self { channel: None, overdue: 0, watched: false, identity, account, dock, arena, named }
+    }
+
+    /// The channel, once both ends have given each other a lane. `own` is this context's arena.
+    #[inline(always)]
+    pub(crate) fn channel(&mut self, own: &Arena) -> Option<&mut Channel<'static>> {
+        if self.channel.is_none() {
+            self.open_channel(own);
+        }
+        self.channel.as_mut()
+    }
+
+    #[cold]
+    fn open_channel(&mut self, own: &Arena) {
+        // SAFETY: the channel is a field beside the one arena, and the link drops it before the other.
+        // Each lane is assigned to one peer, and this is the only channel made for it.
+        self.channel = unsafe {
+            let lanes = own.lane_for(self.identity).zip(self.arena.lane_for(own.owner()));
+            lanes.map(|(ours, theirs)| Channel::new(ours, theirs))
+        };
+    }
+
+    /// The channel, about to be read from. What the last read borrowed goes back.
+    #[inline(always)]
+    pub(crate) fn attend(&mut self, own: &Arena) -> Option<&mut Channel<'static>> {
+        let overdue = std::mem::take(&mut self.overdue);
+        let channel = self.channel(own)?;
+        if overdue != 0 {
+            channel.give_back(overdue.into());
+        }
+        Some(channel)
+    }
+
+    /// The next message, if it has come. `hold` makes the handle of a payload that stays where it is.
+    #[inline]
+    pub(crate) fn receive(
+        &mut self,
+        own: &Arena,
+        hold: impl FnOnce(Waybill) -> u64,
+    ) -> Option<(Header, Payload<'_>)> {
+        let sender = self.identity;
+        let (header, inline) = self.attend(own)?.read(sender, |_, _| true)?;
+        let len = header.len as usize;
+        if let Some(payload) = inline.get(..len) {
+            return Some((header, Payload::Borrowed(payload)));
+        }
+        let waybill = Waybill::unpack(inline);
+        let payload = match (locate(own, &self.arena, waybill, len), waybill) {
+            // A damaged cell has no payload, which its receiver reports as a wrong length.
+            (None, _) => Payload::Borrowed(&[]),
+            (Some(start), Waybill::Loan(loan)) if !loan.may_hold => {
+                Payload::Borrowed(self.borrow(waybill, start, len))
+            }
+            // SAFETY: nobody writes there until it is released.
+            (Some(start), _) => Payload::Held(unsafe { Held::new(start, hold(waybill)) }),
+        };
+        Some((header, payload))
+    }
+
+    /// The payload of the next message, if that has `header` and comes while `patience` lasts.
+    #[inline(always)]
+    pub(crate) fn expect(
+        &mut self,
+        own: &Arena,
+        header: &Header,
+        patience: &mut Patience,
+    ) -> Option<&[u8]> {
+        let (sender, len) = (self.identity, header.len as usize);
+        let channel = self.attend(own)?;
+        channel.await_news(len, patience);
+        if len > INLINE {
+            return self.expect_long(own, header);
+        }
+        Some(&channel.read(sender, |found, _| found == header)?.1[..len])
+    }
+
+    #[inline(never)]
+    fn expect_long(&mut self, own: &Arena, header: &Header) -> Option<&[u8]> {
+        let (len, mut place) = (header.len as usize, None);
+        self.channel.as_mut()?.read(self.identity, |found, inline| {
+            let waybill = (found == header).then(|| Waybill::unpack(inline));
+            place = waybill
+                .and_then(|waybill| Some((waybill, locate(own, &self.arena, waybill, len)?)));
+            place.is_some()
+        })?;
+        place.map(|(waybill, start)| self.borrow(waybill, start, len))
+    }
+
+    /// The payload that `locate` found, until the next call to the link.
+    #[inline]
+    fn borrow(&mut self, waybill: Waybill, start: *const u8, len: usize) -> &[u8] {
+        match waybill {
+            Waybill::Loan(loan) => self.overdue = loan.bit,
+            Waybill::Shuttle(shuttle) => self.dock.park(shuttle),
+        }
+        // SAFETY: it lies in an arena, and only a later call to the link lets anybody write it.
+        unsafe { slice::from_raw_parts(start, len) }
+    }
+
+    /// Ends the hold on a payload.
+    pub(crate) fn release(&mut self, waybill: Waybill) {
+        match waybill {
+            Waybill::Shuttle(shuttle) => self.dock.park(shuttle),
+            Waybill::Loan(loan) => {
+                self.channel.iter_mut().for_each(|channel| channel.give_back(loan.bit.into()));
+            }
+        }
+    }
+
+    /// Copies `payload` into a shuttle, if there is one for it. `unused` are those not yet in a pair.
+    #[inline]
+    pub(crate) fn load_shuttle(
+        &mut self,
+        own: &Arena,
+        unused: &mut Range<u16>,
+        payload: &[u8],
+    ) -> Option<Waybill> {
+        let shuttle = self.dock.take(unused)?;
+        let Some(start) = shuttle_start(own, &self.arena, shuttle, payload.len()) else {
+            self.dock.park(shuttle);
+            return None;
+        };
+        // SAFETY: it is long enough, writable, and ours until its waybill is in a cell.
+        unsafe { kernels::copy(start, payload.as_ptr(), payload.len(), Store::Cached) };
+        Some(Waybill::Shuttle(shuttle.seen_by_peer()))
+    }
+
+    /// Takes back the chunks that it has finished with.
+    #[inline]
+    pub(crate) fn reclaim(&mut self, chunks: &mut Chunks) {
+        if let Some(channel) = self.channel.as_ref().filter(|_| !self.account.is_clear()) {
+            chunks.reclaim(&mut self.account, channel.given_back());
+        }
+    }
+}
+
+#[inline]
+fn shuttle_start(own: &Arena, theirs: &Arena, shuttle: Shuttle, len: usize) -> Option<*mut u8> {
+    (if shuttle.is_foreign { theirs } else { own }).shuttle(shuttle.index, len)
+}
+
+/// Where a payload that is about to be read starts, unless its waybill is damaged.
+#[inline]
+fn locate(own: &Arena, theirs: &Arena, waybill: Waybill, len: usize) -> Option<*const u8> {
+    let start = match waybill {
+        Waybill::Loan(loan) => theirs.chunk(loan.chunk, loan.page, len)?,
+        Waybill::Shuttle(shuttle) => shuttle_start(own, theirs, shuttle, len)?,
+    };
+    prefetch::for_reading(start, prefetch::AHEAD.min(len));
+    Some(start)
+}

@@ -1,0 +1,87 @@
+//! The memory that a context sends long payloads in, and the copy into a chunk.
+
+use std::ops::Range;
+
+use plenum_components::{
+    Result, error,
+    kernels::Handover,
+    link::{Audience, Outgoing},
+};
+
+use crate::{
+    arena::{Arena, Geometry, PAGE},
+    chunks::{Account, Chunks, Loan},
+};
+
+/// The piece of a long transfer.
+pub(crate) const USUAL_PIECE: usize = 128 << 10;
+
+pub(crate) struct Stock {
+    pub(crate) chunks: Chunks,
+    /// The shuttles that no pair has yet.
+    pub(crate) shuttles: Range<u16>,
+    /// The call, step, chunk and page of the last payload in a chunk.
+    last: (u64, u64, u32, u16),
+    /// The pages of a chunk within which short payloads move on.
+    pub(crate) span: u32,
+    pub(crate) handover: Handover,
+}
+
+impl Stock {
+    pub(crate) fn new(geometry: Geometry) -> Self {
+        Self {
+            chunks: Chunks::new(geometry.chunks.into()),
+            shuttles: 0..geometry.shuttles,
+            last: (0, 0, 0, 0),
+            span: (geometry.chunk_size().min(USUAL_PIECE) / PAGE) as u32,
+            handover: Handover::default(),
+        }
+    }
+
+    /// Lends a chunk that holds the payload: the one that another peer was just lent, or a new one.
+    /// [`Chunks::can_lend`] must have said yes.
+    #[inline]
+    pub(crate) fn lend(
+        &mut self,
+        arena: &Arena,
+        message: &Outgoing<'_>,
+        account: &mut Account,
+    ) -> Result<Loan> {
+        let ((call, step, chunk, _), header) = (self.last, message.header);
+        if message.audience != Audience::Further
+            || (call, step) != (header.call, header.step)
+            || !self.chunks.is_lent(chunk)
+        {
+            let (chunk, page) = self.fill(arena, message.payload)?;
+            self.last = (header.call, header.step, chunk, page);
+        }
+        let (.., chunk, page) = self.last;
+        Ok(Loan { page, ..self.chunks.lend(chunk, account) })
+    }
+
+    /// Copies `payload` to a free chunk, and gives that and the page at which it starts.
+    #[inline]
+    fn fill(&mut self, arena: &Arena, payload: &[u8]) -> Result<(u32, u16)> {
+        let (len, limit) = (payload.len(), arena.geometry.chunk_size());
+        if len > limit {
+            return Err(error!(
+                Unsupported,
+                "an element of {len} bytes exceeds the chunk size, {limit}"
+            ));
+        }
+        let unread = self.chunks.lent() * len;
+        let is_fresh = self.chunks.is_starting();
+        let chunk = self.chunks.take();
+        if is_fresh {
+            // Otherwise each of a job's first few hundred messages would wait for a page, at both ends.
+            // SAFETY: the chunk is ours, and has never been lent.
+            unsafe { arena.populate(chunk as u16, self.span) };
+        }
+        let page = self.chunks.first_page(len.div_ceil(PAGE) as u32, self.span);
+        let start =
+            arena.chunk(chunk as u16, page, len).expect("the pool is as large as the arena");
+        // SAFETY: the chunk is ours, long enough, and read by nobody until its cell is written.
+        unsafe { self.handover.copy(start, payload.as_ptr(), len, unread) };
+        Ok((chunk, page))
+    }
+}
