@@ -86,36 +86,55 @@ impl<'a> Arguments<'a> {
     /// own copy of init, from which the compiler drops all that is for the others.
     #[inline(always)]
     pub(crate) fn init(self) -> Result<Request> {
-        let bit = self.args.coll_type;
-        let kind = Kind::from_repr(bit.trailing_zeros() as u8).filter(|_| bit.is_power_of_two());
-        let kind =
-            kind.ok_or_else(move || error!(Invalid, "there is no collective type {bit:#x}"))?;
-        self.team.quirks.check_kind(kind)?;
+        const fn bit(kind: Kind) -> u32 {
+            1 << kind as u8
+        }
+        let Self { args, team, flags } = self;
         macro_rules! apart {
             ($($common:ident)*) => {
-                match kind {
-                    _ if self.has_options() => self.init_any(kind),
-                    $(Kind::$common => self.init_plain::<{ Kind::$common as u8 }>(),)*
-                    _ => self.init_any(kind),
+                match args.coll_type {
+                    _ if self.has_options() => Self::init_any(args, team, flags),
+                    $(given if given == bit(Kind::$common) => {
+                        Self::init_plain::<{ Kind::$common as u8 }>(args, team, flags)
+                    })*
+                    _ => Self::init_any(args, team, flags),
                 }
             };
         }
         apart!(Barrier Bcast Allreduce Reduce ReduceScatter Allgather Alltoall)
     }
 
+    /// It takes the arguments in their parts, which travel in registers.
     #[inline(never)]
-    fn init_plain<const KIND: u8>(self) -> Result<Request> {
-        let kind = const { Kind::from_repr(KIND).unwrap() };
-        let options = Options { blocking: self.is_blocking(), ..Options::default() };
-        // SAFETY: there is no callback.
-        unsafe { self.team.core.init(self.collective(kind)?, &options) }
+    fn init_plain<const KIND: u8>(
+        args: &'a CollArgs,
+        team: &'a Made,
+        flags: u64,
+    ) -> Result<Request> {
+        let arguments = Self { args, team, flags };
+        let options = Options { blocking: arguments.is_blocking(), ..Options::default() };
+        arguments.init_as(const { Kind::from_repr(KIND).unwrap() }, &options)
     }
 
     #[inline(never)]
-    fn init_any(self, kind: Kind) -> Result<Request> {
-        let options = self.options()?;
+    fn init_any(args: &'a CollArgs, team: &'a Made, flags: u64) -> Result<Request> {
+        let (arguments, bit) = (Self { args, team, flags }, args.coll_type);
+        let kind = Kind::from_repr(bit.trailing_zeros() as u8).filter(|_| bit.is_power_of_two());
+        let kind = kind.ok_or_else(|| error!(Invalid, "there is no collective type {bit:#x}"))?;
+        arguments.init_as(kind, &arguments.options()?)
+    }
+
+    #[inline(always)]
+    fn init_as(self, kind: Kind, options: &Options) -> Result<Request> {
+        self.team.quirks.check_kind(kind)?;
         // SAFETY: the API runs callbacks on whichever thread makes progress.
-        unsafe { self.team.core.init(self.collective(kind)?, &options) }
+        unsafe {
+            self.team.core.init_with(
+                #[inline(always)]
+                || self.collective(kind),
+                options,
+            )
+        }
     }
 
     #[inline(always)]
@@ -144,7 +163,7 @@ impl<'a> Arguments<'a> {
                     let (src, dst, reduction) = if root == team.core.rank() {
                         self.input_and_output()?
                     } else {
-                        let src = args.src.info;
+                        let src = &args.src.info;
                         (src.whole()?, Buf::EMPTY, self.reduction(src.datatype, src.datatype)?)
                     };
                     Collective::Reduce(Reduce { src, dst, reduction, root })
@@ -205,7 +224,7 @@ impl<'a> Arguments<'a> {
     unsafe fn input_and_output(&self) -> Result<(Buf, Buf, Reduction)> {
         // SAFETY: the caller's promise.
         unsafe {
-            let (src, dst) = (self.input().info, self.args.dst.info);
+            let (src, dst) = (&self.input().info, &self.args.dst.info);
             Ok((src.whole()?, dst.whole()?, self.reduction(src.datatype, dst.datatype)?))
         }
     }

@@ -33,7 +33,7 @@ impl Object for Generic {
 
 impl Type {
     #[inline]
-    fn predefined(self) -> Option<Datatype> {
+    pub(crate) fn predefined(self) -> Option<Datatype> {
         // The class bits move to the top, where any that is set puts the number out of range.
         let number = self.0.rotate_right(abi::DATATYPE_SHIFT as u32);
         Datatype::from_repr(number.try_into().ok()?)

@@ -3,7 +3,7 @@
 use std::{ffi::c_void, ptr};
 
 use plenum::{
-    Error, Result,
+    Datatype, Error, Result,
     raw::{BlockList, Blocks, Buf},
 };
 use plenum_components::{Memory, device, error};
@@ -46,9 +46,8 @@ impl Elements {
         let start = offset.and_then(|offset| self.base.checked_add_signed(offset));
         match (start, len) {
             (Some(start @ 1..), Some(len)) if is_reachable && start.checked_add(len).is_some() => {
-                // SAFETY: the API leaves a collective's buffers to the library while it runs.
-                let buf = unsafe { Buf::new(ptr::with_exposed_provenance(start), len) };
-                Ok(if self.memory == abi::MEMORY_TYPE_HOST { buf } else { buf.anywhere() })
+                // SAFETY: the caller's promise.
+                Ok(unsafe { region(start, len, self.memory) })
             }
             _ => Err(self.fault(displacement, count)),
         }
@@ -91,14 +90,42 @@ impl Elements {
     }
 }
 
+/// # Safety
+/// The caller of the collective has named these bytes.
+#[inline(always)]
+unsafe fn region(start: usize, len: usize, memory: u32) -> Buf {
+    // SAFETY: the API leaves a collective's buffers to the library while it runs.
+    let buf = unsafe { Buf::new(ptr::with_exposed_provenance(start), len) };
+    if memory == abi::MEMORY_TYPE_HOST { buf } else { buf.anywhere() }
+}
+
 impl BufferInfo {
     /// All the elements.
     ///
     /// # Safety
     /// The caller of the collective has filled this side in.
     #[inline(always)]
-    pub(crate) unsafe fn whole(self) -> Result<Buf> {
+    pub(crate) unsafe fn whole(&self) -> Result<Buf> {
+        let size = Type(self.datatype).predefined().map_or(0, Datatype::size);
+        let is_on_host = matches!(self.mem_type, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN);
+        // Within these bounds nothing can overflow, so there is no more to check.
+        let is_usual = size != 0
+            && is_on_host
+            && (1..=u32::MAX.into()).contains(&self.count)
+            && self.buffer.cast_signed() > 0;
         // SAFETY: the caller's promise.
+        unsafe {
+            match is_usual {
+                true => Ok(region(self.buffer, self.count as usize * size, self.mem_type)),
+                false => self.unusual_whole(),
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn unusual_whole(&self) -> Result<Buf> {
+        // SAFETY: as for `whole`.
         unsafe { Elements::new(self.buffer, self.datatype, self.mem_type)?.run(0, self.count) }
     }
 
@@ -107,16 +134,15 @@ impl BufferInfo {
     /// # Safety
     /// As for [`Self::whole`].
     #[inline(always)]
-    pub(crate) unsafe fn blocks(self, members: usize) -> Result<Blocks> {
-        let elements = Elements::new(self.buffer, self.datatype, self.mem_type)?;
+    pub(crate) unsafe fn blocks(&self, members: usize) -> Result<Blocks> {
         // SAFETY: the caller's promise.
-        let whole = unsafe { elements.run(0, self.count) }?;
+        let whole = unsafe { self.whole() }?;
         // A division can cost as much as the rest of init.
         let each = match members.is_power_of_two() {
             true => self.count as usize >> members.trailing_zeros(),
             false => self.count as usize / members,
         };
-        Ok(Blocks::Even { whole, stride: each * elements.size })
+        Ok(Blocks::Even { whole, stride: each * Type(self.datatype).size()? })
     }
 }
 

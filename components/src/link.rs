@@ -145,21 +145,38 @@ impl Sizes {
 
 /// How long a caller will wait for a message before it turns to other work.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct Patience {
     /// How often it looks again after the first time.
-    pub looks: u32,
-    /// Whether it gives up its core before each of those, because the peer may be waiting for it.
-    pub yields: bool,
+    looks: u32,
+    /// Non-zero if it gives up its core before each of those. A `bool` would bring padding to copy.
+    yields: u32,
 }
 
 impl Patience {
+    /// So many more `looks`. If the peer may be waiting for this very core, it `yields` before each.
+    pub const fn new(looks: u32, yields: bool) -> Self {
+        Self { looks, yields: yields as u32 }
+    }
+
+    /// How many looks are left.
+    #[inline]
+    pub fn looks(self) -> u32 {
+        self.looks
+    }
+
+    /// Whether it gives up its core before each.
+    #[inline]
+    pub fn yields(self) -> bool {
+        self.yields != 0
+    }
+
     /// Waits a moment before another look, unless the patience has run out.
     #[inline(always)]
     pub fn lasts(&mut self) -> bool {
         let Some(left) = self.looks.checked_sub(1) else { return false };
         self.looks = left;
-        if self.yields {
+        if self.yields() {
             std::thread::yield_now()
         } else {
             std::hint::spin_loop()

@@ -4,7 +4,6 @@
 
 use std::{
     ffi::c_void,
-    mem::ManuallyDrop,
     ptr::NonNull,
     sync::atomic::{AtomicI32, Ordering},
     time::Duration,
@@ -17,8 +16,7 @@ pub use plenum_components::{
 };
 
 use crate::{
-    Bootstrap, Context, Error, ErrorKind, Library, Result, Settings, Team, context::Shared,
-    engine::Engine,
+    Bootstrap, Context, ErrorKind, Library, Result, Settings, Team, context::Shared, engine::Engine,
 };
 
 /// Where a request stands. The numbers are those of `ucc_status_t`, because C reads them directly.
@@ -152,34 +150,23 @@ impl Team {
     #[inline(always)]
     #[doc(hidden)]
     pub unsafe fn init(&self, collective: Collective, options: &Options) -> Result<Request> {
-        // If it could be dropped in place, it could not stay in registers on its way to the request.
-        let collective = ManuallyDrop::new(collective);
-        let mut root = collective.root().unwrap_or(0);
-        let admitted = collective.check(self.rank(), self.size()).and_then(
-            #[inline(always)]
-            |signature| {
-                let mut engine = self.shared.engine.lock()?;
-                let task = engine.admit(&self.shared, self.id, signature, &mut root, options)?;
-                Ok((engine, task))
-            },
-        );
-        let mut collective = ManuallyDrop::into_inner(collective);
-        match admitted {
-            Ok((mut engine, task)) => {
-                if let Collective::Bcast(bcast) = &mut collective {
-                    bcast.root = root;
-                }
-                Ok(Request(engine.fill(task, collective)))
-            }
-            Err(error) => Err(discard(collective, error)),
-        }
+        // SAFETY: the caller's promise.
+        unsafe { self.init_with(|| Ok(collective), options) }
     }
-}
 
-#[cold]
-#[inline(never)]
-fn discard(_: Collective, error: Error) -> Error {
-    error
+    /// As [`Team::init`], for a collective that `describe` makes. It is then built where it will stay.
+    ///
+    /// # Safety
+    /// As for [`Team::init`].
+    #[inline(always)]
+    #[doc(hidden)]
+    pub unsafe fn init_with(
+        &self,
+        describe: impl FnOnce() -> Result<Collective>,
+        options: &Options,
+    ) -> Result<Request> {
+        self.shared.engine.lock()?.init(&self.shared, self.id, describe, options).map(Request)
+    }
 }
 
 impl Request {

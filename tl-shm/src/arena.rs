@@ -14,6 +14,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{MAX_PEERS, ring::Lane, segment::Mapping};
 
+pub(crate) const LINE: usize = 64;
 pub(crate) const PAGE: usize = 4096;
 
 /// How large an arena's parts are.
@@ -124,20 +125,22 @@ impl Arena {
         })
     }
 
-    /// The `len` bytes from `page` of a chunk, if there are such.
+    /// The `len` bytes from `line` of a chunk, if there are such.
     #[inline]
-    pub(crate) fn chunk(&self, index: u16, page: u16, len: usize) -> Option<*mut u8> {
-        let (size, within) = (self.geometry.chunk_size(), usize::from(page) * PAGE);
-        (index < self.geometry.chunks && within + len <= size)
-            .then(|| self.mapping.at(self.chunks_offset + usize::from(index) * size + within))
+    pub(crate) fn chunk(&self, index: u16, line: u16, len: usize) -> Option<*mut u8> {
+        self.within(self.chunks_offset, index, line, len).filter(|_| index < self.geometry.chunks)
     }
 
-    /// The first `len` bytes of a shuttle, if there are such.
+    /// The `len` bytes from `line` of a shuttle, if there are such.
     #[inline]
-    pub(crate) fn shuttle(&self, index: u16, len: usize) -> Option<*mut u8> {
-        let size = self.geometry.chunk_size();
-        (index < self.geometry.shuttles && len <= size)
-            .then(|| self.mapping.at(usize::from(index) * size))
+    pub(crate) fn shuttle(&self, index: u16, line: u16, len: usize) -> Option<*mut u8> {
+        self.within(0, index, line, len).filter(|_| index < self.geometry.shuttles)
+    }
+
+    #[inline]
+    fn within(&self, first: usize, index: u16, line: u16, len: usize) -> Option<*mut u8> {
+        let (size, offset) = (self.geometry.chunk_size(), usize::from(line) * LINE);
+        (offset + len <= size).then(|| self.mapping.at(first + usize::from(index) * size + offset))
     }
 
     /// Has the kernel provide the first `pages` of a chunk.
@@ -146,7 +149,9 @@ impl Arena {
     /// The arena is this context's own, and nobody reads the chunk.
     #[cold]
     pub(crate) unsafe fn populate(&self, index: u16, pages: u32) {
-        for start in (0..pages as u16).filter_map(|page| self.chunk(index, page, 1)) {
+        for start in
+            (0..pages as u16).filter_map(|page| self.chunk(index, page * (PAGE / LINE) as u16, 1))
+        {
             // SAFETY: it lies within the mapping, and the caller's promise.
             unsafe { start.write_volatile(0) };
         }

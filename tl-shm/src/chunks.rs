@@ -14,11 +14,10 @@ pub(crate) const MAX_LOANS: usize = 7;
 const ROTATION: usize = if cfg!(test) { 1 } else { 12 };
 
 /// A chunk that a peer may read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub(crate) struct Loan {
     pub(crate) chunk: u16,
-    /// The page of the chunk at which the payload starts.
-    pub(crate) page: u16,
+
     /// The bit that returns it.
     pub(crate) bit: u8,
     /// Whether the reader may keep it beyond its next poll.
@@ -132,7 +131,7 @@ impl Chunks {
         account.out |= 1 << index;
         account.holdable |= u32::from(may_hold) << index;
         self.readers[chunk as usize] += 1;
-        Loan { chunk: chunk as u16, page: 0, bit: 1 << index, may_hold }
+        Loan { chunk: chunk as u16, bit: 1 << index, may_hold }
     }
 
     /// Takes back the loans whose bits have flipped in `returned`.

@@ -19,6 +19,9 @@ use crate::{
     waybill::Waybill,
 };
 
+/// Up to this size, `send` and `expect` usually call nothing, and so have no registers to save.
+const TINY: usize = 64;
+
 /// Shared memory between the contexts of one host.
 pub struct Shm {
     /// They point into `arena`, so they are declared and dropped first.
@@ -111,6 +114,35 @@ impl Shm {
         chunks.can_lend(&self.neighbours[place].account)
     }
 
+    #[inline(never)]
+    fn send_any(&mut self, place: usize, message: &Outgoing<'_>) -> Result<Sent> {
+        let Some(channel) = self.channel(place) else { return Ok(Sent::Full) };
+        if !channel.has_room() {
+            return Ok(Sent::Full);
+        }
+        if message.payload.len() > INLINE {
+            return self.send_long(place, message);
+        }
+        channel.write(message.header, message.payload);
+        Ok(Sent::Done)
+    }
+
+    #[inline(never)]
+    fn expect_any(
+        &mut self,
+        place: usize,
+        header: &Header,
+        patience: &mut Patience,
+    ) -> Option<&[u8]> {
+        self.watch(place);
+        let neighbour = &mut self.neighbours[place];
+        neighbour.attend(&self.arena);
+        match header.len as usize {
+            ..=INLINE => neighbour.expect_inline(header, patience),
+            _ => neighbour.expect_long(&self.arena, header, patience),
+        }
+    }
+
     /// Sends a payload that does not fit in a cell, to a neighbour whose ring has room.
     #[inline(never)]
     fn send_long(&mut self, place: usize, message: &Outgoing<'_>) -> Result<Sent> {
@@ -126,17 +158,16 @@ impl Shm {
             None if !self.can_lend(place) => return Ok(Sent::Full),
             None => {
                 let account = &mut self.neighbours[place].account;
-                Waybill::Loan(self.stock.lend(&self.arena, message, account)?)
+                self.stock.lend(&self.arena, message, account)?
             }
         };
         self.channel(place).expect("it had room").write(message.header, &waybill.pack());
         Ok(Sent::Done)
     }
 
-    /// The place of `peer`, which is looked at in every poll from now on.
+    /// Has every poll look at the neighbour from now on.
     #[inline(always)]
-    fn watch(&mut self, peer: Peer) -> usize {
-        let place = self.place(peer);
+    fn watch(&mut self, place: usize) -> usize {
         if !std::mem::replace(&mut self.neighbours[place].watched, true) {
             self.watched.push(place);
         }
@@ -200,15 +231,14 @@ impl Link for Shm {
 
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let place = self.place(message.to);
-        let Some(channel) = self.channel(place) else { return Ok(Sent::Full) };
-        if !channel.has_room() {
-            return Ok(Sent::Full);
+        if message.payload.len() <= TINY
+            && let Some(channel) = &mut self.neighbours[place].channel
+            && channel.has_room()
+        {
+            channel.write(message.header, message.payload);
+            return Ok(Sent::Done);
         }
-        if message.payload.len() > INLINE {
-            return self.send_long(place, &message);
-        }
-        channel.write(message.header, message.payload);
-        Ok(Sent::Done)
+        self.send_any(place, &message)
     }
 
     fn has_room(&mut self, peer: Peer) -> bool {
@@ -219,7 +249,7 @@ impl Link for Shm {
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>> {
         let place = match from {
             None => self.find_news()?,
-            Some(peer) => self.watch(peer),
+            Some(peer) => self.watch(self.place(peer)),
         };
         let hold = |waybill: Waybill| {
             bytemuck::cast(Hold { place: place as u16, waybill: waybill.pack() })
@@ -235,8 +265,12 @@ impl Link for Shm {
         _room: &'a mut [u8],
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
-        let place = self.watch(from);
-        self.neighbours[place].expect(&self.arena, header, patience)
+        let place = self.place(from);
+        if header.len as usize <= TINY && !patience.yields() && self.neighbours[place].is_attended()
+        {
+            return self.neighbours[place].expect_inline(header, patience);
+        }
+        self.expect_any(place, header, patience)
     }
 
     fn release(&mut self, handle: u64) {

@@ -5,14 +5,14 @@
 
 use bytemuck::Zeroable;
 use loom::thread;
-use plenum_components::link::Header;
+use plenum_components::link::{Header, Patience};
 
 use crate::{
     chunks::{Account, Chunks, Loan},
     primitive::{AtomicU32, UnsafeCell},
     ring::{Body, CELLS, Cell, Channel, INLINE, Lane, Receipt},
     shuttles::{Dock, Shuttle},
-    waybill::Waybill,
+    waybill::{Carrier, Waybill},
 };
 
 fn lane() -> &'static Lane {
@@ -48,7 +48,7 @@ fn send(channel: &mut Channel<'_>, step: u64, inline: &[u8]) {
 
 fn receive(channel: &mut Channel<'_>) -> (u64, [u8; INLINE]) {
     loop {
-        if let Some((header, inline)) = channel.read(0, |_, _| true) {
+        if let Some((header, inline)) = channel.read(0, 0, &mut Patience::default(), |_, _| true) {
             return (header.step, *inline);
         }
         thread::yield_now();
@@ -100,7 +100,7 @@ impl Pool {
             // SAFETY: see `Pool`.
             self.0[chunk as usize].with_mut(|bytes| unsafe { *bytes = step });
             for (channel, account) in channels.iter_mut().zip(&mut accounts) {
-                send(channel, step, &Waybill::Loan(chunks.lend(chunk, account)).pack());
+                send(channel, step, &waybill(Carrier::Chunk(chunks.lend(chunk, account))));
             }
             sent(step);
         }
@@ -113,8 +113,14 @@ impl Pool {
     }
 }
 
+fn waybill(carrier: Carrier) -> [u8; 6] {
+    Waybill { carrier, line: 0 }.pack()
+}
+
 fn next_loan(channel: &mut Channel<'_>) -> Loan {
-    let Waybill::Loan(loan) = Waybill::unpack(&receive(channel).1) else { panic!("it is no loan") };
+    let Carrier::Chunk(loan) = Waybill::unpack(&receive(channel).1).carrier else {
+        panic!("it is no loan")
+    };
     loan
 }
 
@@ -167,11 +173,13 @@ fn a_shuttle_has_one_user_at_a_time() {
                 let shuttle = dock.take(&mut unused).expect("one has come for each that went");
                 // SAFETY: see `Pool`.
                 bytes(shuttle).with_mut(|bytes| unsafe { *bytes = 2 * step + end as u64 });
-                send(&mut channel, step, &Waybill::Shuttle(shuttle.seen_by_peer()).pack());
+                send(&mut channel, step, &waybill(Carrier::Shuttle(shuttle.seen_by_peer())));
             }
             if step > 0 {
                 let (step, inline) = receive(&mut channel);
-                let Waybill::Shuttle(shuttle) = Waybill::unpack(&inline) else { panic!("a loan") };
+                let Carrier::Shuttle(shuttle) = Waybill::unpack(&inline).carrier else {
+                    panic!("a loan")
+                };
                 // SAFETY: see `Pool`.
                 let found = bytes(shuttle).with(|bytes| unsafe { *bytes });
                 assert_eq!(found, 2 * step + 1 - end as u64);

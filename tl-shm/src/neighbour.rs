@@ -10,9 +10,9 @@ use plenum_components::{
 use crate::{
     arena::Arena,
     chunks::{Account, Chunks},
-    ring::{Channel, INLINE},
+    ring::Channel,
     shuttles::{Dock, Shuttle},
-    waybill::Waybill,
+    waybill::{Carrier, Waybill, stagger},
 };
 
 pub(crate) struct Neighbour {
@@ -74,16 +74,17 @@ impl Neighbour {
         hold: impl FnOnce(Waybill) -> u64,
     ) -> Option<(Header, Payload<'_>)> {
         let sender = self.identity;
-        let (header, inline) = self.attend(own)?.read(sender, |_, _| true)?;
+        let (header, inline) =
+            self.attend(own)?.read(sender, 0, &mut Patience::default(), |_, _| true)?;
         let len = header.len as usize;
         if let Some(payload) = inline.get(..len) {
             return Some((header, Payload::Borrowed(payload)));
         }
         let waybill = Waybill::unpack(inline);
-        let payload = match (locate(own, &self.arena, waybill, len), waybill) {
+        let payload = match (locate(own, &self.arena, waybill, len), waybill.carrier) {
             // A damaged cell has no payload, which its receiver reports as a wrong length.
             (None, _) => Payload::Borrowed(&[]),
-            (Some(start), Waybill::Loan(loan)) if !loan.may_hold => {
+            (Some(start), Carrier::Chunk(loan)) if !loan.may_hold => {
                 Payload::Borrowed(self.borrow(waybill, start, len))
             }
             // SAFETY: nobody writes there until it is released.
@@ -92,27 +93,33 @@ impl Neighbour {
         Some((header, payload))
     }
 
-    /// The payload of the next message, if that has `header` and comes while `patience` lasts.
+    /// Whether the channel is open and watched, and has nothing to give back.
     #[inline(always)]
-    pub(crate) fn expect(
+    pub(crate) fn is_attended(&self) -> bool {
+        self.channel.is_some() && self.watched && self.overdue == 0
+    }
+
+    /// The payload of the next message, if that has `header` and comes while `patience` lasts. It
+    /// must fit in a cell.
+    #[inline(always)]
+    pub(crate) fn expect_inline(
+        &mut self,
+        header: &Header,
+        patience: &mut Patience,
+    ) -> Option<&[u8]> {
+        let (channel, len) = (self.channel.as_mut()?, header.len as usize);
+        Some(&channel.read(header.sender, len, patience, |found, _| found == header)?.1[..len])
+    }
+
+    /// As [`Self::expect_inline`], for a payload that does not fit.
+    pub(crate) fn expect_long(
         &mut self,
         own: &Arena,
         header: &Header,
         patience: &mut Patience,
     ) -> Option<&[u8]> {
-        let (sender, len) = (self.identity, header.len as usize);
-        let channel = self.attend(own)?;
-        channel.await_news(len, patience);
-        if len > INLINE {
-            return self.expect_long(own, header);
-        }
-        Some(&channel.read(sender, |found, _| found == header)?.1[..len])
-    }
-
-    #[inline(never)]
-    fn expect_long(&mut self, own: &Arena, header: &Header) -> Option<&[u8]> {
         let (len, mut place) = (header.len as usize, None);
-        self.channel.as_mut()?.read(self.identity, |found, inline| {
+        self.channel.as_mut()?.read(header.sender, 0, patience, |found, inline| {
             let waybill = (found == header).then(|| Waybill::unpack(inline));
             place = waybill
                 .and_then(|waybill| Some((waybill, locate(own, &self.arena, waybill, len)?)));
@@ -124,9 +131,9 @@ impl Neighbour {
     /// The payload that `locate` found, until the next call to the link.
     #[inline]
     fn borrow(&mut self, waybill: Waybill, start: *const u8, len: usize) -> &[u8] {
-        match waybill {
-            Waybill::Loan(loan) => self.overdue = loan.bit,
-            Waybill::Shuttle(shuttle) => self.dock.park(shuttle),
+        match waybill.carrier {
+            Carrier::Chunk(loan) => self.overdue = loan.bit,
+            Carrier::Shuttle(shuttle) => self.dock.park(shuttle),
         }
         // SAFETY: it lies in an arena, and only a later call to the link lets anybody write it.
         unsafe { slice::from_raw_parts(start, len) }
@@ -134,9 +141,9 @@ impl Neighbour {
 
     /// Ends the hold on a payload.
     pub(crate) fn release(&mut self, waybill: Waybill) {
-        match waybill {
-            Waybill::Shuttle(shuttle) => self.dock.park(shuttle),
-            Waybill::Loan(loan) => {
+        match waybill.carrier {
+            Carrier::Shuttle(shuttle) => self.dock.park(shuttle),
+            Carrier::Chunk(loan) => {
                 self.channel.iter_mut().for_each(|channel| channel.give_back(loan.bit.into()));
             }
         }
@@ -151,13 +158,15 @@ impl Neighbour {
         payload: &[u8],
     ) -> Option<Waybill> {
         let shuttle = self.dock.take(unused)?;
-        let Some(start) = shuttle_start(own, &self.arena, shuttle, payload.len()) else {
+        let arena = if shuttle.is_foreign { &self.arena } else { own };
+        let line = stagger(payload, arena.geometry.chunk_size());
+        let Some(start) = arena.shuttle(shuttle.index, line, payload.len()) else {
             self.dock.park(shuttle);
             return None;
         };
         // SAFETY: it is long enough, writable, and ours until its waybill is in a cell.
         unsafe { kernels::copy(start, payload.as_ptr(), payload.len(), Store::Cached) };
-        Some(Waybill::Shuttle(shuttle.seen_by_peer()))
+        Some(Waybill { carrier: Carrier::Shuttle(shuttle.seen_by_peer()), line })
     }
 
     /// Takes back the chunks that it has finished with.
@@ -169,17 +178,14 @@ impl Neighbour {
     }
 }
 
-#[inline]
-fn shuttle_start(own: &Arena, theirs: &Arena, shuttle: Shuttle, len: usize) -> Option<*mut u8> {
-    (if shuttle.is_foreign { theirs } else { own }).shuttle(shuttle.index, len)
-}
-
 /// Where a payload that is about to be read starts, unless its waybill is damaged.
 #[inline]
 fn locate(own: &Arena, theirs: &Arena, waybill: Waybill, len: usize) -> Option<*const u8> {
-    let start = match waybill {
-        Waybill::Loan(loan) => theirs.chunk(loan.chunk, loan.page, len)?,
-        Waybill::Shuttle(shuttle) => shuttle_start(own, theirs, shuttle, len)?,
+    let start = match waybill.carrier {
+        Carrier::Chunk(loan) => theirs.chunk(loan.chunk, waybill.line, len)?,
+        Carrier::Shuttle(Shuttle { index, is_foreign }) => {
+            (if is_foreign { theirs } else { own }).shuttle(index, waybill.line, len)?
+        }
     };
     prefetch::for_reading(start, prefetch::AHEAD.min(len));
     Some(start)

@@ -11,7 +11,10 @@ use plenum_components::{
     link::{Header, Patience},
 };
 
-use crate::primitive::{AtomicU32, UnsafeCell};
+use crate::{
+    arena::LINE,
+    primitive::{AtomicU32, UnsafeCell},
+};
 
 pub(crate) const CELLS: u32 = if cfg!(test) { 2 } else { 16 };
 
@@ -57,7 +60,6 @@ pub(crate) struct Body {
 // SAFETY: the stamp and the receipt hand each body back and forth between its two users.
 unsafe impl Sync for Lane {}
 
-const LINE: usize = 64;
 /// The bytes of a cell before its payload.
 const HEAD: usize = size_of::<u32>() + std::mem::offset_of!(Body, inline);
 const LEN_BITS: u32 = 24;
@@ -120,6 +122,8 @@ impl<'a> Channel<'a> {
         // The next message is likely as long. If its lines are ours by then, it costs one transfer, not two.
         let next = &self.ours.cells[(self.written % CELLS) as usize];
         prefetch::for_writing(std::ptr::from_ref(next).cast(), HEAD + inline.len());
+        // If the ring now seems full, the receipt is fetched while nobody waits for it.
+        self.has_room();
     }
 
     /// Whether the peer has written the next cell.
@@ -128,38 +132,33 @@ impl<'a> Channel<'a> {
         self.next().stamp.load(Acquire) >> LEN_BITS << LEN_BITS == lap(self.read)
     }
 
-    /// Waits for the next cell, while `patience` lasts. If it will have `len` bytes of payload,
-    /// their lines are asked for with the stamp's, and not after it.
-    #[inline(always)]
-    pub(crate) fn await_news(&self, len: usize, patience: &mut Patience) {
-        let second_line = std::ptr::from_ref(self.next()).cast::<u8>().wrapping_add(LINE);
-        let spill = if len <= INLINE { (HEAD + len).saturating_sub(LINE) } else { 0 };
-        loop {
-            prefetch::for_reading(second_line, spill);
-            if self.has_news() || !patience.lasts() {
-                break;
-            }
-        }
-    }
-
     #[inline(always)]
     fn next(&self) -> &'a Cell {
         &self.theirs.cells[(self.read % CELLS) as usize]
     }
 
-    /// Reads the next cell, if it has been written and is `wanted`. It is given back with
-    /// a later read, so its bytes can be used in place.
+    /// Reads the next cell, if it is written while `patience` lasts and is `wanted`. It is given back
+    /// with a later read, so its bytes can be used in place. The lines of the `expected` bytes of
+    /// payload are asked for with the stamp's, and not after it.
     #[inline(always)]
     pub(crate) fn read(
         &mut self,
         sender: u64,
+        expected: usize,
+        patience: &mut Patience,
         wanted: impl FnOnce(&Header, &[u8; INLINE]) -> bool,
     ) -> Option<(Header, &'a [u8; INLINE])> {
-        let cell = self.next();
-        let len = cell.stamp.load(Acquire) ^ lap(self.read);
-        if len >> LEN_BITS != 0 {
-            return None;
-        }
+        let (cell, read) = (self.next(), self.read);
+        let second_line = std::ptr::from_ref(cell).cast::<u8>().wrapping_add(LINE);
+        let len = loop {
+            prefetch::for_reading(second_line, (HEAD + expected).saturating_sub(LINE));
+            let len = cell.stamp.load(Acquire) ^ lap(read);
+            if len >> LEN_BITS == 0 {
+                break len;
+            } else if !patience.lasts() {
+                return None;
+            }
+        };
         // SAFETY: the stamp says it is written, and it stays so until `consumed` passes it.
         let body = cell.body.with(|body| unsafe { &*body });
         let Body { type_and_root, step, call, kind_and_bytes, .. } = *body;
@@ -167,10 +166,10 @@ impl<'a> Channel<'a> {
         if !wanted(&header, &body.inline) {
             return None;
         }
-        if self.read.is_multiple_of(RECEIPT_PERIOD) {
-            self.ours.receipt.consumed.store(self.read, Release);
+        if read.is_multiple_of(RECEIPT_PERIOD) {
+            self.ours.receipt.consumed.store(read, Release);
         }
-        self.read = self.read.wrapping_add(1);
+        self.read = read.wrapping_add(1);
         Some((header, &body.inline))
     }
 

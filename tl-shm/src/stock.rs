@@ -9,8 +9,9 @@ use plenum_components::{
 };
 
 use crate::{
-    arena::{Arena, Geometry, PAGE},
-    chunks::{Account, Chunks, Loan},
+    arena::{Arena, Geometry, LINE, PAGE},
+    chunks::{Account, Chunks},
+    waybill::{Carrier, Waybill, stagger},
 };
 
 /// The piece of a long transfer.
@@ -20,7 +21,7 @@ pub(crate) struct Stock {
     pub(crate) chunks: Chunks,
     /// The shuttles that no pair has yet.
     pub(crate) shuttles: Range<u16>,
-    /// The call, step, chunk and page of the last payload in a chunk.
+    /// The call, step, chunk and line of the last payload in a chunk.
     last: (u64, u64, u32, u16),
     /// The pages of a chunk within which short payloads move on.
     pub(crate) span: u32,
@@ -46,20 +47,20 @@ impl Stock {
         arena: &Arena,
         message: &Outgoing<'_>,
         account: &mut Account,
-    ) -> Result<Loan> {
+    ) -> Result<Waybill> {
         let ((call, step, chunk, _), header) = (self.last, message.header);
         if message.audience != Audience::Further
             || (call, step) != (header.call, header.step)
             || !self.chunks.is_lent(chunk)
         {
-            let (chunk, page) = self.fill(arena, message.payload)?;
-            self.last = (header.call, header.step, chunk, page);
+            let (chunk, line) = self.fill(arena, message.payload)?;
+            self.last = (header.call, header.step, chunk, line);
         }
-        let (.., chunk, page) = self.last;
-        Ok(Loan { page, ..self.chunks.lend(chunk, account) })
+        let (.., chunk, line) = self.last;
+        Ok(Waybill { carrier: Carrier::Chunk(self.chunks.lend(chunk, account)), line })
     }
 
-    /// Copies `payload` to a free chunk, and gives that and the page at which it starts.
+    /// Copies `payload` to a free chunk, and gives that and the line at which it starts.
     #[inline]
     fn fill(&mut self, arena: &Arena, payload: &[u8]) -> Result<(u32, u16)> {
         let (len, limit) = (payload.len(), arena.geometry.chunk_size());
@@ -77,11 +78,13 @@ impl Stock {
             // SAFETY: the chunk is ours, and has never been lent.
             unsafe { arena.populate(chunk as u16, self.span) };
         }
-        let page = self.chunks.first_page(len.div_ceil(PAGE) as u32, self.span);
+        let skipped =
+            PAGE * usize::from(self.chunks.first_page(len.div_ceil(PAGE) as u32, self.span));
+        let line = (skipped / LINE) as u16 + stagger(payload, limit - skipped);
         let start =
-            arena.chunk(chunk as u16, page, len).expect("the pool is as large as the arena");
+            arena.chunk(chunk as u16, line, len).expect("the pool is as large as the arena");
         // SAFETY: the chunk is ours, long enough, and read by nobody until its cell is written.
         unsafe { self.handover.copy(start, payload.as_ptr(), len, unread) };
-        Ok((chunk, page))
+        Ok((chunk, line))
     }
 }

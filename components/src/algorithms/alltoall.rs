@@ -16,9 +16,7 @@ use crate::{
 #[inline(always)]
 pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Eager<'a> {
     let (Alltoall { src, dst }, rank, size) = (call, group.rank(), group.size());
-    let Tuning { window, window_bytes, .. } = *group.tuning();
-    let stride =
-        dst.stride(size).filter(|stride| size <= window && (size - 1) * stride <= window_bytes);
+    let stride = dst.stride(size).filter(|_| size <= window(group, call));
     let Some(piece) = stride.and_then(|stride| group.only_piece(stride)) else {
         return group.later(move || pairwise_in_pieces(group, call));
     };
@@ -33,45 +31,49 @@ pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Eager<'a> {
     }
 }
 
+/// How many rounds run at once.
+#[inline(always)]
+fn window(group: Group<'_>, call: &Alltoall) -> usize {
+    let Tuning { window, window_bytes, .. } = *group.tuning();
+    match call.dst.stride(group.size()) {
+        Some(stride) if (group.size() - 1) * stride > window_bytes => {
+            (window_bytes / stride).clamp(1, window)
+        }
+        _ => window,
+    }
+}
+
 async fn pairwise_in_pieces(group: Group<'_>, call: &Alltoall) -> Outcome {
-    let (rank, size, tuning) = (group.rank(), group.size(), group.tuning());
-    let fitting = call.dst.stride(size).and_then(|stride| tuning.window_bytes.checked_div(stride));
-    let window = fitting.unwrap_or(usize::MAX).clamp(1, tuning.window);
-    let total = call.dst.total();
+    let (rank, size, window) = (group.rank(), group.size(), window(group, call));
+    let (lead, total) = (group.tuning().lead, call.dst.total());
     let partner = |round: usize| if round >= rank { round - rank } else { round + size - rank };
-    let piece =
-        |block: Buf, turn| group.pieces(block.len(), 1).get(turn).filter(|_| !block.is_empty());
+    let piece = |block: Buf, turn, lag| {
+        group.pieces(block.len(), 1).due(turn, lag).filter(|_| !block.is_empty())
+    };
     // It has no partner in one round, which it spends on its own block.
     let own_round = 2 * rank % size;
-    let mut first = 0;
-    while first < size {
+    for first in (0..size).step_by(window) {
         let partners = (first..size.min(first + window)).map(partner).filter(|&peer| peer != rank);
-        let (mut turn, mut sending, mut receiving) = (0, true, true);
-        while sending || receiving {
-            if take(&mut sending) {
-                for peer in partners.clone() {
-                    let src = call.src.get(peer);
-                    if let Some(piece) = piece(src, turn) {
-                        group.send_piece([peer], piece, src).await?;
-                        sending |= piece.is_followed();
-                    }
+        let (mut turn, mut goes_on) = (0, true);
+        while take(&mut goes_on) || turn <= lead {
+            for peer in partners.clone() {
+                let (src, dst) = (call.src.get(peer), group.output(call.dst.get(peer), total));
+                if let Some(piece) = piece(dst, turn, lead) {
+                    group.recv_piece(peer, piece, dst).await?;
+                    goes_on |= piece.is_followed();
+                }
+                // It follows at once, so that shared memory can reuse the lines that were just read.
+                if let Some(piece) = piece(src, turn, 0) {
+                    group.send_piece([peer], piece, src).await?;
+                    goes_on |= piece.is_followed();
                 }
             }
-            if turn > 0 && take(&mut receiving) {
-                for peer in partners.clone() {
-                    let dst = group.output(call.dst.get(peer), total);
-                    if let Some(piece) = piece(dst, turn - 1) {
-                        group.recv_piece(peer, piece, dst).await?;
-                        receiving |= piece.is_followed();
-                    }
-                }
-            } else if turn == 0 && (first..first + window).contains(&own_round) {
+            if turn == 0 && (first..first + window).contains(&own_round) {
                 // The own block is copied while the first pieces are on their way.
                 group.copy(group.output(call.dst.get(rank), total), call.src.get(rank)).await?;
             }
             turn += 1;
         }
-        first += window;
     }
     Ok(())
 }

@@ -78,7 +78,24 @@ pub(super) fn fold_among<'a>(
     dst: Buf,
 ) -> Eager<'a> {
     let (count, len, own) = (members.clone().count(), piece.len(), piece.of(own));
-    if count != 2 && (len > WORTH_COPYING || !(2..=MAX_FOLD).contains(&count)) {
+    if count == 2 {
+        let [first, second] = [0, 1].map(
+            #[inline(always)]
+            |seat| members.clone().nth(seat).expect("there are two"),
+        );
+        let is_first = first == group.rank();
+        let peer = if is_first { second } else { first };
+        return group.use_piece(
+            peer,
+            piece,
+            dst,
+            #[inline(always)]
+            move |theirs| {
+                dst.fold(reduction, &if is_first { [own, theirs] } else { [theirs, own] })
+            },
+        );
+    }
+    if len > WORTH_COPYING || !(3..=MAX_FOLD).contains(&count) {
         return group
             .later(move || fold_where_they_lie(group, members, reduction, piece, own, dst));
     }
@@ -86,7 +103,7 @@ pub(super) fn fold_among<'a>(
     let last_seat = if own_seat == count - 1 { count - 2 } else { count - 1 };
     let last = members.clone().nth(last_seat).expect("it is below the count");
     let earlier = members.take(last_seat).enumerate().filter(move |&(seat, _)| seat != own_seat);
-    let scratch = group.scratch(if count > 2 { last_seat * len } else { 0 });
+    let scratch = group.scratch(last_seat * len);
     let copies = scratch.buf();
     steps! {
         for (seat, member) in (earlier) {

@@ -56,7 +56,7 @@ macro_rules! algorithms {
             start: |running, shape, tuning, step, collective| {
                 let group = Group::new(running, shape, tuning, step);
                 let Collective::$variant(call) = collective else { unreachable!("selection goes by kind") };
-                Work::begin(group, #[inline(always)] || $($part)::+(group, call))
+                Work::begin(group, #[inline(always)] move |group| $($part)::+(group, call))
             },
         },)*)*]
     };

@@ -99,20 +99,33 @@ impl<'a> Group<'a> {
 
 /// What an algorithm returns: a future that is yet to run, or eager work.
 pub(crate) trait Work<'a>: Sized {
-    fn begin(group: Group<'a>, algorithm: impl FnOnce() -> Self) -> Eager<'a>;
+    fn begin(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Eager<'a>;
 }
 
 impl<'a> Work<'a> for Eager<'a> {
     #[inline(always)]
-    fn begin(_: Group<'a>, algorithm: impl FnOnce() -> Self) -> Self {
-        algorithm()
+    fn begin(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Self {
+        #[inline(never)]
+        fn apart<'a>(
+            group: Group<'a>,
+            algorithm: impl FnOnce(Group<'a>) -> Eager<'a>,
+        ) -> Eager<'a> {
+            algorithm(group)
+        }
+        // A pair gets a copy of the code from which the compiler drops the loops over members.
+        if group.size() == 2 { algorithm(group) } else { apart(group, algorithm) }
     }
 }
 
 impl<'a, F: Future<Output = Outcome> + 'a> Work<'a> for F {
     #[inline(always)]
-    fn begin(group: Group<'a>, algorithm: impl FnOnce() -> Self) -> Eager<'a> {
-        group.boxed(algorithm).into()
+    fn begin(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Eager<'a> {
+        group
+            .boxed(
+                #[inline(always)]
+                || algorithm(group),
+            )
+            .into()
     }
 }
 

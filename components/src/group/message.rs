@@ -109,7 +109,7 @@ impl<'a> Group<'a> {
         let mut patience = self.call.patience.get();
         let taken =
             self.call.mailbox.take_next(self.route(from), header, room, &mut patience, read);
-        if taken.is_none() && patience.looks == 0 {
+        if taken.is_none() && patience.looks() == 0 {
             // The future that takes over is not to wait as long again.
             self.call.patience.take();
         }

@@ -103,8 +103,8 @@ impl<'a> Group<'a> {
     #[inline(always)]
     pub(crate) fn others(self) -> impl Iterator<Item = usize> + Clone + use<> {
         let (rank, size) = (self.rank(), self.size());
-        (rank + 1..rank + size)
-            .map(move |member| if member < size { member } else { member - size })
+        (1..size)
+            .map(move |ahead| if rank + ahead < size { rank + ahead } else { rank + ahead - size })
     }
 
     /// The same members, for transfers that match only those of the same `step`.

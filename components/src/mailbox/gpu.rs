@@ -33,6 +33,6 @@ impl Mailbox {
         let link = &mut state.links[route.link];
         // SAFETY: the payload is a buffer of a running call, which does not end while it has a loan.
         let sent = unsafe { link.send_from_gpu(route.peer, header, payload.start(), ticket) }?;
-        Ok(state.note_send(route, ticket, payload, sent))
+        Ok(self.note_send(state, route, payload, sent))
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Mailbox, Route, Task};
+use super::{Mailbox, Route, State, Task};
 use crate::{
     Buf, Error, Result,
     link::{Peer, Sent, Ticket},
@@ -28,13 +28,14 @@ struct Loan {
 
 impl Loans {
     #[inline]
-    pub(super) fn next_ticket(&mut self, task: Task) -> Ticket {
-        self.serial = self.serial.wrapping_add(1);
+    pub(super) fn next_ticket(&self, task: Task) -> Ticket {
         u64::from(task) << 32 | u64::from(self.serial)
     }
 
-    #[cold]
-    pub(super) fn add(&mut self, route: Route, ticket: Ticket, buf: Buf) {
+    /// Records the loan that was given the [next ticket](Self::next_ticket).
+    pub(super) fn add(&mut self, route: Route, buf: Buf) {
+        let ticket = self.next_ticket(route.task);
+        self.serial = self.serial.wrapping_add(1);
         let loans =
             self.by_task.entry(route.task).or_insert_with(|| self.spare.pop().unwrap_or_default());
         loans.push(Loan { route, ticket, buf, orphans: SmallVec::new() });
@@ -75,18 +76,24 @@ impl Loans {
 }
 
 impl Mailbox {
-    /// Whether no buffer is lent and no transfer has failed: always so on shared memory.
+    #[cold]
+    pub(super) fn add_loan(&self, state: &mut State, route: Route, buf: Buf) {
+        state.sorter.loans.add(route, buf);
+        self.has_lent.set(true);
+    }
+
+    /// Whether it is known that no buffer is lent and no transfer has failed: always so on shared memory.
     #[inline(always)]
     pub(crate) fn has_no_loans(&self) -> bool {
-        let loans = &self.state.borrow().sorter.loans;
-        loans.by_task.is_empty() && loans.failures.is_empty()
+        !self.has_lent.get()
     }
 
     /// Whether a link still uses any of `task`'s buffers or, if given, a part of `within`.
     #[cold]
     pub fn is_lent(&self, task: Task, within: Option<Buf>) -> bool {
-        let state = self.state.borrow();
-        let mut loans = state.sorter.loans.by_task.get(&task).into_iter().flatten();
+        let Loans { by_task, failures, .. } = &self.state.borrow().sorter.loans;
+        self.has_lent.set(!by_task.is_empty() || !failures.is_empty());
+        let mut loans = by_task.get(&task).into_iter().flatten();
         loans.any(|loan| within.is_none_or(|buf| loan.buf.overlaps(buf)))
     }
 
@@ -108,7 +115,7 @@ impl Mailbox {
         let sent =
             unsafe { state.links[route.link].fetch(handle, into.start(), into.len(), ticket) };
         if sent? == Sent::Lent {
-            state.sorter.loans.add(route, ticket, into);
+            self.add_loan(state, route, into);
         }
         Ok(())
     }

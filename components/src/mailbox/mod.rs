@@ -11,7 +11,7 @@ mod notices;
 mod sorter;
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::{VecDeque, hash_map::Entry},
     rc::Rc,
 };
@@ -22,7 +22,7 @@ use sorter::{Slot, Sorter};
 
 use crate::{
     Buf, Result, Signature,
-    link::{Audience, Event, Header, Link, Outgoing, Patience, Peer, Sent, Ticket},
+    link::{Audience, Event, Header, Link, Outgoing, Patience, Peer, Sent},
     pool::Pool,
 };
 
@@ -40,6 +40,8 @@ pub struct Mailbox {
     identity: u64,
     pub(crate) pool: Rc<Pool>,
     state: RefCell<State>,
+    /// Whether a buffer was lent since the loans were last seen to be settled.
+    has_lent: Cell<bool>,
     pub(crate) device: crate::device::Local,
 }
 
@@ -73,7 +75,8 @@ impl Mailbox {
         let pool = Pool::new();
         let sorter = Sorter::new(pool.clone());
         let state = State { links: vec![], peers: vec![], sorter, blocked: vec![], outbox: vec![] };
-        Self { identity, pool, state: RefCell::new(state), device: Default::default() }
+        let (has_lent, device) = Default::default();
+        Self { identity, pool, state: RefCell::new(state), has_lent, device }
     }
 
     /// Adds a link.
@@ -112,7 +115,23 @@ impl Mailbox {
         let message =
             Outgoing { to: route.peer, header, payload: payload.bytes(), ticket, audience };
         let sent = state.links[route.link].send(message)?;
-        Ok(state.note_send(route, ticket, payload, sent))
+        Ok(self.note_send(state, route, payload, sent))
+    }
+
+    /// Keeps track of what a link has answered to a send. Says whether it took the message.
+    #[inline(always)]
+    fn note_send(&self, state: &mut State, route: Route, payload: Buf, sent: Sent) -> bool {
+        match sent {
+            Sent::Done => {}
+            Sent::Lent => self.add_loan(state, route, payload),
+            Sent::Full => {
+                state.block(route);
+                return false;
+            }
+        }
+        let traffic = &mut state.peers[route.peer];
+        traffic.sent = traffic.sent.wrapping_add(1);
+        true
     }
 
     /// The header of a message from this context.
@@ -285,22 +304,6 @@ fn count_dropped(peers: &mut [Traffic], sender: u64) {
 }
 
 impl State {
-    /// Keeps track of what a link has answered to a send. Says whether it took the message.
-    #[inline(always)]
-    fn note_send(&mut self, route: Route, ticket: Ticket, payload: Buf, sent: Sent) -> bool {
-        match sent {
-            Sent::Done => {}
-            Sent::Lent => self.sorter.loans.add(route, ticket, payload),
-            Sent::Full => {
-                self.block(route);
-                return false;
-            }
-        }
-        let traffic = &mut self.peers[route.peer];
-        traffic.sent = traffic.sent.wrapping_add(1);
-        true
-    }
-
     #[cold]
     fn block(&mut self, Route { link, peer, task }: Route) {
         let known = self.blocked.iter().position(|queue| (queue.0, queue.1) == (link, peer));

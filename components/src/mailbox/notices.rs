@@ -64,7 +64,7 @@ impl State {
             match self.links[route.link].send(message) {
                 Ok(Sent::Full) => self.outbox.push(unsent),
                 Ok(Sent::Lent) => {
-                    self.sorter.loans.add(route, ticket, buf);
+                    self.sorter.loans.add(route, buf);
                     self.sorter.loans.adopt(TASK, unsent.text);
                 }
                 Ok(Sent::Done) | Err(_) => {}

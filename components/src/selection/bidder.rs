@@ -41,8 +41,9 @@ impl Bidder {
             None if max_ppn > 1 => largest.min(within_host),
             None => largest,
         };
-        // Members that take turns on a core gain nothing from a pipeline, and lose a turn at each wait.
-        let least = if facts.crowded && offer.one_host { usual } else { least };
+        // Members that take turns on a core share its caches, which all pieces in flight must fit.
+        let is_cramped = facts.crowded && offer.one_host;
+        let usual = if is_cramped { least.min(usual) } else { usual };
         let piece = own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
         let radix = if offer.one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
         let tuning = Tuning {
@@ -50,6 +51,7 @@ impl Bidder {
             neighbours_link: shared.map(|shared| shared.link),
             least_piece: piece.min(least as usize),
             piece,
+            lead: if is_cramped { 1 } else { 2 },
             window: own.window.unwrap_or(defaults::WINDOW),
             window_bytes: if offer.one_host || own.window.is_some() {
                 usize::MAX

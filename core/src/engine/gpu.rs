@@ -31,7 +31,8 @@ impl Engine {
     pub(super) fn locate(&mut self, task: Task) {
         let job = &self.jobs[task as usize];
         let persistent = job.persistent;
-        let survey = (!job.local).then(|| self.teams[job.team].survey_for(job.call().id)).flatten();
+        let survey =
+            (!job.is_local()).then(|| self.teams[job.team].survey_for(job.call().id)).flatten();
         let errand = self.errand(task, survey);
         let parts = self.jobs[task as usize].run.stop();
         parts.errand = errand.is_needed(parts.call.signature, persistent).then(|| Box::new(errand));
@@ -42,7 +43,7 @@ impl Engine {
         let (team, parts) = (&self.teams[job.team], job.run.stop());
         let shape = parts.shape.as_ref().expect("init set it");
         let traces = self.trace > Level::Info || (self.trace == Level::Info && shape.rank() == 0);
-        if job.local {
+        if parts.choice.is_none() {
             // It took no number, and must not be mistaken for the call that last used this storage.
             parts.call.id = 0;
         }

@@ -10,7 +10,7 @@ use plenum_components::{
     Call, Collective, Signature, device, error, mailbox::Task, settings::Level,
 };
 
-use super::{Engine, Job, Phase, TeamId, numbering::may_run_ahead};
+use super::{Engine, Job, Phase, TeamId, numbering::may_run_ahead, run::Parts, teams::TeamState};
 use crate::{
     Error, MAX_REQUESTS, Result,
     context::Shared,
@@ -19,74 +19,50 @@ use crate::{
 
 impl Engine {
     /// All of init is inlined, so that a caller who knows the collective and its options pays for the
-    /// checks of those alone. The request that it makes is to be given its collective by `fill`.
+    /// checks of those alone.
     #[inline(always)]
-    pub(crate) fn admit(
+    pub(crate) fn init(
         &mut self,
         shared: &Shared,
-        team_id: TeamId,
-        signature: Signature,
-        root: &mut usize,
+        team: TeamId,
+        describe: impl FnOnce() -> Result<Collective>,
         options: &Options,
-    ) -> Result<Task> {
+    ) -> Result<NonNull<Handle>> {
         self.directory.check_open()?;
-        if self.free_jobs.is_empty() {
-            self.add_job(shared)?;
-        }
-        let (team, kind, bytes) = (&mut self.teams[team_id], signature.kind(), signature.bytes());
-        let (root_in_team, mut subset) = (*root, None);
-        if let Some(set) = options.active_set {
-            let (shape, root_in_set) = team.active_set(set, kind, *root)?;
-            (subset, *root) = (Some(shape), root_in_set);
-        }
-        let shape = subset.as_ref().unwrap_or(&team.shape);
-        let local = shape.size() == 1 || signature.is_void();
-        let choice = match local {
-            true => None,
-            false => Some(shape.table().choose(kind, bytes).ok_or_else(|| unserved(signature))?),
+        let task = match self.free_jobs.last() {
+            Some(&task) => task,
+            None => self.add_job(shared)?,
         };
-
-        // Nothing can refuse the call from here on, so it may take its number.
-        let task = self.free_jobs.pop().expect("one was added");
         let job = &mut self.jobs[task as usize];
         let parts = job.run.stop();
-        // `finalize` leaves nothing here that owns memory, so there is nothing to drop.
+        // A free request owns no memory, so there is nothing to drop, here or in `admit`.
+        forget(replace(&mut parts.collective, describe()?));
+        job.owns_memory = parts.collective.owns_memory();
+        let then_barrier = match admit(parts, &mut self.teams[team], options) {
+            Ok(then_barrier) => then_barrier,
+            Err(error) => {
+                parts.free_collective();
+                return Err(error);
+            }
+        };
 
-        forget(replace(&mut parts.choice, choice.cloned()));
-        forget(parts.shape.replace(shape.clone()));
-        parts.call.signature = signature;
-        job.then_barrier = false;
-        if !local {
-            let id;
-            (id, job.then_barrier) =
-                team.numbering.next(team.key, signature, root_in_team, options);
-            (parts.call.id, parts.call.seed) = (id.id, id.seed);
-        }
-        (job.phase, job.team, job.local) = (Phase::Initialized, team_id, local);
-        job.may_run_ahead = options.persistent && may_run_ahead(signature, options);
+        job.may_run_ahead = options.persistent && may_run_ahead(parts.call.signature, options);
+        (job.phase, job.team, job.then_barrier) = (Phase::Initialized, team, then_barrier);
         (job.persistent, job.blocking) = (options.persistent, options.blocking);
         (job.timeout, job.callback) = (options.timeout, options.callback);
         job.in_active_set = options.active_set.is_some();
         job.handle.publish(Status::INITIALIZED);
-        team.requests += 1;
-        Ok(task)
-    }
-
-    #[inline(always)]
-    pub(crate) fn fill(&mut self, task: Task, collective: Collective) -> NonNull<Handle> {
-        let job = &mut self.jobs[task as usize];
-        // As in `admit`.
-        forget(replace(&mut job.run.stop().collective, collective));
         let handle = NonNull::from(&*job.handle);
+        self.free_jobs.pop();
         if device::is_present() {
             self.locate(task);
         }
         self.trace(task, "", Level::Info);
-        handle
+        Ok(handle)
     }
 
     #[cold]
-    fn add_job(&mut self, shared: &Shared) -> Result<()> {
+    fn add_job(&mut self, shared: &Shared) -> Result<Task> {
         if self.jobs.len() == MAX_REQUESTS {
             return Err(error!(
                 NoResource,
@@ -96,7 +72,7 @@ impl Engine {
         let task = self.jobs.len() as Task;
         self.free_jobs.push(task);
         self.jobs.push(Job::new(Call::new(self.mailbox.clone(), task), shared));
-        Ok(())
+        Ok(task)
     }
 
     /// Frees a request. If it was the last of a dropped team, gives that team's hold on the context.
@@ -111,8 +87,8 @@ impl Engine {
         }
         let job = &mut self.jobs[task as usize];
         let parts = job.run.stop();
-        if parts.collective.owns_memory() {
-            parts.collective = Collective::Barrier(plenum_components::Barrier);
+        if job.owns_memory {
+            parts.free_collective();
         }
         (parts.shape, parts.choice) = (None, None);
         job.phase = Phase::Free;
@@ -125,6 +101,41 @@ impl Engine {
             None
         })
     }
+}
+
+/// Checks the collective in `parts`, picks its algorithm and gives it its number. Says whether it must
+/// end in a barrier.
+#[inline(always)]
+fn admit(parts: &mut Parts, team: &mut TeamState, options: &Options) -> Result<bool> {
+    let signature = parts.collective.check(team.shape.rank(), team.shape.size())?;
+    let (kind, root) = (signature.kind(), parts.collective.root().unwrap_or(0));
+    let mut subset = None;
+    if let Some(set) = options.active_set {
+        let (shape, root_in_set) = team.active_set(set, kind, root)?;
+        if let Collective::Bcast(bcast) = &mut parts.collective {
+            bcast.root = root_in_set;
+        }
+        subset = Some(shape);
+    }
+    let shape = subset.as_ref().unwrap_or(&team.shape);
+    let choice = match shape.size() == 1 || signature.is_void() {
+        true => None,
+        false => {
+            Some(shape.table().choose(kind, signature.bytes()).ok_or_else(|| unserved(signature))?)
+        }
+    };
+
+    // Nothing can refuse the call from here on, so it may take its number.
+    forget(replace(&mut parts.choice, choice.cloned()));
+    forget(parts.shape.replace(shape.clone()));
+    parts.call.signature = signature;
+    team.requests += 1;
+    if choice.is_none() {
+        return Ok(false);
+    }
+    let (id, then_barrier) = team.numbering.next(team.key, signature, root, options);
+    (parts.call.id, parts.call.seed) = (id.id, id.seed);
+    Ok(then_barrier)
 }
 
 #[cold]

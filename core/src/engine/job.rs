@@ -1,14 +1,14 @@
 //! The engine's record of a request.
 
-use std::{rc::Rc, time::Duration};
+use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
-use plenum_components::Call;
+use plenum_components::{Call, Outcome, link::Patience};
 
-use super::{CallId, TeamId, run::Run};
+use super::{CallId, TeamId, run::Run, teams::TeamState};
 use crate::{
     context::Shared,
-    diagnosis::Waiting,
-    raw::{Callback, Handle},
+    diagnosis::{Waiting, board::Board},
+    raw::{Callback, Handle, Status},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,8 +34,8 @@ pub(crate) struct Job {
     pub(crate) team: TeamId,
     /// Meaningful only while a posted call has not finished.
     pub(crate) waiting: Waiting,
-    /// It needs no peer: the team has one member, or there are no bytes.
-    pub(super) local: bool,
+    /// Whether dropping its collective frees anything.
+    pub(super) owns_memory: bool,
     pub(super) then_barrier: bool,
     pub(super) may_run_ahead: bool,
     pub(super) persistent: bool,
@@ -56,7 +56,7 @@ impl Job {
             phase: Phase::Free,
             team: 0,
             waiting: Waiting::default(),
-            local: false,
+            owns_memory: false,
             then_barrier: false,
             may_run_ahead: false,
             persistent: false,
@@ -71,6 +71,41 @@ impl Job {
 
     pub(crate) fn call(&self) -> &Call {
         &self.run.parts().call
+    }
+
+    /// Whether it needs no peer: the team has one member, or there are no bytes.
+    #[inline(always)]
+    pub(super) fn is_local(&self) -> bool {
+        self.run.parts().choice.is_none()
+    }
+
+    /// Notes the call on the board, and takes it as far as it goes with that much `patience`.
+    #[inline(always)]
+    pub(super) fn start(
+        &mut self,
+        team: &TeamState,
+        board: &mut Board,
+        patience: Patience,
+    ) -> Poll<Outcome> {
+        self.call().patience.set(if self.blocking { patience } else { Patience::default() });
+        self.record = board.record(self.id(), self.call().signature, team.key, team.label);
+        self.run.start(self.then_barrier)
+    }
+
+    /// Shows how the call has ended, and adds its callback to those that are `due`.
+    #[inline(always)]
+    pub(super) fn end(
+        &mut self,
+        status: Status,
+        board: &mut Board,
+        due: &mut VecDeque<(Callback, Status)>,
+    ) {
+        board.conclude(std::mem::take(&mut self.record), status == Status::OK);
+        self.phase = if status == Status::OK { Phase::Succeeded } else { Phase::Failed };
+        if let Some(callback) = self.callback {
+            due.push_back((callback, status));
+        }
+        self.handle.publish(status);
     }
 
     /// The names of its transport and algorithm.

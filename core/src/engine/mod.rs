@@ -62,7 +62,6 @@ pub(crate) struct Engine {
     patience: Patience,
     /// Calls of `progress` in a row that had work in flight and found nothing to do.
     futile_polls: u32,
-
     trace: Level,
     pub(crate) summary: Option<Box<Summary>>,
     /// Whether a post is traced or counted.
@@ -81,12 +80,8 @@ impl Engine {
             directory: Directory::new(identity),
             roster: None,
             watch: Watch::new(settings),
-
             futile_polls: 0,
-            patience: Patience {
-                looks: settings.spin_count.try_into().unwrap_or(u32::MAX),
-                yields: false,
-            },
+            patience: Patience::new(settings.spin_count.try_into().unwrap_or(u32::MAX), false),
             trace: settings.coll_trace,
             summary: None,
             observes_posts: settings.coll_trace >= Level::Debug,
@@ -109,7 +104,7 @@ impl Engine {
             (None, roster) => roster.clone().expect("members of one context have its roster"),
         };
         if roster.place(self.directory.own_peer()).crowded {
-            self.patience = Patience { looks: self.patience.looks.min(TURNS), yields: true };
+            self.patience = Patience::new(self.patience.looks().min(TURNS), true);
         }
         roster
     }
@@ -150,7 +145,7 @@ impl Engine {
             self.sample_waits();
         }
         self.futile_polls = if happened || !self.is_busy() { 0 } else { self.futile_polls + 1 };
-        if self.futile_polls < if self.patience.yields { 1 } else { POLLS_PER_YIELD } {
+        if self.futile_polls < if self.patience.yields() { 1 } else { POLLS_PER_YIELD } {
             return Pace::GoOn;
         }
         self.futile_polls = 0;

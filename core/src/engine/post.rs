@@ -15,17 +15,21 @@ impl Engine {
             self.restart(task)?;
         }
         let job = &mut self.jobs[task as usize];
-        let team = &mut self.teams[job.team];
+        let team = &self.teams[job.team];
         if team.orphaned.is_some() {
             return Err(team_destroyed());
         }
-        job.phase = Phase::Running;
-        team.running += 1;
-        self.in_flight += 1;
-        if self.observes_posts || job.local || team.failure.is_some() {
-            self.start_unusual(task);
-        } else {
-            self.start(task);
+        if self.observes_posts || self.in_flight > 0 || job.is_local() || team.failure.is_some() {
+            self.start_in_flight(task);
+            return Ok(());
+        }
+        // Most short calls end here, and never count as in flight.
+        match job.start(team, &mut self.watch.board, self.patience) {
+            Poll::Ready(Ok(())) => job.end(Status::OK, &mut self.watch.board, &mut self.callbacks),
+            step => {
+                self.count_in_flight(task);
+                self.follow_start(task, step);
+            }
         }
         Ok(())
     }
@@ -44,24 +48,47 @@ impl Engine {
         Ok(())
     }
 
-    /// Starts a call that is traced or counted, needs no peer, or is on a failed team.
-    #[cold]
-    fn start_unusual(&mut self, task: Task) {
+    /// Starts a call that is not alone, is traced or counted, needs no peer, or is on a failed team.
+    #[inline(never)]
+    fn start_in_flight(&mut self, task: Task) {
+        let patience = if self.in_flight == 0 { self.patience } else { Patience::default() };
+        self.count_in_flight(task);
         if self.observes_posts {
             self.observe_post(task);
         }
         let job = &mut self.jobs[task as usize];
-        let parts = job.run.parts();
-        if self.teams[job.team].failure.is_some() {
+        let (team, parts) = (&self.teams[job.team], job.run.parts());
+        if team.failure.is_some() {
             self.finish(task, Phase::Failed);
         } else if parts.call.signature.is_void() {
             self.finish(task, Phase::Succeeded);
-        } else if job.local && parts.errand.is_none() {
+        } else if job.is_local() && parts.errand.is_none() {
             let outcome = parts.collective.run_alone();
             self.conclude(task, outcome.map_err(Into::into));
         } else {
-            self.start(task);
+            let step = job.start(team, &mut self.watch.board, patience);
+            self.follow_start(task, step);
         }
+    }
+
+    fn count_in_flight(&mut self, task: Task) {
+        let job = &mut self.jobs[task as usize];
+        job.phase = Phase::Running;
+        self.teams[job.team].running += 1;
+        self.in_flight += 1;
+    }
+
+    /// Ends a call whose first step was its last, or leaves it to `progress`.
+    #[inline(never)]
+    fn follow_start(&mut self, task: Task, step: Poll<Outcome>) {
+        if let Poll::Ready(outcome) = step {
+            return self.conclude(task, outcome);
+        }
+        let job = &mut self.jobs[task as usize];
+        job.call().patience.take();
+        job.waiting = Waiting::new(now(), job.timeout);
+        job.handle.publish(Status::IN_PROGRESS);
+        self.watch.expect(&job.waiting);
     }
 
     pub(crate) fn hold(&mut self, task: Task) -> Result<()> {
@@ -89,34 +116,12 @@ impl Engine {
             _ => return Err(error!(Invalid, "the request is not held")),
         };
         self.post(task).inspect_err(|error| {
-            let (job, status) = (&mut self.jobs[task as usize], error.kind().into());
-            job.phase = Phase::Failed;
-            self.callbacks.extend(job.callback.map(|callback| (callback, status)));
-            job.handle.publish(status);
+            self.jobs[task as usize].end(
+                error.kind().into(),
+                &mut self.watch.board,
+                &mut self.callbacks,
+            );
         })
-    }
-
-    /// Takes the first step at once. Most short calls end here.
-    #[inline(always)]
-    fn start(&mut self, task: Task) {
-        let job = &mut self.jobs[task as usize];
-        let may_wait = job.blocking && self.in_flight == 1;
-        job.call().patience.set(if may_wait { self.patience } else { Patience::default() });
-        let team = &self.teams[job.team];
-        job.record = self.watch.board.record(job.id(), job.call().signature, team.key, team.label);
-        match job.run.start(job.then_barrier) {
-            Poll::Ready(outcome) => self.conclude(task, outcome),
-            Poll::Pending => self.leave_running(task),
-        }
-    }
-
-    #[cold]
-    fn leave_running(&mut self, task: Task) {
-        let job = &mut self.jobs[task as usize];
-        job.call().patience.take();
-        job.waiting = Waiting::new(now(), job.timeout);
-        job.handle.publish(Status::IN_PROGRESS);
-        self.watch.expect(&job.waiting);
     }
 
     /// Takes the next step of a task that the mailbox has woken.
@@ -132,7 +137,6 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
     fn conclude(&mut self, task: Task, outcome: Outcome) {
         match outcome {
             Ok(()) => self.finish(task, Phase::Succeeded),
@@ -154,7 +158,6 @@ impl Engine {
         }
     }
 
-    #[inline(always)]
     fn finish(&mut self, task: Task, phase: Phase) {
         if self.summary.is_some() {
             self.count_in_summary(task);
@@ -163,14 +166,9 @@ impl Engine {
         let team = &mut self.teams[job.team];
         let failure = team.failure.as_ref().filter(|_| phase == Phase::Failed);
         let status = failure.map_or(Status::OK, |error| error.kind().into());
-        self.watch.board.conclude(std::mem::take(&mut job.record), failure.is_none());
-        job.phase = phase;
         team.running -= 1;
         self.in_flight -= 1;
-        if let Some(callback) = job.callback {
-            self.callbacks.push_back((callback, status));
-        }
-        job.handle.publish(status);
+        job.end(status, &mut self.watch.board, &mut self.callbacks);
     }
 
     /// Why a request did not succeed.

@@ -21,6 +21,13 @@ pub(crate) struct Parts {
     pub(super) errand: Option<Box<Errand>>,
 }
 
+impl Parts {
+    #[cold]
+    pub(super) fn free_collective(&mut self) {
+        self.collective = Collective::Barrier(Barrier);
+    }
+}
+
 pub(crate) struct Run {
     /// Borrows `parts`, so it is declared and dropped first.
     future: Option<Rest<'static>>,
@@ -53,7 +60,8 @@ impl Run {
         if self.future.is_some() {
             self.drop_future();
         }
-        Rc::get_mut(&mut self.parts).expect("it is never cloned")
+        // SAFETY: it is never cloned, and the future, which alone borrowed from it, is gone.
+        unsafe { &mut *Rc::as_ptr(&self.parts).cast_mut() }
     }
 
     #[cold]

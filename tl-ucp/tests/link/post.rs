@@ -82,7 +82,7 @@ impl Post {
             Header { sender: from as u64, call: 1, step, len: len as u32, ..Zeroable::zeroed() };
         let mut room = vec![0; len * (step as usize % 2)];
         self.link
-            .expect(from, &header, &mut room, &mut Patience { looks: 100, yields: true })
+            .expect(from, &header, &mut room, &mut Patience::new(100, true))
             .inspect(|&bytes| assert!(bytes == contents(&header)))
             .is_some()
     }
