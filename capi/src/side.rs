@@ -135,14 +135,14 @@ impl BufferInfo {
     /// As for [`Self::whole`].
     #[inline(always)]
     pub(crate) unsafe fn blocks(&self, members: usize) -> Result<Blocks> {
-        // SAFETY: the caller's promise.
-        let whole = unsafe { self.whole() }?;
+        let size = Type(self.datatype).size()?;
         // A division can cost as much as the rest of init.
         let each = match members.is_power_of_two() {
             true => self.count as usize >> members.trailing_zeros(),
             false => self.count as usize / members,
         };
-        Ok(Blocks::Even { whole, stride: each * Type(self.datatype).size()? })
+        // SAFETY: the caller's promise.
+        Ok(Blocks::Even { whole: unsafe { self.whole() }?, stride: each * size })
     }
 }
 

@@ -138,12 +138,15 @@ impl Collective {
     /// Whether dropping it frees anything.
     #[inline(always)]
     pub fn owns_memory(&self) -> bool {
-        match self {
-            Self::Barrier(_) | Self::Bcast(_) => false,
-            Self::Allreduce(call) => call.reduction.predefined().is_none(),
-            Self::Alltoall(call) => call.dst.is_varied(),
-            _ => true,
-        }
+        let has_list = match self {
+            Self::ReduceScatter(ReduceScatter { src: blocks, .. })
+            | Self::Allgather(Allgather { dst: blocks, .. })
+            | Self::Gather(Gather { dst: blocks, .. })
+            | Self::Scatter(Scatter { src: blocks, .. }) => blocks.is_varied(),
+            Self::Alltoall(call) => call.src.is_varied() || call.dst.is_varied(),
+            _ => false,
+        };
+        has_list || self.reduction().is_some_and(|reduction| reduction.predefined().is_none())
     }
 
     /// Checks that the arguments fit `rank` of `members`, and gives what all must agree on.

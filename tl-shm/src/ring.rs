@@ -122,8 +122,6 @@ impl<'a> Channel<'a> {
         // The next message is likely as long. If its lines are ours by then, it costs one transfer, not two.
         let next = &self.ours.cells[(self.written % CELLS) as usize];
         prefetch::for_writing(std::ptr::from_ref(next).cast(), HEAD + inline.len());
-        // If the ring now seems full, the receipt is fetched while nobody waits for it.
-        self.has_room();
     }
 
     /// Whether the peer has written the next cell.

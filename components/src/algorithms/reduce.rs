@@ -2,8 +2,8 @@
 
 use super::flat;
 use crate::{
-    Blocks, Outcome, Reduce,
-    group::{Eager, Group, steps},
+    Blocks, Buf, Outcome, Reduce,
+    group::{Eager, Group, Piece},
 };
 
 /// Everybody streams its vector to the root, which reduces all `p` of them.
@@ -11,15 +11,26 @@ use crate::{
 /// One round; the root takes in `(p-1) n` bytes.
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, call: &'a Reduce) -> Eager<'a> {
-    let (dst, unit) = (group.output(call.dst, call.dst.len()), call.reduction.element_size());
-    steps! {
-        for piece in (group.pieces(call.src.len(), unit).iter()) {
-            if group.rank() == call.root {
-                flat::fold(group, &call.reduction, piece, call.src, piece.of(dst))
-            } else {
-                group.send_piece([call.root], piece, call.src)
-            }
-        }
+    let Some(piece) = group.only_piece(call.src.len()) else {
+        return group.later(move || direct_in_pieces(group, call));
+    };
+    direct_piece(group, call, piece, call.dst)
+}
+
+async fn direct_in_pieces(group: Group<'_>, call: &Reduce) -> Outcome {
+    let dst = group.output(call.dst, call.dst.len());
+    for piece in group.pieces(call.src.len(), call.reduction.element_size()).iter() {
+        direct_piece(group, call, piece, piece.of(dst)).await?;
+    }
+    Ok(())
+}
+
+#[inline(always)]
+fn direct_piece<'a>(group: Group<'a>, call: &'a Reduce, piece: Piece, dst: Buf) -> Eager<'a> {
+    if group.rank() == call.root {
+        flat::fold(group, &call.reduction, piece, call.src, dst)
+    } else {
+        group.send_piece([call.root], piece, call.src)
     }
 }
 

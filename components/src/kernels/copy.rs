@@ -28,7 +28,7 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, store: Store) {
     unsafe {
         if bytes > 64 {
             match store {
-                Store::Cached if bytes <= 4 * AHEAD => ptr::copy(src, dst, bytes),
+                Store::Cached if bytes < AHEAD => ptr::copy(src, dst, bytes),
                 Store::Cached => by_lines(dst, src, bytes, |to, from| copy_line::<false>(to, from)),
                 Store::Streaming => Streamer.copy(dst, src, bytes),
             }

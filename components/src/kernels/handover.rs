@@ -72,7 +72,7 @@ impl Handover {
         log::trace!("{sample} bytes took {cached:?} cached and {streaming:?} streaming");
         // The reader gains from the cache, so the longest sample must take half as long again that way.
         // The margin is less for a short one, whose streaming time is mostly the wait at the fence.
-        let margin = 0.5 + sample as f32 / SAMPLES[1] as f32;
+        let margin = 1.0 + 0.5 * sample as f32 / SAMPLES[1] as f32;
         let vote = if cached > streaming.mul_f32(margin) { 1 } else { -1 };
         self.votes = (self.votes + vote).clamp(1 - CONVICTION, CONVICTION);
         self.bytes_to_trial = PERIOD;

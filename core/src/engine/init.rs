@@ -1,7 +1,7 @@
 //! The two ends of a request's life: init and finalize.
 
 use std::{
-    mem::{forget, replace},
+    mem::{ManuallyDrop, forget, replace},
     ptr::NonNull,
     sync::Arc,
 };
@@ -24,7 +24,7 @@ impl Engine {
     pub(crate) fn init(
         &mut self,
         shared: &Shared,
-        team: TeamId,
+        team_id: TeamId,
         describe: impl FnOnce() -> Result<Collective>,
         options: &Options,
     ) -> Result<NonNull<Handle>> {
@@ -33,21 +33,21 @@ impl Engine {
             Some(&task) => task,
             None => self.add_job(shared)?,
         };
-        let job = &mut self.jobs[task as usize];
-        let parts = job.run.stop();
+        let (job, team) = (&mut self.jobs[task as usize], &mut self.teams[team_id]);
+        let (parts, rank, size) = (job.run.stop(), team.shape.rank(), team.shape.size());
+        // If it could be dropped here, it could not stay in registers on its way to the request.
+        let collective = ManuallyDrop::new(describe()?);
+        let (checked, root) = (collective.check(rank, size), collective.root().unwrap_or(0));
+        job.owns_memory = collective.owns_memory();
         // A free request owns no memory, so there is nothing to drop, here or in `admit`.
-        forget(replace(&mut parts.collective, describe()?));
-        job.owns_memory = parts.collective.owns_memory();
-        let then_barrier = match admit(parts, &mut self.teams[team], options) {
-            Ok(then_barrier) => then_barrier,
-            Err(error) => {
-                parts.free_collective();
-                return Err(error);
-            }
-        };
-
+        forget(replace(&mut parts.collective, ManuallyDrop::into_inner(collective)));
+        let admitted = checked.and_then(
+            #[inline(always)]
+            |signature| admit(parts, team, signature, root, options),
+        );
+        job.then_barrier = admitted.inspect_err(|_| parts.free_collective())?;
         job.may_run_ahead = options.persistent && may_run_ahead(parts.call.signature, options);
-        (job.phase, job.team, job.then_barrier) = (Phase::Initialized, team, then_barrier);
+        (job.phase, job.team) = (Phase::Initialized, team_id);
         (job.persistent, job.blocking) = (options.persistent, options.blocking);
         (job.timeout, job.callback) = (options.timeout, options.callback);
         job.in_active_set = options.active_set.is_some();
@@ -103,13 +103,16 @@ impl Engine {
     }
 }
 
-/// Checks the collective in `parts`, picks its algorithm and gives it its number. Says whether it must
-/// end in a barrier.
+/// Picks the algorithm of a sound call and gives it its number. Says whether it must end in a barrier.
 #[inline(always)]
-fn admit(parts: &mut Parts, team: &mut TeamState, options: &Options) -> Result<bool> {
-    let signature = parts.collective.check(team.shape.rank(), team.shape.size())?;
-    let (kind, root) = (signature.kind(), parts.collective.root().unwrap_or(0));
-    let mut subset = None;
+fn admit(
+    parts: &mut Parts,
+    team: &mut TeamState,
+    signature: Signature,
+    root: usize,
+    options: &Options,
+) -> Result<bool> {
+    let (kind, mut subset) = (signature.kind(), None);
     if let Some(set) = options.active_set {
         let (shape, root_in_set) = team.active_set(set, kind, root)?;
         if let Collective::Bcast(bcast) = &mut parts.collective {

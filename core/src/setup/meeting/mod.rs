@@ -105,11 +105,12 @@ impl<'a> Meeting<'a> {
 
     async fn agree(&mut self, plugins: &str) -> Result<Terms> {
         let settings = self.agree_on_settings().await?;
-        let size = self.cards.len();
+        let (size, places) = (self.cards.len(), places(&self.cards));
         let hosts = self.cards.iter().map(|card| card.host).collect::<FxHashSet<_>>().len();
         let (mut transports, mut obstacles) = (Vec::new(), Vec::new());
         if hosts < size && settings.tls.allows(SHM) {
-            match self.share_memory(settings.tl_shm_backing).await? {
+            let crowded = places[self.bootstrap.rank()].crowded;
+            match self.share_memory(settings.tl_shm_backing, crowded).await? {
                 Ok(transport) => transports.push(transport),
                 Err(obstacle) => obstacles.push(format!("shm: {obstacle}")),
             }
@@ -142,8 +143,7 @@ impl<'a> Meeting<'a> {
         if self.bootstrap.rank() == 0 {
             obstacles.iter().for_each(|obstacle| log::warn!("going on without {obstacle}"));
         }
-        let mut places: Vec<_> =
-            self.cards.iter().map(|card| card.rank).zip(places(&self.cards)).collect();
+        let mut places: Vec<_> = self.cards.iter().map(|card| card.rank).zip(places).collect();
         places.sort_by_key(|&(rank, _)| rank);
         Ok(Terms {
             devices: self.common_devices().await?,

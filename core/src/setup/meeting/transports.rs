@@ -13,7 +13,7 @@ use super::{
     Meeting, SHM,
     exchange::{garbled, split},
 };
-use crate::{Result, setup::card::places};
+use crate::Result;
 
 /// A link that members are trying to connect: one that the context has, or one not yet given to it.
 enum Candidate {
@@ -23,10 +23,14 @@ enum Candidate {
 
 impl Meeting<'_> {
     /// Connects the members of each host, through `/proc` or else through `/dev/shm`.
-    pub(super) async fn share_memory(&mut self, backing: Backing) -> Result<Result<Offer, String>> {
+    pub(super) async fn share_memory(
+        &mut self,
+        backing: Backing,
+        crowded: bool,
+    ) -> Result<Result<Offer, String>> {
         let (own, bypass) =
             (self.cards[self.bootstrap.rank()], self.shared.settings.tl_shm_bypass_cache);
-        let crowded = places(&self.cards)[self.bootstrap.rank()].crowded;
+
         let mut obstacles = Vec::new();
         if backing != Backing::Named {
             let candidate = self.candidate(SHM, || {
