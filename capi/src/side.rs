@@ -122,10 +122,12 @@ impl BufferInfo {
         }
     }
 
+    /// # Safety
+    /// As for [`Self::whole`].
     #[cold]
     #[inline(never)]
     unsafe fn unusual_whole(&self) -> Result<Buf> {
-        // SAFETY: as for `whole`.
+        // SAFETY: the caller's promise.
         unsafe { Elements::new(self.buffer, self.datatype, self.mem_type)?.run(0, self.count) }
     }
 

@@ -10,7 +10,8 @@ use crate::{Result, error};
 /// A context's number for another context. Numbers are small and never reused.
 pub type Peer = usize;
 
-/// Names a transfer that goes on after the call that started it.
+/// Names a transfer that goes on after the call that started it. It is used again for the next, unless
+/// the answer was [`Sent::Lent`].
 pub type Ticket = u64;
 
 /// What travels with each message. A link delivers it unchanged.
@@ -57,16 +58,16 @@ impl<'a> Outgoing<'a> {
     }
 }
 
-/// Whether one copy of a payload could serve several peers. A link may ignore it.
+/// Whether one copy of a payload could serve several peers. A link may ignore it. There will be no more kinds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Audience {
     /// It is for this peer alone.
-    One,
+    One = 0,
     /// The next sends may repeat it for other peers.
-    First,
+    First = 1,
     /// It has just gone to another peer.
-    Further,
+    Further = 2,
 }
 
 /// How far a transfer got.
@@ -143,7 +144,8 @@ impl Sizes {
     }
 }
 
-/// How long a caller will wait for a message before it turns to other work.
+/// How long a caller will wait for a message before it turns to other work. In C it is two `uint32_t`:
+/// the looks that are left, and whether to yield.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Patience {

@@ -154,7 +154,8 @@ impl Team {
         unsafe { self.init_with(|| Ok(collective), options) }
     }
 
-    /// As [`Team::init`], for a collective that `describe` makes. It is then built where it will stay.
+    /// As [`Team::init`], for a collective that `describe` makes. It is then built where it will stay,
+    /// under the context's lock.
     ///
     /// # Safety
     /// As for [`Team::init`].

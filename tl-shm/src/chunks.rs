@@ -6,8 +6,8 @@
 
 use std::collections::VecDeque;
 
-/// The most loans to one peer. Seven chunks to each of seven peers stay under 8 MiB.
-pub(crate) const MAX_LOANS: usize = 7;
+/// The most loans to one peer. With their shuttles, those to seven peers stay under 8 MiB.
+pub(crate) const MAX_LOANS: usize = 6;
 
 /// So many chunks take turns. By the time one is written again it has left its reader's own cache,
 /// where taking it back would cost most. For that, short payloads also move on within their chunks.
@@ -17,7 +17,6 @@ const ROTATION: usize = if cfg!(test) { 1 } else { 12 };
 #[derive(Clone, Copy)]
 pub(crate) struct Loan {
     pub(crate) chunk: u16,
-
     /// The bit that returns it.
     pub(crate) bit: u8,
     /// Whether the reader may keep it beyond its next poll.
@@ -42,6 +41,8 @@ pub(crate) struct Chunks {
     readers: Vec<u32>,
     free: VecDeque<u32>,
     capacity: usize,
+    /// How many chunks take turns.
+    rotation: usize,
     quota: u32,
     taken: u32,
 }
@@ -59,9 +60,15 @@ impl Chunks {
             readers: Vec::with_capacity(capacity),
             free: VecDeque::with_capacity(capacity),
             capacity,
+            rotation: ROTATION.min(capacity),
             quota: 0,
             taken: 0,
         }
+    }
+
+    /// From now on, uses a further chunk only if none is free.
+    pub(crate) fn stop_rotating(&mut self) {
+        self.rotation = 1;
     }
 
     /// Shares the pool among `peers`.
@@ -78,7 +85,7 @@ impl Chunks {
     /// Whether some of the chunks that take turns have yet to be used.
     #[inline]
     pub(crate) fn is_starting(&self) -> bool {
-        self.readers.len() < ROTATION.min(self.capacity)
+        self.readers.len() < self.rotation
     }
 
     #[inline]
@@ -118,7 +125,7 @@ impl Chunks {
     /// Where a payload of so many `pages` is to start among the first `span` pages of the chunk just taken.
     #[inline]
     pub(crate) fn first_page(&self, pages: u32, span: u32) -> u16 {
-        let places = if self.readers.len() > ROTATION { 1 } else { (span / pages).max(1) };
+        let places = if self.readers.len() > self.rotation { 1 } else { (span / pages).max(1) };
         (self.taken / ROTATION as u32 % places * pages) as u16
     }
 

@@ -74,7 +74,7 @@ impl Shm {
     pub fn tuned(mut self, bypass_cache: Option<bool>, crowded: bool) -> Self {
         self.stock.handover = Handover::new(bypass_cache);
         if crowded {
-            self.stock.span = 0;
+            self.stock.keep_compact();
         }
         self
     }

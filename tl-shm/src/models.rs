@@ -1,7 +1,9 @@
-//! Loom models of the ring and chunk protocols, on the shipped code with a ring of two cells.
+//! Loom models of the ring, chunk and shuttle protocols, on the shipped code with a ring of two cells.
 //!
 //! Loom fails a model if a cell or chunk is written while it may still be read, or read before its
 //! write is visible.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::Zeroable;
 use loom::thread;
@@ -11,7 +13,7 @@ use crate::{
     chunks::{Account, Chunks, Loan},
     primitive::{AtomicU32, UnsafeCell},
     ring::{Body, CELLS, Cell, Channel, INLINE, Lane, Receipt},
-    shuttles::{Dock, Shuttle},
+    shuttles::Dock,
     waybill::{Carrier, Waybill},
 };
 
@@ -46,10 +48,15 @@ fn send(channel: &mut Channel<'_>, step: u64, inline: &[u8]) {
     channel.write(&Header { step, len: inline.len() as u32, ..Header::zeroed() }, inline);
 }
 
+fn try_receive(channel: &mut Channel<'_>) -> Option<(u64, [u8; INLINE])> {
+    let (header, inline) = channel.read(0, 0, &mut Patience::default(), |_, _| true)?;
+    Some((header.step, *inline))
+}
+
 fn receive(channel: &mut Channel<'_>) -> (u64, [u8; INLINE]) {
     loop {
-        if let Some((header, inline)) = channel.read(0, 0, &mut Patience::default(), |_, _| true) {
-            return (header.step, *inline);
+        if let Some(message) = try_receive(channel) {
+            return message;
         }
         thread::yield_now();
     }
@@ -161,36 +168,41 @@ fn a_reader_that_holds_all_it_may_still_gets_every_message() {
 
 #[test]
 fn a_shuttle_has_one_user_at_a_time() {
-    const MESSAGES: u64 = 3;
-    // Each end sends one message ahead, as the algorithms do. The pool holds both ends' shuttles.
-    fn exchange(pool: &Pool, end: usize, mut channel: Channel<'_>) {
-        let bytes = |shuttle: Shuttle| {
-            &pool.0[2 * (end ^ usize::from(shuttle.is_foreign)) + usize::from(shuttle.index)]
-        };
-        let (mut dock, mut unused) = (Dock::default(), 0..2);
-        for step in 0..=MESSAGES {
-            if step < MESSAGES {
-                let shuttle = dock.take(&mut unused).expect("one has come for each that went");
-                // SAFETY: see `Pool`.
-                bytes(shuttle).with_mut(|bytes| unsafe { *bytes = 2 * step + end as u64 });
-                send(&mut channel, step, &waybill(Carrier::Shuttle(shuttle.seen_by_peer())));
-            }
-            if step > 0 {
-                let (step, inline) = receive(&mut channel);
+    static HAS_COME_BACK: AtomicBool = AtomicBool::new(false);
+    // Loom cannot explore two spinning ends, so each does what it can a few times, and never waits.
+    fn exchange(pool: &Pool, end: u64, mut channel: Channel<'_>) {
+        // Only end 0 has a shuttle to launch.
+        let (mut dock, mut unused) = (Dock::default(), end as u16..1);
+        let bytes = &pool.0[0];
+        for turn in 0..3 {
+            if let Some((step, inline)) = try_receive(&mut channel) {
                 let Carrier::Shuttle(shuttle) = Waybill::unpack(&inline).carrier else {
-                    panic!("a loan")
+                    panic!("it is no shuttle")
                 };
+                assert!(dock.knows(shuttle) && shuttle.is_foreign == (end == 1));
                 // SAFETY: see `Pool`.
-                let found = bytes(shuttle).with(|bytes| unsafe { *bytes });
-                assert_eq!(found, 2 * step + 1 - end as u64);
+                assert_eq!(bytes.with(|bytes| unsafe { *bytes }), step);
+                HAS_COME_BACK.fetch_or(end == 0, Relaxed);
                 dock.park(shuttle);
+            }
+            if channel.has_room()
+                && let Some(shuttle) = dock.take(&mut unused)
+            {
+                // SAFETY: see `Pool`.
+                bytes.with_mut(|bytes| unsafe { *bytes = 2 * turn + end });
+                send(
+                    &mut channel,
+                    2 * turn + end,
+                    &waybill(Carrier::Shuttle(shuttle.seen_by_peer())),
+                );
             }
         }
     }
-    check(2, || {
+    check(3, || {
         let (pool, (one, other)) = (Pool::new(), connected());
         let peer = thread::spawn(move || exchange(pool, 1, other));
         exchange(pool, 0, one);
         peer.join().unwrap();
     });
+    assert!(HAS_COME_BACK.load(Relaxed));
 }

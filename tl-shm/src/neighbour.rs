@@ -81,7 +81,7 @@ impl Neighbour {
             return Some((header, Payload::Borrowed(payload)));
         }
         let waybill = Waybill::unpack(inline);
-        let payload = match (locate(own, &self.arena, waybill, len), waybill.carrier) {
+        let payload = match (locate(own, &self.arena, &self.dock, waybill, len), waybill.carrier) {
             // A damaged cell has no payload, which its receiver reports as a wrong length.
             (None, _) => Payload::Borrowed(&[]),
             (Some(start), Carrier::Chunk(loan)) if !loan.may_hold => {
@@ -121,8 +121,9 @@ impl Neighbour {
         let (len, mut place) = (header.len as usize, None);
         self.channel.as_mut()?.read(header.sender, 0, patience, |found, inline| {
             let waybill = (found == header).then(|| Waybill::unpack(inline));
-            place = waybill
-                .and_then(|waybill| Some((waybill, locate(own, &self.arena, waybill, len)?)));
+            place = waybill.and_then(|waybill| {
+                Some((waybill, locate(own, &self.arena, &self.dock, waybill, len)?))
+            });
             place.is_some()
         })?;
         place.map(|(waybill, start)| self.borrow(waybill, start, len))
@@ -180,9 +181,16 @@ impl Neighbour {
 
 /// Where a payload that is about to be read starts, unless its waybill is damaged.
 #[inline]
-fn locate(own: &Arena, theirs: &Arena, waybill: Waybill, len: usize) -> Option<*const u8> {
+fn locate(
+    own: &Arena,
+    theirs: &Arena,
+    dock: &Dock,
+    waybill: Waybill,
+    len: usize,
+) -> Option<*const u8> {
     let start = match waybill.carrier {
         Carrier::Chunk(loan) => theirs.chunk(loan.chunk, waybill.line, len)?,
+        Carrier::Shuttle(shuttle) if !dock.knows(shuttle) => return None,
         Carrier::Shuttle(Shuttle { index, is_foreign }) => {
             (if is_foreign { theirs } else { own }).shuttle(index, waybill.line, len)?
         }

@@ -33,7 +33,8 @@ impl Shuttle {
 #[derive(Default)]
 pub(crate) struct Dock {
     parked: ArrayVec<Shuttle, { 2 * PER_PEER }>,
-    launched: usize,
+    /// The indices of those that lie in our arena.
+    launched: ArrayVec<u16, PER_PEER>,
 }
 
 impl Dock {
@@ -41,10 +42,16 @@ impl Dock {
     #[inline]
     pub(crate) fn take(&mut self, unused: &mut Range<u16>) -> Option<Shuttle> {
         self.parked.pop().or_else(|| {
-            let index = (self.launched < PER_PEER).then(|| unused.next())??;
-            self.launched += 1;
+            let index = (!self.launched.is_full()).then(|| unused.next())??;
+            self.launched.push(index);
             Some(Shuttle { index, is_foreign: false })
         })
+    }
+
+    /// Whether `shuttle` can be this pair's. A damaged cell must not lead to another pair's.
+    #[inline]
+    pub(crate) fn knows(&self, shuttle: Shuttle) -> bool {
+        shuttle.is_foreign || self.launched.contains(&shuttle.index)
     }
 
     /// Keeps a shuttle whose payload has been read. Only a damaged cell could name one too many.
@@ -65,6 +72,8 @@ mod tests {
             std::iter::from_fn(|| dock.take(&mut unused)).map(|own| own.index).collect::<Vec<_>>()
         });
         assert_eq!(launched, [vec![0, 1], vec![2], vec![]]);
+        let own = Shuttle { index: 2, is_foreign: false };
+        assert_eq!(docks.each_ref().map(|dock| dock.knows(own)), [false, true, false]);
         let [first, second] = [7, 8].map(|index| Shuttle { index, is_foreign: true });
         docks[2].park(first);
         docks[2].park(second);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use plenum_components::{
     Result, error,
     kernels::Handover,
-    link::{Audience, Outgoing},
+    link::{Audience, Header, Outgoing},
 };
 
 use crate::{
@@ -21,11 +21,19 @@ pub(crate) struct Stock {
     pub(crate) chunks: Chunks,
     /// The shuttles that no pair has yet.
     pub(crate) shuttles: Range<u16>,
-    /// The call, step, chunk and line of the last payload in a chunk.
-    last: (u64, u64, u32, u16),
+    last: Filled,
     /// The pages of a chunk within which short payloads move on.
-    pub(crate) span: u32,
+    span: u32,
     pub(crate) handover: Handover,
+}
+
+/// The last payload that was copied to a chunk.
+#[derive(Default)]
+struct Filled {
+    call: u64,
+    step: u64,
+    chunk: u32,
+    line: u16,
 }
 
 impl Stock {
@@ -33,10 +41,16 @@ impl Stock {
         Self {
             chunks: Chunks::new(geometry.chunks.into()),
             shuttles: 0..geometry.shuttles,
-            last: (0, 0, 0, 0),
+            last: Filled::default(),
             span: (geometry.chunk_size().min(USUAL_PIECE) / PAGE) as u32,
             handover: Handover::default(),
         }
+    }
+
+    /// From now on, payloads go to as few chunks and pages as they can.
+    pub(crate) fn keep_compact(&mut self) {
+        self.span = 0;
+        self.chunks.stop_rotating();
     }
 
     /// Lends a chunk that holds the payload: the one that another peer was just lent, or a new one.
@@ -48,15 +62,15 @@ impl Stock {
         message: &Outgoing<'_>,
         account: &mut Account,
     ) -> Result<Waybill> {
-        let ((call, step, chunk, _), header) = (self.last, message.header);
+        let Header { call, step, .. } = *message.header;
         if message.audience != Audience::Further
-            || (call, step) != (header.call, header.step)
-            || !self.chunks.is_lent(chunk)
+            || (call, step) != (self.last.call, self.last.step)
+            || !self.chunks.is_lent(self.last.chunk)
         {
             let (chunk, line) = self.fill(arena, message.payload)?;
-            self.last = (header.call, header.step, chunk, line);
+            self.last = Filled { call, step, chunk, line };
         }
-        let (.., chunk, line) = self.last;
+        let Filled { chunk, line, .. } = self.last;
         Ok(Waybill { carrier: Carrier::Chunk(self.chunks.lend(chunk, account)), line })
     }
 

@@ -158,8 +158,8 @@ pub(crate) unsafe extern "C" fn on_message(
         inbox.kept.set(inbox.kept.get() + 1);
         (Parcel::Kept(data), UCS_INPROGRESS)
     } else if let Some((awaited, room)) = inbox.awaited.get()
-// SAFETY: the engine keeps the header while it waits.
-&& header == unsafe { awaited.read() }
+        // SAFETY: the engine keeps the header while it waits.
+        && header == unsafe { awaited.read() }
     {
         // SAFETY: it keeps the room too, and an eager message's payload is there during the call.
         unsafe { kernels::copy(room, data.cast(), len, Store::Cached) };

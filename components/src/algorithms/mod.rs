@@ -135,3 +135,32 @@ impl Algorithm {
         ALGORITHMS.iter().filter(move |algorithm| algorithm.kinds.contains(&kind))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// TUNE rules may name an algorithm by its number, so new ones go at the end.
+    #[test]
+    fn algorithms_keep_their_numbers() {
+        use Kind::*;
+        let numbered: [(&[Kind], &str); 10] = [
+            (&[Barrier], "direct dissemination leaders"),
+            (&[Fanin, Fanout], "direct knomial"),
+            (&[Bcast], "direct knomial circulant double_tree leaders"),
+            (&[Allreduce], "direct sliced knomial circulant ring leaders rails"),
+            (&[Reduce], "direct sliced knomial circulant double_tree leaders"),
+            (&[ReduceScatter, ReduceScatterv, Allgatherv], "direct circulant ring"),
+            (&[Allgather], "direct circulant ring leaders"),
+            (&[Gather, Gatherv, Scatter, Scatterv], "direct"),
+            (&[Alltoall], "pairwise bruck leaders"),
+            (&[Alltoallv], "pairwise"),
+        ];
+        for (kinds, names) in numbered {
+            for &kind in kinds {
+                let found: Vec<_> = Algorithm::all_for(kind).map(|known| known.name).collect();
+                assert!(found.join(" ").starts_with(names), "{kind} has {found:?}");
+            }
+        }
+    }
+}

@@ -13,7 +13,7 @@ use std::{
 
 use super::{Store, copy, prefetch};
 
-/// Bytes copied between two trials.
+/// Bytes copied between two trials. A short copy counts as a whole sample.
 const PERIOD: usize = 1 << 20;
 /// Bytes that a trial copies in each way, at least and at most.
 const SAMPLES: [usize; 2] = [1 << 10, 8 << 10];
@@ -45,7 +45,7 @@ impl Handover {
     /// As for [`copy`].
     #[inline]
     pub unsafe fn copy(&mut self, dst: *mut u8, src: *const u8, bytes: usize, unread: usize) {
-        self.bytes_to_trial = self.bytes_to_trial.saturating_sub(bytes);
+        self.bytes_to_trial = self.bytes_to_trial.saturating_sub(bytes.max(SAMPLES[1]));
         let is_due = self.settled.is_none() && self.bytes_to_trial == 0 && bytes >= 2 * SAMPLES[0];
         let tried = if is_due { 2 * SAMPLES[1].min(bytes / 2) } else { 0 };
         // SAFETY: the caller's promise, and the two parts divide its range.
@@ -70,10 +70,8 @@ impl Handover {
             // SAFETY: the caller's promise.
             .map(|(at, store)| timed(|| unsafe { copy(dst.add(at), src.add(at), sample, store) }));
         log::trace!("{sample} bytes took {cached:?} cached and {streaming:?} streaming");
-        // The reader gains from the cache, so the longest sample must take half as long again that way.
-        // The margin is less for a short one, whose streaming time is mostly the wait at the fence.
-        let margin = 1.0 + 0.5 * sample as f32 / SAMPLES[1] as f32;
-        let vote = if cached > streaming.mul_f32(margin) { 1 } else { -1 };
+        // The reader gains from the cache, so writing through it must take half as long again.
+        let vote = if cached > streaming * 3 / 2 { 1 } else { -1 };
         self.votes = (self.votes + vote).clamp(1 - CONVICTION, CONVICTION);
         self.bytes_to_trial = PERIOD;
     }

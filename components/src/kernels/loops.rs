@@ -15,7 +15,7 @@ pub(super) struct Pair {
     pub(super) long: PairLoop,
     /// Does the same, and is quicker for less than a line.
     pub(super) short: PairLoop,
-    /// Does the same with streaming stores, if `dst` is aligned to its elements. Others get there by blocks.
+    /// Does the same with streaming stores, for a `dst` that is aligned to its elements.
     pub(super) streaming: Option<PairLoop>,
 }
 

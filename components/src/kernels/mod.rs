@@ -1,9 +1,9 @@
 //! The loops that touch a collective's data: copying and reducing.
 //!
 //! Every built-in reduction rests on one two-input loop, written once as portable code, built for
-//! each vector level and chosen at run time. More inputs, averages, 16-bit floats and streaming
-//! stores are composed from such loops on blocks that stay in the L1 cache, so memory is passed
-//! over once and few loops have to be compiled.
+//! each vector level and chosen at run time. More inputs, averages and 16-bit floats are composed
+//! from such loops on blocks that stay in the L1 cache, so memory is passed over once and few loops
+//! have to be compiled.
 //!
 //! - Integers wrap. An average divides the (wrapped) sum and truncates towards zero.
 //! - Logical operations take non-zero as true and give 0 or 1.

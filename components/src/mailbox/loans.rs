@@ -82,13 +82,14 @@ impl Mailbox {
         self.has_lent.set(true);
     }
 
-    /// Whether it is known that no buffer is lent and no transfer has failed: always so on shared memory.
+    /// Whether it is known that no call has a buffer lent or a failed transfer, as on shared memory.
     #[inline(always)]
     pub(crate) fn has_no_loans(&self) -> bool {
         !self.has_lent.get()
     }
 
-    /// Whether a link still uses any of `task`'s buffers or, if given, a part of `within`.
+    /// Whether a link still uses any of `task`'s buffers or, if given, a part of `within`. It also
+    /// renews the answer of `has_no_loans`.
     #[cold]
     pub fn is_lent(&self, task: Task, within: Option<Buf>) -> bool {
         let Loans { by_task, failures, .. } = &self.state.borrow().sorter.loans;

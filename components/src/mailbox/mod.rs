@@ -40,7 +40,7 @@ pub struct Mailbox {
     identity: u64,
     pub(crate) pool: Rc<Pool>,
     state: RefCell<State>,
-    /// Whether a buffer was lent since the loans were last seen to be settled.
+    /// Whether a call has lent a buffer since the loans were last seen to be settled.
     has_lent: Cell<bool>,
     pub(crate) device: crate::device::Local,
 }

@@ -53,6 +53,7 @@ pub struct Polled {
     pub token: u64,
 }
 
+#[non_exhaustive]
 #[repr(C)]
 pub struct Table {
     pub version: u32,
@@ -118,5 +119,26 @@ impl Bytes {
             // SAFETY: the caller's promise. Only an empty one may be null.
             unsafe { std::slice::from_raw_parts(self.start, self.len) }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::mem::offset_of;
+
+    use super::*;
+
+    /// Plug-ins that are already built rely on these numbers.
+    #[test]
+    fn the_interface_is_that_of_its_version() {
+        assert_eq!((VERSION, size_of::<Table>()), (3, 160));
+        let entries =
+            [offset_of!(Table, send), offset_of!(Table, expect), offset_of!(Table, abort)];
+        assert_eq!(entries, [80, 104, 152]);
+        assert_eq!(
+            [size_of::<Header>(), offset_of!(Header, len), size_of::<Polled>()],
+            [40, 24, 56]
+        );
+        assert_eq!([size_of::<Sizes>(), size_of::<Patience>(), size_of::<Audience>()], [16, 8, 4]);
     }
 }

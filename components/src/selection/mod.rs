@@ -56,7 +56,8 @@ pub(crate) struct Tuning {
     pub(crate) least_piece: usize,
     /// The piece of a long transfer.
     pub(crate) piece: usize,
-    /// How many pieces an alltoall sends a peer before it waits for one.
+    /// How many pieces an alltoall sends a peer before it waits for one: at least one, and
+    /// fewer than it may send without a credit.
     pub(crate) lead: usize,
     /// How many peers an alltoall talks to at once.
     pub(crate) window: usize,

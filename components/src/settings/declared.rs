@@ -151,8 +151,8 @@ declare! {
         /// What backs shared memory: a `memfd`, or a `named` segment in `/dev/shm`. `auto` tries
         /// them in that order.
         tl_shm_backing: Backing as Choice<Backing> = "auto", Context, Job;
-        /// Whether data goes to a peer through memory, with non-temporal stores, and not through the
-        /// caches. `auto` does so while that measures as much quicker.
+        /// Whether data that goes one way, or to several peers, goes through memory with non-temporal
+        /// stores and not through the caches. `auto` does so while that measures as much quicker.
         tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Rank;
         /// Whether buffers may be on a GPU. `auto` looks for its device file, and `yes` only for its
         /// driver. `no` saves a job on host memory the look at each buffer.

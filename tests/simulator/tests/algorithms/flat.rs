@@ -1,7 +1,7 @@
 //! The flat algorithms are right for every team size, on links that do their worst.
 
 use plenum_components::Kind;
-use plenum_simulator::{Arithmetic, Case};
+use plenum_simulator::{Arithmetic, Case, Setup};
 
 use crate::{PIECE, algorithms, forcing, has_vector, in_small_pieces, prove};
 
@@ -63,6 +63,16 @@ fn gather_and_scatter() {
 #[test]
 fn alltoall() {
     prove_all_sizes(&[Kind::Alltoall, Kind::Alltoallv]);
+}
+
+#[test]
+fn alltoall_on_a_crowded_host_where_it_sends_no_piece_ahead() {
+    for size in [2, 3, 8, 9, 17] {
+        let job = in_small_pieces(Setup::new(size, |_| 0).crowded()).job();
+        for kind in [Kind::Alltoall, Kind::Alltoallv] {
+            prove(&job, "shm:pairwise", kind, size, 9 * PIECE + 8, 0);
+        }
+    }
 }
 
 #[test]

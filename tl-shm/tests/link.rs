@@ -1,0 +1,122 @@
+//! Links in one process, driven at random against a list of what each has sent.
+
+use std::collections::{HashSet, VecDeque};
+
+use bytemuck::Zeroable;
+use plenum_components::link::{Audience, Event, Header, Link, Outgoing, Patience, Payload, Sent};
+use plenum_tl_shm::Shm;
+
+/// Links with the identities from one on, each connected to all others under its index.
+fn connected(count: usize) -> Vec<Shm> {
+    let mut links: Vec<_> = (1..).take(count).map(|id| Shm::anonymous(id).unwrap()).collect();
+    let addresses: Vec<_> = links.iter().map(Link::address).collect();
+    for (own, link) in links.iter_mut().enumerate() {
+        for (peer, address) in addresses.iter().enumerate().filter(|&(peer, _)| peer != own) {
+            link.connect(peer, address).unwrap();
+        }
+    }
+    links
+}
+
+fn header(sender: u64, step: u64, payload: &[u8]) -> Header {
+    Header { sender, call: 1, step, len: payload.len() as u32, ..Header::zeroed() }
+}
+
+/// A payload that a link holds for its reader, and what it must still be at the release.
+struct Hold {
+    start: *const u8,
+    handle: u64,
+    expected: &'static [u8],
+}
+
+#[test]
+fn payloads_arrive_whole_and_stay_so_while_they_are_held() {
+    // More peers than there are shuttles for, and a few that exchange often.
+    for (seed, count) in [(1, 2), (2, 3), (3, 11)] {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let bytes: &[u8] = Vec::leak((0..300 << 10).map(|_| random.u8(..)).collect());
+        let mut links = connected(count);
+        let mut unread = vec![vec![VecDeque::new(); count]; count];
+        let mut holds: Vec<Vec<Hold>> = (0..count).map(|_| Vec::new()).collect();
+        let (mut received, mut released) = (0, 0);
+        for step in 0..20_000 {
+            let own = random.usize(..count);
+            let (link, peer) = (&mut links[own], (own + random.usize(1..count)) % count);
+            match random.u8(..8) {
+                0..3 => {
+                    let longest = random.choice([64, 700, 5 << 10, 40 << 10, 256 << 10]).unwrap();
+                    let len = if random.bool() { longest } else { random.usize(..longest) };
+                    let payload = &bytes[random.usize(..bytes.len() - len)..][..len];
+                    let header = header(own as u64 + 1, step, payload);
+                    let others = (0..count).filter(|&other| other != own && other != peer);
+                    let further: Vec<_> = others.take(random.usize(..3)).collect();
+                    let mut message = Outgoing::new(peer, &header, payload, 0);
+                    if !further.is_empty() {
+                        message.audience = Audience::First;
+                    }
+                    for to in [peer].into_iter().chain(further) {
+                        message.to = to;
+                        let had_room = link.has_room(to);
+                        if link.send(message).unwrap() == Sent::Done {
+                            unread[to][own].push_back((header, payload));
+                            message.audience = Audience::Further;
+                        } else {
+                            assert!(!had_room);
+                        }
+                    }
+                }
+                3..7 => {
+                    let Some((header, expected)) = unread[own][peer].pop_front() else {
+                        assert!(link.poll(Some(peer)).is_none());
+                        continue;
+                    };
+                    received += 1;
+                    let (other, patience) = (Header { step, ..header }, &mut Patience::default());
+                    assert!(link.expect(peer, &other, &mut [], patience).is_none());
+                    if random.bool() {
+                        assert!(link.expect(peer, &header, &mut [], patience) == Some(expected));
+                        continue;
+                    }
+                    let Some(Event::Arrived(found, payload)) = link.poll(Some(peer)) else {
+                        panic!("message {} has not come", header.step)
+                    };
+                    assert_eq!(found, header);
+                    match payload {
+                        Payload::Borrowed(found) => assert!(found == expected),
+                        Payload::Held(held) => {
+                            let (start, handle) = held.into_parts();
+                            holds[own].push(Hold { start, handle, expected });
+                        }
+                        Payload::Remote(_) => panic!("shared memory has no remote payloads"),
+                    }
+                }
+                _ if holds[own].is_empty() => {}
+                _ => {
+                    let any = random.usize(..holds[own].len());
+                    let Hold { start, handle, expected } = holds[own].swap_remove(any);
+                    // SAFETY: it is still held.
+                    let found = unsafe { std::slice::from_raw_parts(start, expected.len()) };
+                    assert!(found == expected);
+                    link.release(handle);
+                    released += 1;
+                }
+            }
+        }
+        assert!(received > 5000 && released > 500, "{received} received, {released} released");
+    }
+}
+
+#[test]
+fn peers_that_answer_each_other_keep_to_one_shuttle() {
+    let (mut links, mut places) = (connected(2), HashSet::new());
+    for step in 0..40 {
+        let (from, to, payload) = (step % 2, 1 - step % 2, [step as u8; 4096]);
+        let header = header(from as u64 + 1, step as u64, &payload);
+        assert_eq!(links[from].send(Outgoing::new(to, &header, &payload, 0)).unwrap(), Sent::Done);
+        let mut room = [];
+        let found = links[to].expect(from, &header, &mut room, &mut Patience::default()).unwrap();
+        assert_eq!(found, payload);
+        places.insert(found.as_ptr());
+    }
+    assert_eq!(places.len(), 2, "each end has mapped it at one address");
+}
