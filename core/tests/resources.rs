@@ -42,7 +42,10 @@ static ALLOCATOR: Counting = Counting;
 fn job<T: Send>(ranks: usize, work: impl Fn(&Team) -> Result<T> + Sync) -> Vec<T> {
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
-    launch::threads(ranks, &Settings::default(), work).unwrap()
+    // A host with a core for each rank uses the most memory.
+    let mut settings = Settings::default();
+    settings.set("CROWDED", "no").unwrap();
+    launch::threads(ranks, &settings, work).unwrap()
 }
 
 /// Buffers for all collectives, with a block for each member.

@@ -17,6 +17,7 @@ pub(super) struct Bidder {
     name: Arc<str>,
     score: u32,
     tuning: Tuning,
+    bcast_tuning: Tuning,
     /// Whether it can run hierarchical algorithms.
     composes: bool,
     built_in: Vec<Tune>,
@@ -41,10 +42,11 @@ impl Bidder {
             None if max_ppn > 1 => largest.min(within_host),
             None => largest,
         };
-        // Members that take turns on a core share its caches, which all pieces in flight must fit.
+        let piece_for = |usual: u32| own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
+        // Members that take turns on a core share its caches, which all pieces in flight must fit. They
+        // also lose a turn at each wait, so a bcast, which has few in flight, keeps its pieces long.
         let is_cramped = facts.crowded && offer.one_host;
-        let usual = if is_cramped { least.min(usual) } else { usual };
-        let piece = own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
+        let piece = piece_for(if is_cramped { least.min(usual) } else { usual });
         let radix = if offer.one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
         let tuning = Tuning {
             link: offer.link,
@@ -62,6 +64,10 @@ impl Bidder {
             scratch: defaults::SCRATCH_PIECES * piece,
             segment: settings.cl_hier_segment_size,
             streaming_threshold: settings.streaming_threshold,
+        };
+        let bcast_tuning = match is_cramped {
+            true => Tuning { least_piece: piece_for(usual), piece: piece_for(usual), ..tuning },
+            false => tuning,
         };
         let mut texts = vec![defaults::ANY];
         if offer.one_host {
@@ -82,6 +88,7 @@ impl Bidder {
             name: offer.name.clone(),
             score: offer.score,
             tuning,
+            bcast_tuning,
             composes: offer.one_host && facts.split,
             built_in: parse(&texts),
             user: own.tune,
@@ -98,6 +105,7 @@ impl Bidder {
             name: HIERARCHY.into(),
             score: defaults::HIERARCHY_SCORE,
             tuning: network.tuning,
+            bcast_tuning: network.bcast_tuning,
             composes: true,
             built_in: parse(&[defaults::ACROSS_HOSTS, unless_asked]),
             user: user.clone(),
@@ -125,7 +133,8 @@ impl Bidder {
         // Asking for an algorithm lifts a built-in rule that would switch the bidder off.
         let built_in = self.built_in.iter().rev().find_map(score_in).filter(|_| asked.is_none());
         let score = score_in(&self.user).or(built_in).unwrap_or(self.score);
-        Some((score, Choice { transport: self.name.clone(), algorithm, tuning: self.tuning }))
+        let tuning = if kind == Kind::Bcast { self.bcast_tuning } else { self.tuning };
+        Some((score, Choice { transport: self.name.clone(), algorithm, tuning }))
     }
 }
 
