@@ -123,13 +123,14 @@ impl Chunks {
     }
 
     /// Where a payload of so many `pages` is to start among the first `span` pages of the chunk just taken.
-/// The span is zero or a power of two, since a division would cost as much as the rest of a send.
+    /// The span is zero or a power of two, since a division would cost as much as the rest of a send.
     #[inline]
     pub(crate) fn first_page(&self, pages: u32, span: u32) -> u16 {
         if self.readers.len() > self.rotation {
             return 0;
         }
-        ((self.taken / ROTATION as u32).wrapping_mul(pages.next_power_of_two()) & span.saturating_sub(1)) as u16
+        ((self.taken / ROTATION as u32).wrapping_mul(pages.next_power_of_two())
+            & span.saturating_sub(1)) as u16
     }
 
     /// Lends `chunk` to one more peer. `can_lend` must have said yes.
@@ -169,7 +170,9 @@ mod tests {
     #[test]
     fn short_payloads_take_turns_within_the_span_and_long_ones_start_it() {
         let mut chunks = Chunks::new(1);
-        for (pages, span, expected) in [(3, 16, vec![0, 4, 8, 12]), (9, 16, vec![0]), (20, 16, vec![0]), (2, 0, vec![0])] {
+        for (pages, span, expected) in
+            [(3, 16, vec![0, 4, 8, 12]), (9, 16, vec![0]), (20, 16, vec![0]), (2, 0, vec![0])]
+        {
             let mut starts = Vec::new();
             for taken in 0..9 {
                 chunks.taken = taken;

@@ -92,8 +92,9 @@ impl Stock {
             // SAFETY: the chunk is ours, and has never been lent.
             unsafe { arena.populate(chunk as u16, self.span) };
         }
-        let skipped =
-            PAGE * usize::from(self.chunks.first_page(len.div_ceil(PAGE) as u32, self.span));
+        // Less than a page gains too little from moving on to pay for the walks of the page tables.
+        let span = if len < PAGE { 0 } else { self.span };
+        let skipped = PAGE * usize::from(self.chunks.first_page(len.div_ceil(PAGE) as u32, span));
         let line = (skipped / LINE) as u16 + stagger(payload, limit - skipped);
         let start =
             arena.chunk(chunk as u16, line, len).expect("the pool is as large as the arena");
