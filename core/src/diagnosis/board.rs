@@ -37,6 +37,8 @@ pub struct Page {
     pub rank: u32,
     /// Their number.
     pub size: u32,
+    /// How often it has looked at its calls. This grows as long as it calls progress.
+    pub(super) looks: u64,
     records: [Record; RECORDS],
     waits: [Wait; WAITS],
 }
@@ -212,8 +214,10 @@ impl Board {
         }
     }
 
+    /// Shows what a look has found.
     pub(super) fn show_waits(&mut self, mut waits: impl Iterator<Item = Wait>) {
         if let Some(page) = self.page() {
+            page.looks += 1;
             page.waits.fill_with(|| waits.next().unwrap_or(Wait::zeroed()));
         }
     }

@@ -4,6 +4,7 @@
 //! [look](Engine::look) at the calls that have not moved: it checks that the awaited ranks live, and
 //! [asks](questions) them what they are doing.
 
+mod blockage;
 pub mod board;
 mod failure;
 mod notices;

@@ -61,6 +61,9 @@ impl Engine {
                 continue;
             };
             let notice: Notice = bytemuck::pod_read_unaligned(head);
+            if matches!(notice.kind, ANSWER | FAILURE) {
+                self.watch.silences.remove(&peer);
+            }
             match notice.kind {
                 QUESTION | CENSUS => self.answer(peer, notice),
                 ANSWER => self.weigh_answer(peer, notice),

@@ -1,5 +1,7 @@
 //! Asking a peer where it stands in a call, answering, and what an answer proves.
 
+use std::time::Duration;
+
 use bytemuck::{Zeroable, bytes_of};
 use plenum_components::{link::Peer, mailbox::Task};
 use rustc_hash::FxHashSet;
@@ -18,36 +20,36 @@ pub(super) enum Standing {
 
 impl Engine {
     /// Asks `peer` about the task's call.
-    pub(super) fn ask(&mut self, task: Task, peer: Peer, census: bool) {
+    pub(super) fn ask(&mut self, task: Task, peer: Peer, census: bool, now: Duration) {
         let about = self.record_of(task);
         self.notify(
             peer,
             Notice { about, kind: if census { CENSUS } else { QUESTION }, ..Notice::zeroed() },
             "",
         );
-        self.read_board(task, peer, about);
+        if let Some(page) = self.board_of(peer) {
+            self.check_blockage(task, peer, &page, now);
+            self.read_board(task, peer, about, &page);
+        }
+    }
+
+    fn board_of(&self, peer: Peer) -> Option<Page> {
+        let process = self.directory.process_of(peer);
+        self.directory.process.can_see(process).then_some(())?;
+        let mut pages = Page::of_process(process.pid).ok()?.into_iter();
+        pages.find(|page| page.is_of(self.directory.identity_of(peer)))
     }
 
     /// A peer on this host need not answer: its board shows much.
-    fn read_board(&mut self, task: Task, peer: Peer, about: Record) {
-        let (process, identity) =
-            (self.directory.process_of(peer), self.directory.identity_of(peer));
-        if !self.directory.process.can_see(process) {
-            return;
-        }
-        let recent = || {
-            Page::of_process(process.pid)
-                .ok()?
-                .iter()
-                .find(|page| page.is_of(identity))
-                .map(Page::recent)
-        };
-        let Some(records) = recent() else { return };
+    fn read_board(&mut self, task: Task, peer: Peer, about: Record, page: &Page) {
+        let records = page.recent();
         match records.iter().find(|record| record.call == about.call) {
             // The entry may have been half written, so a difference is only worth a second reading.
             Some(record) if record.signature != about.signature => {
                 let is_same = |again: &Record| bytes_of(again) == bytes_of(record);
-                if record.state() != State::Running && recent().iter().flatten().any(is_same) {
+                let is_confirmed = |page: Page| page.recent().iter().any(is_same);
+                if record.state() != State::Running && self.board_of(peer).is_some_and(is_confirmed)
+                {
                     self.report_other_call(task, about.signature, peer, record.signature);
                 }
             }

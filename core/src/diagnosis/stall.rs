@@ -64,7 +64,7 @@ impl Engine {
         self.mark_reported(task);
         for peer in asked {
             if self.jobs[task as usize].phase == Phase::Running {
-                self.ask(task, peer, true);
+                self.ask(task, peer, true, now);
             }
         }
     }

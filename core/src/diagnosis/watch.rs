@@ -11,6 +11,7 @@ use plenum_components::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
+    blockage::Silence,
     board::{self, Board},
     stall::Census,
 };
@@ -39,6 +40,8 @@ pub(crate) struct Watch {
     pub(super) under_open_mpi: bool,
     /// When each peer was first seen to be gone.
     gone: FxHashMap<Peer, Duration>,
+    /// The peers on this host that have been asked, and have not answered.
+    pub(super) silences: FxHashMap<Peer, Silence>,
     /// The latest failed teams by key, which may be destroyed or not yet made here.
     pub(super) failed: VecDeque<(u64, Error)>,
     /// The stalled call whose members are being asked where they are.
@@ -86,6 +89,7 @@ impl Watch {
             aborts: settings.aborts_on_error(),
             under_open_mpi: settings.prefix() == Some("OMPI"),
             gone: FxHashMap::default(),
+            silences: FxHashMap::default(),
             failed: VecDeque::new(),
             census: None,
             obituaries: Vec::new(),
@@ -172,12 +176,20 @@ impl Engine {
     }
 
     /// Where `/proc` shows the peer it has the last word, since a link may fail for reasons of its own.
-    pub(super) fn is_gone(&self, peer: Peer) -> bool {
+    fn is_gone(&self, peer: Peer) -> bool {
         let (own, theirs) = (self.directory.process, self.directory.process_of(peer));
         if own.can_see(theirs) { own.has_outlived(theirs) } else { self.is_unreachable(peer) }
     }
 
-    pub(super) fn is_unreachable(&self, peer: Peer) -> bool {
+    /// Whether the end of `peer` explains why a link to it has failed.
+    pub(super) fn explains_link_fault(&self, peer: Peer) -> bool {
+        // In this order, so that it cannot slip from one state to the next unseen.
+        self.directory.process.sees_exiting(self.directory.process_of(peer))
+            || self.is_gone(peer)
+            || self.is_unreachable(peer)
+    }
+
+    fn is_unreachable(&self, peer: Peer) -> bool {
         self.directory
             .links_to(peer)
             .any(|link| self.mailbox.with_link(link, |link| link.is_gone(peer)))
@@ -199,7 +211,7 @@ impl Engine {
         due.dedup_by_key(|(peer, ..)| *peer);
         for (peer, _, task) in due {
             self.jobs[task as usize].waiting.asked = now;
-            self.ask(task, peer, false);
+            self.ask(task, peer, false, now);
         }
     }
 

@@ -1,5 +1,7 @@
 //! The wording of errors: each names the call, and the ranks with their hosts.
 
+use std::time::Duration;
+
 use plenum_components::{Fault, Signature, error, link::Peer, mailbox::Task};
 
 use super::board::Record;
@@ -87,6 +89,20 @@ impl Engine {
         );
     }
 
+    /// Fails the task's team because `peer` has run unheard for so long, after process `dead` ended.
+    pub(super) fn report_blockage(&mut self, task: Task, peer: Peer, lasted: Duration, dead: u32) {
+        let team = self.jobs[task as usize].team;
+        let error = error!(
+            Transport,
+            "blocked link: {} waits for {}, which is running, but nothing has got through for {} s. \
+             Process {dead} of this job has ended, and may have left UCX's shared memory blocked",
+            self.name_call(task),
+            self.name(team, peer),
+            lasted.as_secs()
+        );
+        self.fail(team, error);
+    }
+
     /// Fails the team of a task whose algorithm has stopped.
     #[cold]
     #[allow(clippy::boxed_local, reason = "the caller is hot, and is spared the unboxing")]
@@ -106,7 +122,7 @@ impl Engine {
                     &format!("sent {found}: their counts differ"),
                 );
             }
-            Fault::Link(peer, cause) if self.is_gone(peer) || self.is_unreachable(peer) => {
+            Fault::Link(peer, cause) if self.explains_link_fault(peer) => {
                 let lost = self.peer_lost(task, peer);
                 self.fail(
                     team,

@@ -114,6 +114,10 @@ impl Directory {
         self.entries[peer].process
     }
 
+    pub(crate) fn processes(&self) -> impl Iterator<Item = Process> + use<'_> {
+        self.entries.iter().map(|entry| entry.process)
+    }
+
     pub(crate) fn host_of(&self, peer: Peer) -> &str {
         &self.host_names[&self.entries[peer].host]
     }

@@ -40,6 +40,16 @@ impl Process {
         self.namespace != 0 && self.namespace == other.namespace
     }
 
+    /// Whether `other` is seen to be stopped, by a signal or a debugger.
+    pub(crate) fn sees_stopped(self, other: Self) -> bool {
+        self.can_see(other) && Stat::of(other.pid).is_ok_and(|stat| stat.is_stopped)
+    }
+
+    /// Whether `other` is seen to have begun its exit, which closes its sockets before it has ended.
+    pub(crate) fn sees_exiting(self, other: Self) -> bool {
+        self.can_see(other) && Stat::of(other.pid).is_ok_and(|stat| stat.is_exiting)
+    }
+
     /// Whether `other` has certainly ended.
     pub(crate) fn has_outlived(self, other: Self) -> bool {
         self.can_see(other)
@@ -62,6 +72,9 @@ pub(crate) struct Stat {
     pub(crate) started: u64,
     /// Whether it only waits to be reaped.
     pub(crate) has_ended: bool,
+    is_stopped: bool,
+    /// Whether its main thread has begun to exit.
+    is_exiting: bool,
 }
 
 impl Stat {
@@ -76,7 +89,9 @@ impl Stat {
         let (state, threads, started) = (*fields.first()?, fields.get(17)?, fields.get(19)?);
         // A zombie with other threads is a process whose main thread alone has ended.
         let has_ended = matches!(state, "Z" | "X") && threads.parse::<u32>().ok()? <= 1;
-        Some(Self { started: started.parse().ok()?, has_ended })
+        let is_exiting = fields.get(6)?.parse::<u32>().ok()? & libc::PF_EXITING as u32 != 0;
+        let is_stopped = matches!(state, "T" | "t");
+        Some(Self { started: started.parse().ok()?, has_ended, is_stopped, is_exiting })
     }
 }
 
@@ -92,5 +107,25 @@ mod tests {
             let stat = Stat::parse(&line).unwrap();
             assert_eq!((stat.started, stat.has_ended), (4711, has_ended), "{line}");
         }
+    }
+
+    #[test]
+    fn a_real_process_shows_its_stop_and_its_exit() {
+        let mut child = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let pid = child.id();
+        for (signal, awaited, expected) in [
+            (libc::SIGSTOP, libc::WSTOPPED, (true, false)),
+            (libc::SIGKILL, libc::WEXITED, (false, true)),
+        ] {
+            // SAFETY: the child is ours and is not reaped here, and the kernel only writes `info`.
+            unsafe {
+                let mut info = std::mem::zeroed();
+                libc::kill(pid as i32, signal);
+                libc::waitid(libc::P_PID, pid, &mut info, awaited | libc::WNOWAIT);
+            }
+            let stat = Stat::of(pid).unwrap();
+            assert_eq!((stat.is_stopped, stat.is_exiting), expected);
+        }
+        child.wait().unwrap();
     }
 }

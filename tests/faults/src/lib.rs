@@ -137,15 +137,29 @@ impl Running {
     /// Waits for all ranks. They must end by themselves or by SIGKILL, and not crash.
     #[track_caller]
     pub fn wait(self) -> Ended {
+        let ended = self.wait_for_any_end();
+        ended.assert_no_crash();
+        ended
+    }
+
+    /// Waits for all ranks, which may crash but not hang.
+    #[track_caller]
+    pub fn wait_for_any_end(self) -> Ended {
         let (ending, log) = (self.job.wait(), fs::read_to_string(&self.log).unwrap());
         assert!(!ending.timed_out, "the job hung:\n{log}");
-        let crashed = |status: &ExitStatus| status.signal().is_some_and(|by| by != libc::SIGKILL);
-        assert!(!ending.statuses.iter().any(crashed), "{:?}:\n{log}", ending.statuses);
         Ended { ending, log, pids: self.pids }
     }
 }
 
 impl Ended {
+    /// Checks that no signal but SIGKILL ended a rank.
+    #[track_caller]
+    pub fn assert_no_crash(&self) {
+        let crashed = |status: &ExitStatus| status.signal().is_some_and(|by| by != libc::SIGKILL);
+        let statuses = &self.ending.statuses;
+        assert!(!statuses.iter().any(crashed), "{statuses:?}:\n{}", self.log);
+    }
+
     /// Checks that so many ranks played their parts to the end, and that none found a fault.
     #[track_caller]
     pub fn assert_finished(&self, ranks: usize) {

@@ -21,6 +21,7 @@ struct Counts {
     kills: usize,
     results_checked: usize,
     calls_failed_by_a_kill: usize,
+    jobs_lost_to_ucx: usize,
 }
 
 fn variable(name: &str, default: u64) -> u64 {
@@ -65,12 +66,30 @@ fn job(seed: u64, transport: Transport, counts: &mut Counts) {
         job.signal(victim, libc::SIGKILL);
         counts.kills += 1;
     }
-    let ended = job.wait();
+    let ended = job.wait_for_any_end();
+    counts.jobs += 1;
+    if let Some(sign) = limit_of_ucx(transport).filter(|_| victim.is_some())
+        && let Some(line) = ended.log.lines().find(|line| line.contains(sign))
+    {
+        println!("lost to a limit of UCX: {line}");
+        assert!(!ended.log.contains(" is wrong"), "{}", ended.log);
+        counts.jobs_lost_to_ucx += 1;
+        return;
+    }
+    ended.assert_no_crash();
     ended.assert_finished(ranks - usize::from(victim.is_some()));
     assert_eq!(ended.complaints().is_empty(), victim.is_none(), "{}", ended.log);
     for (checked, failed) in ended.after("counts").iter().filter_map(|line| line.split_once(' ')) {
         counts.results_checked += checked.parse::<usize>().unwrap();
         counts.calls_failed_by_a_kill += failed.parse::<usize>().unwrap();
     }
-    counts.jobs += 1;
+}
+
+/// What a job prints if a kill has taken the survivors along, in a way that docs/ucx.md lists.
+fn limit_of_ucx(transport: Transport) -> Option<&'static str> {
+    match transport {
+        Transport::Shm => None,
+        Transport::UcxShm => Some("plenum ERROR blocked link"),
+        Transport::UcxTcp => Some("Assertion `wireup_ep->pending_count == 0' failed"),
+    }
 }

@@ -3,6 +3,7 @@
 mod confined;
 mod death;
 mod late;
+mod mid_send;
 mod mismatch;
 mod soak;
 
@@ -16,6 +17,7 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
         ["die-in-exchange", number, told] => {
             death::in_set_up(number.parse().unwrap(), told == "told")
         }
+        ["signal-in-send", signal] => mid_send::run(signal.parse().unwrap()),
         ["leave-early"] => death::leave_early(),
         ["stall", prefix] => late::stall(Some(prefix).filter(|prefix| !prefix.is_empty())),
         ["stop-midway", then] => late::stop_midway(then == "go-on"),

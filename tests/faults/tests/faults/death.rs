@@ -1,5 +1,7 @@
 //! Ranks that end.
 
+use std::{thread, time::Duration};
+
 use plenum_faults::{Ended, Running, Transport};
 
 use crate::{
@@ -30,6 +32,41 @@ fn in_a_collective() {
             ended.assert_ready_on(transport.name());
             judge(&format!("{collective} on {transport:?}"), &ended);
         }
+    });
+}
+
+/// A job whose rank 1 gets `signal` while it copies a message into shared memory.
+fn signalled_in_a_send(transport: Transport, signal: i32) -> Option<Running> {
+    let part = ["signal-in-send", &signal.to_string()];
+    (transport != Transport::UcxTcp).then(|| start(transport, 4, &part))
+}
+
+#[test]
+fn in_a_send_spares_other_teams_or_says_why_not() {
+    on_each_transport(|transport| {
+        let Some(job) = signalled_in_a_send(transport, libc::SIGKILL) else { return };
+        let ended = job.wait();
+        ended.assert_ready_on(transport.name());
+        if transport == Transport::Shm {
+            return ended.assert_finished(3);
+        }
+        let errors = ended.after("failed ");
+        assert_eq!(errors.len(), 2, "{}", ended.log);
+        let blame = format!("Process {} ", ended.pids[1]);
+        errors.iter().for_each(|error| assert_says(error, &["Transport blocked link", &blame]));
+    });
+}
+
+#[test]
+fn a_stop_in_a_send_is_not_taken_for_one() {
+    on_each_transport(|transport| {
+        let Some(job) = signalled_in_a_send(transport, libc::SIGSTOP) else { return };
+        job.await_stop(1);
+        thread::sleep(Duration::from_secs(9));
+        job.signal(1, libc::SIGCONT);
+        let ended = job.wait();
+        ended.assert_ready_on(transport.name());
+        ended.assert_finished(4);
     });
 }
 
