@@ -35,8 +35,7 @@ impl Elements {
     /// The caller of the collective has named them.
     #[inline(always)]
     unsafe fn run(self, displacement: i64, count: u64) -> Result<Buf> {
-        let is_reachable = matches!(self.memory, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN)
-            || self.is_on_our_gpu();
+        let is_reachable = needs_no_gpu(self.memory) || self.is_on_our_gpu();
         // A kind of memory that the ranks with data refuse is refused by those with none too.
         if count == 0 && (is_reachable || self.memory().is_none()) {
             return Ok(Buf::EMPTY);
@@ -90,6 +89,11 @@ impl Elements {
     }
 }
 
+#[inline(always)]
+fn needs_no_gpu(memory: u32) -> bool {
+    matches!(memory, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN)
+}
+
 /// # Safety
 /// The caller of the collective has named these bytes.
 #[inline(always)]
@@ -107,10 +111,10 @@ impl BufferInfo {
     #[inline(always)]
     pub(crate) unsafe fn whole(&self) -> Result<Buf> {
         let size = Type(self.datatype).predefined().map_or(0, Datatype::size);
-        let is_on_host = matches!(self.mem_type, abi::MEMORY_TYPE_HOST | abi::MEMORY_TYPE_UNKNOWN);
+
         // Within these bounds nothing can overflow, so there is no more to check.
         let is_usual = size != 0
-            && is_on_host
+            && needs_no_gpu(self.mem_type)
             && (1..=u32::MAX.into()).contains(&self.count)
             && self.buffer.cast_signed() > 0;
         // SAFETY: the caller's promise.

@@ -5,7 +5,7 @@ use std::{
     mem::ManuallyDrop,
     ops::{Deref, DerefMut},
     sync::{
-        Arc, Mutex, MutexGuard, Once, PoisonError, TryLockError,
+        Mutex, MutexGuard, Once, PoisonError, TryLockError,
         atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
     },
 };
@@ -37,17 +37,15 @@ pub(crate) struct Guard<'a> {
 }
 
 /// A mutex that knows who has it, so that no thread waits for itself.
+#[derive(Default)]
 struct Turnstile {
-    mutex: Mutex<Holder>,
-    /// A clone of the one in the mutex.
-    holder: Holder,
+    mutex: Mutex<()>,
+    /// The thread whose turn it is, or zero. Only a thread itself writes or clears its own id.
+    holder: AtomicUsize,
 }
 
-/// The thread whose turn it is, or zero. Only a thread itself writes or clears its own id.
-type Holder = Arc<AtomicUsize>;
-
 /// The mutex, if there is one. Its code is kept out of the way of callers that use one thread.
-struct Turn<'a>(Option<ManuallyDrop<MutexGuard<'a, Holder>>>);
+struct Turn<'a>(Option<(&'a Turnstile, ManuallyDrop<MutexGuard<'a, ()>>)>);
 
 fn this_thread() -> usize {
     // SAFETY: it only reads this thread's id.
@@ -55,50 +53,41 @@ fn this_thread() -> usize {
 }
 
 impl Turnstile {
-    fn new() -> Self {
-        let holder = Holder::default();
-        Self { mutex: Mutex::new(holder.clone()), holder }
-    }
-
     /// A thread that has the turn already is let through, to find the engine borrowed.
     #[cold]
     fn wait(&self) -> Turn<'_> {
-        let thread = this_thread();
-        if self.holder.load(Relaxed) == thread {
+        if self.holder.load(Relaxed) == this_thread() {
             return Turn(None);
         }
-        Turn::begin(self.mutex.lock().unwrap_or_else(PoisonError::into_inner), thread)
+        self.enter(self.mutex.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     #[cold]
     fn try_pass(&self) -> Option<Turn<'_>> {
-        let guard = match self.mutex.try_lock() {
-            Ok(guard) => guard,
-            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
-            Err(TryLockError::WouldBlock) => return None,
-        };
-        Some(Turn::begin(guard, this_thread()))
+        match self.mutex.try_lock() {
+            Ok(guard) => Some(self.enter(guard)),
+            Err(TryLockError::Poisoned(poisoned)) => Some(self.enter(poisoned.into_inner())),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
-}
 
-impl<'a> Turn<'a> {
-    fn begin(holder: MutexGuard<'a, Holder>, thread: usize) -> Self {
-        holder.store(thread, Relaxed);
-        Self(Some(ManuallyDrop::new(holder)))
+    fn enter<'a>(&'a self, guard: MutexGuard<'a, ()>) -> Turn<'a> {
+        self.holder.store(this_thread(), Relaxed);
+        Turn(Some((self, ManuallyDrop::new(guard))))
     }
 
     #[cold]
     #[inline(never)]
-    fn end(holder: MutexGuard<'a, Holder>) {
-        holder.store(0, Relaxed);
+    fn leave(&self, _guard: MutexGuard<'_, ()>) {
+        self.holder.store(0, Relaxed);
     }
 }
 
 impl Drop for Turn<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(guard) = self.0.take() {
-            Self::end(ManuallyDrop::into_inner(guard));
+        if let Some((turnstile, guard)) = self.0.take() {
+            turnstile.leave(ManuallyDrop::into_inner(guard));
         }
     }
 }
@@ -112,7 +101,7 @@ impl Locked {
         // SAFETY: the handler only changes an atomic.
         WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
         Self {
-            turnstile: Some(Box::new(Turnstile::new())),
+            turnstile: Some(Box::default()),
             engine: RefCell::new(engine),
             generation: GENERATION.load(Relaxed),
         }

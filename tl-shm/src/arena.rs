@@ -11,10 +11,10 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
+use plenum_components::kernels::LINE;
 
 use crate::{MAX_PEERS, ring::Lane, segment::Mapping};
 
-pub(crate) const LINE: usize = 64;
 pub(crate) const PAGE: usize = 4096;
 
 /// How large an arena's parts are.

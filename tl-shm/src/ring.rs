@@ -7,14 +7,11 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use plenum_components::{
-    kernels::{self, Store, prefetch},
+    kernels::{self, LINE, Store, prefetch},
     link::{Header, Patience},
 };
 
-use crate::{
-    arena::LINE,
-    primitive::{AtomicU32, UnsafeCell},
-};
+use crate::primitive::{AtomicU32, UnsafeCell};
 
 pub(crate) const CELLS: u32 = if cfg!(test) { 2 } else { 16 };
 

@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use plenum_components::{
     Result, error,
-    kernels::Handover,
+    kernels::{Handover, LINE},
     link::{Audience, Header, Outgoing},
 };
 
 use crate::{
-    arena::{Arena, Geometry, LINE, PAGE},
+    arena::{Arena, Geometry, PAGE},
     chunks::{Account, Chunks},
     waybill::{Carrier, Waybill, stagger},
 };

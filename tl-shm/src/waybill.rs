@@ -1,10 +1,8 @@
 //! What a cell holds in place of a long payload.
 
-use crate::{
-    arena::{LINE, PAGE},
-    chunks::Loan,
-    shuttles::Shuttle,
-};
+use plenum_components::kernels::LINE;
+
+use crate::{arena::PAGE, chunks::Loan, shuttles::Shuttle};
 
 /// Where a payload lies, in its receiver's terms.
 #[derive(Clone, Copy)]

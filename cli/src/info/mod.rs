@@ -10,7 +10,7 @@ use plenum::{Library, MAX_MEMBERS, Machine, Settings, launch};
 use plenum_components::{
     Algorithm,
     kernels::vector_level,
-    selection::SHM_SCORE,
+    selection::{HIERARCHY, SHM_SCORE},
     settings::{Layout, Origin},
 };
 
@@ -102,9 +102,6 @@ pub(crate) fn usable_links(library: &Library) -> impl Iterator<Item = (&str, u32
     let named = usable.filter_map(|one| one.name().zip(one.score()));
     named.filter(|(name, _)| library.settings().tls.allows(name))
 }
-
-/// The hierarchy across hosts, which TUNE rules address like a transport.
-pub(crate) const HIERARCHY: &str = "hier";
 
 /// Whether a rule of `transport` may choose `algorithm`. Shared memory has a hierarchy of its own.
 pub(crate) fn runs(transport: &str, algorithm: &Algorithm) -> bool {

@@ -4,12 +4,12 @@ use anyhow::Result;
 use plenum::{Kind, Library};
 use plenum_components::{
     Algorithm,
-    selection::{HIERARCHY_SCORE, SHM_SCORE, resolve},
+    selection::{HIERARCHY, HIERARCHY_SCORE, SHM_SCORE, resolve},
     settings::{PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN},
 };
 use strum::VariantArray;
 
-use super::{HIERARCHY, runs};
+use super::runs;
 use crate::output::{capitalised, say};
 
 pub(super) const API_VERSION: &str = "1.8.0";

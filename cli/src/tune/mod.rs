@@ -17,13 +17,16 @@ use arena::{Arena, without_overrides};
 use cell::Cell;
 use contest::Trial;
 use plenum::{Kind, Settings, launch};
-use plenum_components::settings::{Origin, format_size};
+use plenum_components::{
+    selection::HIERARCHY,
+    settings::{Origin, format_size},
+};
 use section::Section;
 
 use crate::{
     compare::{Change, changes_table},
     files::check_writable,
-    info::{HIERARCHY, usable_links},
+    info::usable_links,
     job::Job,
     output::{counted, describe_layout, note, say},
     ranks::RankFlags,

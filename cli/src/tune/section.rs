@@ -5,12 +5,14 @@ use std::{collections::BTreeMap, fmt};
 use plenum::{Kind, Settings};
 use plenum_components::{
     Algorithm, Memory,
+    selection::HIERARCHY,
     settings::{Layout, Rule, Tune, format_size},
 };
 use strum::VariantArray;
 
 use super::cell::Cell;
-use crate::info::{HIERARCHY, runs};
+
+use crate::info::runs;
 
 /// The remark on each line that `tune` writes, and may later replace.
 pub(super) const MARK: &str = "# plenum tune";

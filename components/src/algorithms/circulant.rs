@@ -27,7 +27,7 @@ pub(super) async fn allreduce(group: Group<'_>, call: &Allreduce) -> Outcome {
 /// `2 log p` rounds; the root sends `2 n (p-1) / p` bytes; no scratch.
 pub(super) async fn bcast(group: Group<'_>, call: &Bcast) -> Outcome {
     let cuts = even_cuts(call.buf, group.size(), 1);
-    for Split { peer, blocks, gives } in splits(group.rank(), group.size(), call.root) {
+    for Halving { peer, blocks, gives } in halvings(group.rank(), group.size(), call.root) {
         let side = Some(Side { peer, runs: cuts.runs(call.buf, blocks) });
         exchange::copy(group.step(0), side.filter(|_| gives), side.filter(|_| !gives)).await?;
     }
@@ -50,7 +50,7 @@ pub(super) async fn reduce(group: Group<'_>, call: &Reduce) -> Outcome {
         };
         let cuts = even_cuts(src, group.size(), unit);
         halve(group.step(0), &call.reduction, &cuts, src, work).await?;
-        for back in splits(group.rank(), group.size(), call.root).rev() {
+        for back in halvings(group.rank(), group.size(), call.root).rev() {
             let side = Some(Side { peer: back.peer, runs: cuts.runs(work, back.blocks) });
             let (outgoing, incoming) = (side.filter(|_| !back.gives), side.filter(|_| back.gives));
             exchange::copy(group.step(1), outgoing, incoming).await?;
@@ -173,19 +173,19 @@ fn rounds(rank: usize, size: usize) -> impl DoubleEndedIterator<Item = Round> {
 }
 
 /// A step of a scatter by halves: this member gives `blocks` to `peer`, or is given them.
-struct Split {
+struct Halving {
     peer: usize,
     blocks: Span,
     gives: bool,
 }
 
 /// The steps of `rank` in a scatter from `root`: down a binomial tree, the largest subtree first.
-fn splits(rank: usize, size: usize, root: usize) -> impl DoubleEndedIterator<Item = Split> {
+fn halvings(rank: usize, size: usize, root: usize) -> impl DoubleEndedIterator<Item = Halving> {
     let place = (rank + size - root) % size;
     (0..depth(size)).rev().filter_map(move |level| {
         let (half, member) = (1 << level, |place| (place + root) % size);
         let (giver, taker) = (place & !half, place | half);
-        (place.is_multiple_of(half) && taker < size).then(|| Split {
+        (place.is_multiple_of(half) && taker < size).then(|| Halving {
             peer: member(place ^ half),
             blocks: Span { first: member(taker), count: half.min(size - taker) },
             gives: place == giver,

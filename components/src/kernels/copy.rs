@@ -1,6 +1,6 @@
 //! Copying, through the cache or around it.
 
-use std::{mem::MaybeUninit, ptr};
+use std::{mem::MaybeUninit, ops::Range, ptr};
 
 use super::{
     LINE,
@@ -63,6 +63,13 @@ unsafe fn copy_ends<T>(dst: *mut u8, src: *const u8, bytes: usize) {
     }
 }
 
+/// The part of the `bytes` bytes at `dst` that fills aligned lines.
+#[inline(always)]
+pub(super) fn whole_lines(dst: *mut u8, bytes: usize) -> Range<usize> {
+    let head = (dst.addr().wrapping_neg() % LINE).min(bytes);
+    head..bytes - (bytes - head) % LINE
+}
+
 /// Copies by whole, aligned lines of `dst`, each by `copy_line`, and the two ends plainly.
 #[inline(never)]
 unsafe fn by_lines(
@@ -71,8 +78,7 @@ unsafe fn by_lines(
     bytes: usize,
     copy_line: impl Fn(*mut u8, *const u8),
 ) {
-    let head = (dst.addr().wrapping_neg() % LINE).min(bytes);
-    let tail = bytes - (bytes - head) % LINE;
+    let Range { start: head, end: tail } = whole_lines(dst, bytes);
     // SAFETY: head, lines and tail divide the caller's range.
     unsafe {
         copy(dst, src, head, Store::Cached);

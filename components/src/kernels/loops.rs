@@ -71,9 +71,11 @@ unsafe fn by_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usi
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 unsafe fn by_streamed_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
-    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_setzero_si256, _mm256_stream_si256};
-    let head = (dst.addr().wrapping_neg() % LINE).min(bytes);
-    let tail = bytes - (bytes - head) % LINE;
+    use super::copy::{Streamer, whole_lines};
+    use std::arch::x86_64::{__m256i, _mm256_setzero_si256, _mm256_stream_si256};
+    use std::ops::Range;
+    let Range { start: head, end: tail } = whole_lines(dst, bytes);
+    let _fence = Streamer;
     // SAFETY: head, lines and tail divide the caller's range between elements, and lines are aligned.
     unsafe {
         by_words::<R>(dst, a, b, head);
@@ -86,7 +88,7 @@ unsafe fn by_streamed_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, b
             _mm256_stream_si256(to, line[0]);
             _mm256_stream_si256(to.add(1), line[1]);
         }
-        _mm_sfence();
+
         by_words::<R>(dst.add(tail), a.add(tail), b.add(tail), bytes - tail);
     }
 }

@@ -37,7 +37,8 @@ pub use handover::Handover;
 pub use level::vector_level;
 pub use reduction::Reduction;
 
-const LINE: usize = 64;
+/// Bytes in a cache line.
+pub const LINE: usize = 64;
 
 /// A cache line of scratch space.
 #[derive(Clone, Copy)]

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 pub(crate) use bidder::ruling;
 pub use defaults::{HIERARCHY_SCORE, SHM_SCORE};
-pub use names::resolve;
+pub use names::{HIERARCHY, resolve};
 pub(crate) use planner::Facts;
 pub use planner::{Offer, Planner};
 use strum::VariantArray;

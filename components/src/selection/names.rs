@@ -10,8 +10,8 @@ use crate::{
     settings::{Tune, nearest, warn_once},
 };
 
-/// The name under which the hierarchy across hosts bids.
-pub(super) const HIERARCHY: &str = "hier";
+/// The name under which the hierarchy across hosts bids, and by which TUNE rules address it.
+pub const HIERARCHY: &str = "hier";
 
 /// The algorithms of one of the reference's components in the order of their numbers, each with
 /// ours. Where that is empty, the built-in choice stands.

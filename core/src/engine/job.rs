@@ -2,10 +2,11 @@
 
 use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
-use plenum_components::{Call, Outcome, link::Patience};
+use plenum_components::{Call, Outcome, error, link::Patience};
 
 use super::{CallId, TeamId, run::Run, teams::TeamState};
 use crate::{
+    Result,
     context::Shared,
     diagnosis::{Waiting, board::Board},
     raw::{Callback, Handle, Status},
@@ -77,6 +78,18 @@ impl Job {
     #[inline(always)]
     pub(super) fn is_local(&self) -> bool {
         self.run.parts().choice.is_none()
+    }
+
+    /// For a request that is not fresh: whether it may be posted again.
+    pub(super) fn check_restart(&self) -> Result<()> {
+        let reason = match self.phase {
+            Phase::Succeeded if self.persistent => return Ok(()),
+            Phase::Succeeded => "has run and is not persistent",
+            Phase::Held { .. } | Phase::Running | Phase::Failing => "is already in flight",
+            Phase::Failed => "has failed",
+            Phase::Free | Phase::Initialized => "has been finalized",
+        };
+        Err(error!(Invalid, "cannot post a request that {reason}"))
     }
 
     /// Notes the call on the board, and takes it as far as it goes with that much `patience`.

@@ -16,9 +16,7 @@ impl Engine {
         }
         let job = &mut self.jobs[task as usize];
         let team = &self.teams[job.team];
-        if team.orphaned.is_some() {
-            return Err(team_destroyed());
-        }
+        team.check_alive()?;
         if self.observes_posts || self.in_flight > 0 || job.is_local() || team.failure.is_some() {
             self.start_in_flight(task);
             return Ok(());
@@ -38,9 +36,7 @@ impl Engine {
     #[cold]
     fn restart(&mut self, task: Task) -> Result<()> {
         let job = &mut self.jobs[task as usize];
-        if job.phase != Phase::Succeeded || !job.persistent {
-            return Err(refusal_to_post(job.phase));
-        }
+        job.check_restart()?;
         let id = job.id().restarted(self.teams[job.team].key);
         job.then_barrier = job.may_run_ahead && id.draws_barrier();
         let call = &mut job.run.stop().call;
@@ -94,14 +90,11 @@ impl Engine {
     pub(crate) fn hold(&mut self, task: Task) -> Result<()> {
         self.directory.check_open()?;
         let job = &mut self.jobs[task as usize];
-        let again = match job.phase {
-            Phase::Initialized => false,
-            Phase::Succeeded if job.persistent => true,
-            phase => return Err(refusal_to_post(phase)),
-        };
-        if self.teams[job.team].orphaned.is_some() {
-            return Err(team_destroyed());
+        let again = job.phase != Phase::Initialized;
+        if again {
+            job.check_restart()?;
         }
+        self.teams[job.team].check_alive()?;
         job.phase = Phase::Held { again };
         job.handle.publish(Status::IN_PROGRESS);
         Ok(())
@@ -187,20 +180,4 @@ impl Engine {
             summary.begin(task, job.call().signature, &job.run.parts().collective);
         }
     }
-}
-
-#[cold]
-fn team_destroyed() -> Error {
-    error!(Invalid, "the request's team has been destroyed")
-}
-
-#[cold]
-fn refusal_to_post(phase: Phase) -> Error {
-    let reason = match phase {
-        Phase::Held { .. } | Phase::Running | Phase::Failing => "is already in flight",
-        Phase::Succeeded => "has run and is not persistent",
-        Phase::Failed => "has failed",
-        Phase::Free | Phase::Initialized => "has been finalized",
-    };
-    error!(Invalid, "cannot post a request that {reason}")
 }

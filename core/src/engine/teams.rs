@@ -178,6 +178,15 @@ impl Engine {
 }
 
 impl TeamState {
+    #[inline(always)]
+    pub(super) fn check_alive(&self) -> Result<()> {
+        #[cold]
+        fn destroyed() -> Error {
+            error!(Invalid, "the request's team has been destroyed")
+        }
+        if self.orphaned.is_some() { Err(destroyed()) } else { Ok(()) }
+    }
+
     pub(crate) fn layout(&self) -> Layout {
         Layout::of(self.shape.members().iter().map(|peer| self.roster.place(peer).host))
     }
