@@ -1,12 +1,12 @@
 //! The one lock of a context, which costs nothing when the caller uses one thread.
 
 use std::{
-    cell::{RefCell, RefMut},
-    mem::ManuallyDrop,
+    cell::{RefCell, RefMut, UnsafeCell},
+    mem::MaybeUninit,
     ops::{Deref, DerefMut},
     sync::{
-        Mutex, MutexGuard, Once, PoisonError, TryLockError,
-        atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed},
+        Once,
+        atomic::{AtomicU32, Ordering::Relaxed},
     },
 };
 
@@ -36,58 +36,52 @@ pub(crate) struct Guard<'a> {
     _turn: Turn<'a>,
 }
 
-/// A mutex that knows who has it, so that no thread waits for itself.
-#[derive(Default)]
-struct Turnstile {
-    mutex: Mutex<()>,
-    /// The thread whose turn it is, or zero. Only a thread itself writes or clears its own id.
-    holder: AtomicUsize,
-}
+/// A mutex that lets its holder through again, to find the engine borrowed instead of waiting for
+/// itself. It is the C library's, whose guard can be a single word.
+struct Turnstile(UnsafeCell<libc::pthread_mutex_t>);
 
 /// The mutex, if there is one. Its code is kept out of the way of callers that use one thread.
-struct Turn<'a>(Option<(&'a Turnstile, ManuallyDrop<MutexGuard<'a, ()>>)>);
-
-fn this_thread() -> usize {
-    // SAFETY: it only reads this thread's id.
-    unsafe { libc::pthread_self() as usize }
-}
+struct Turn<'a>(Option<&'a Turnstile>);
 
 impl Turnstile {
-    /// A thread that has the turn already is let through, to find the engine borrowed.
+    fn new() -> Box<Self> {
+        let turnstile = Box::new(Self(UnsafeCell::new(libc::PTHREAD_MUTEX_INITIALIZER)));
+        let mut kind = MaybeUninit::uninit();
+        // SAFETY: the first call writes `kind`, and the mutex stays in its box. On Linux, none of
+        // these can fail, and neither object holds anything to free.
+        unsafe {
+            libc::pthread_mutexattr_init(kind.as_mut_ptr());
+            libc::pthread_mutexattr_settype(kind.as_mut_ptr(), libc::PTHREAD_MUTEX_RECURSIVE);
+            libc::pthread_mutex_init(turnstile.0.get(), kind.as_ptr());
+        }
+        turnstile
+    }
+
     #[cold]
     fn wait(&self) -> Turn<'_> {
-        if self.holder.load(Relaxed) == this_thread() {
-            return Turn(None);
-        }
-        self.enter(self.mutex.lock().unwrap_or_else(PoisonError::into_inner))
+        // SAFETY: `new` has set it up.
+        unsafe { libc::pthread_mutex_lock(self.0.get()) };
+        Turn(Some(self))
     }
 
     #[cold]
     fn try_pass(&self) -> Option<Turn<'_>> {
-        match self.mutex.try_lock() {
-            Ok(guard) => Some(self.enter(guard)),
-            Err(TryLockError::Poisoned(poisoned)) => Some(self.enter(poisoned.into_inner())),
-            Err(TryLockError::WouldBlock) => None,
-        }
-    }
-
-    fn enter<'a>(&'a self, guard: MutexGuard<'a, ()>) -> Turn<'a> {
-        self.holder.store(this_thread(), Relaxed);
-        Turn(Some((self, ManuallyDrop::new(guard))))
+        // SAFETY: as above.
+        (unsafe { libc::pthread_mutex_trylock(self.0.get()) } == 0).then(|| Turn(Some(self)))
     }
 
     #[cold]
-    #[inline(never)]
-    fn leave(&self, _guard: MutexGuard<'_, ()>) {
-        self.holder.store(0, Relaxed);
+    fn leave(&self) {
+        // SAFETY: only a turn calls this, and it cannot leave the thread that locked.
+        unsafe { libc::pthread_mutex_unlock(self.0.get()) };
     }
 }
 
 impl Drop for Turn<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some((turnstile, guard)) = self.0.take() {
-            turnstile.leave(ManuallyDrop::into_inner(guard));
+        if let Some(turnstile) = self.0 {
+            turnstile.leave();
         }
     }
 }
@@ -101,7 +95,7 @@ impl Locked {
         // SAFETY: the handler only changes an atomic.
         WATCH_FORKS.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
         Self {
-            turnstile: Some(Box::default()),
+            turnstile: Some(Turnstile::new()),
             engine: RefCell::new(engine),
             generation: GENERATION.load(Relaxed),
         }
