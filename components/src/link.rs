@@ -215,8 +215,8 @@ pub trait Link: Send {
     /// `header` is at hand, or is the next to come while `patience` lasts, gives its payload. Whatever
     /// else has come is left for [`Link::poll`]; so it is always right to give `None`.
     ///
-    /// `room` is empty, or is where the caller wants the payload. A link that must copy it anyway may
-    /// copy it there and give that.
+    /// `room` is empty, or is where the caller wants the payload. A link may copy it there and give
+    /// that. It may also have written some of it there when it gives `None`.
     fn expect<'a>(
         &'a mut self,
         _from: Peer,

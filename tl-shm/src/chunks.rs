@@ -29,6 +29,8 @@ pub(crate) struct Account {
     chunks: [u32; MAX_LOANS],
     /// A bit for each loan that is out.
     out: u32,
+    /// How many those are. Not every x86-64 CPU can count bits in one instruction.
+    count: u32,
     /// Those of them that may be held.
     holdable: u32,
     /// The peer's `returned` bits, when last seen.
@@ -90,14 +92,13 @@ impl Chunks {
 
     #[inline]
     pub(crate) fn can_lend(&self, account: &Account) -> bool {
-        account.out.count_ones() < self.quota
-            && (!self.free.is_empty() || self.readers.len() < self.capacity)
+        account.count < self.quota && (!self.free.is_empty() || self.readers.len() < self.capacity)
     }
 
     /// Whether the next loan could not be held, unless some have come back.
     #[inline]
     pub(crate) fn is_tight(&self, account: &Account) -> bool {
-        account.out.count_ones() + 1 >= self.quota
+        account.count + 1 >= self.quota
     }
 
     /// How many chunks are not known to be free.
@@ -140,6 +141,7 @@ impl Chunks {
         let may_hold = account.holdable.count_ones() + 1 < self.quota;
         account.chunks[index as usize] = chunk;
         account.out |= 1 << index;
+        account.count += 1;
         account.holdable |= u32::from(may_hold) << index;
         self.readers[chunk as usize] += 1;
         Loan { chunk: chunk as u16, bit: 1 << index, may_hold }
@@ -155,6 +157,7 @@ impl Chunks {
         while back != 0 {
             let chunk = account.chunks[back.trailing_zeros() as usize];
             back &= back - 1;
+            account.count -= 1;
             self.readers[chunk as usize] -= 1;
             if !self.is_lent(chunk) {
                 self.free.push_back(chunk);

@@ -103,7 +103,7 @@ impl Shm {
     }
 
     /// Whether a chunk can be lent to the neighbour, after asking for loans back if need be.
-    #[inline]
+    #[inline(always)]
     fn can_lend(&mut self, place: usize) -> bool {
         let chunks = &mut self.stock.chunks;
         if chunks.would_grow() {
@@ -128,18 +128,19 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn expect_any(
-        &mut self,
+    fn expect_any<'a>(
+        &'a mut self,
         place: usize,
         header: &Header,
+        room: &'a mut [u8],
         patience: &mut Patience,
-    ) -> Option<&[u8]> {
+    ) -> Option<&'a [u8]> {
         self.watch(place);
         let neighbour = &mut self.neighbours[place];
         neighbour.attend(&self.arena);
         match header.len as usize {
             ..=INLINE => neighbour.expect_inline(header, patience),
-            _ => neighbour.expect_long(&self.arena, header, patience),
+            _ => neighbour.expect_long(&self.arena, header, room, patience),
         }
     }
 
@@ -153,15 +154,15 @@ impl Shm {
                 message.payload,
             )
         });
-        let waybill = match shuttle.flatten() {
-            Some(waybill) => waybill,
-            None if !self.can_lend(place) => return Ok(Sent::Full),
-            None => {
-                let account = &mut self.neighbours[place].account;
-                self.stock.lend(&self.arena, message, account)?
-            }
-        };
-        self.channel(place).expect("it had room").write(message.header, &waybill.pack());
+        if let Some(waybill) = shuttle.flatten() {
+            self.channel(place).expect("it had room").write(message.header, &waybill.pack());
+        } else if self.can_lend(place) {
+            let Neighbour { channel, account, .. } = &mut self.neighbours[place];
+            let channel = channel.as_mut().expect("it had room");
+            self.stock.send(&self.arena, message, account, channel)?;
+        } else {
+            return Ok(Sent::Full);
+        }
         Ok(Sent::Done)
     }
 
@@ -262,7 +263,7 @@ impl Link for Shm {
         &'a mut self,
         from: Peer,
         header: &Header,
-        _room: &'a mut [u8],
+        room: &'a mut [u8],
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
         let place = self.place(from);
@@ -270,7 +271,7 @@ impl Link for Shm {
         {
             return self.neighbours[place].expect_inline(header, patience);
         }
-        self.expect_any(place, header, patience)
+        self.expect_any(place, header, room, patience)
     }
 
     fn release(&mut self, handle: u64) {

@@ -1,4 +1,4 @@
-//! Loom models of the ring, chunk and shuttle protocols, on the shipped code with a ring of two cells.
+//! Loom models of the ring, draft, chunk and shuttle protocols, on the shipped code with two cells.
 //!
 //! Loom fails a model if a cell or chunk is written while it may still be read, or read before its
 //! write is visible.
@@ -164,6 +164,41 @@ fn a_reader_that_holds_all_it_may_still_gets_every_message() {
         held.into_iter().for_each(|(step, loan)| pool.read(&mut reader, step, loan));
         writing.join().unwrap();
     });
+}
+
+#[test]
+fn a_draft_shows_only_what_is_written() {
+    static HAS_FOLLOWED: AtomicBool = AtomicBool::new(false);
+    let header = Header { step: 7, len: 3, ..Header::zeroed() };
+    check(3, move || {
+        // Here the pool is one payload of three parts.
+        let (pool, (mut writer, mut reader)) = (Pool::new(), connected());
+        let writing = thread::spawn(move || {
+            let mut draft = writer.draft(&header, &[9]);
+            for part in 0..3 {
+                // SAFETY: see `Pool`.
+                pool.0[part].with_mut(|bytes| unsafe { *bytes = part as u64 });
+                if part < 2 {
+                    draft.show(part + 1);
+                }
+            }
+            draft.finish();
+        });
+        // SAFETY: see `Pool`.
+        let read = |part: usize| assert_eq!(pool.0[part].with(|at| unsafe { *at }), part as u64);
+        let (other, mut copied) = (Header { step: 8, ..header }, 0);
+        reader.follow_draft(&other, &mut Patience::default(), |_, _| panic!("it is another's"));
+        reader.follow_draft(&header, &mut Patience::default(), |inline, written| {
+            assert_eq!(inline[0], 9);
+            HAS_FOLLOWED.store(true, Relaxed);
+            (copied..written).for_each(read);
+            std::mem::replace(&mut copied, written) < written
+        });
+        assert_eq!(receive(&mut reader).0, header.step);
+        (copied..3).for_each(read);
+        writing.join().unwrap();
+    });
+    assert!(HAS_FOLLOWED.load(Relaxed));
 }
 
 #[test]

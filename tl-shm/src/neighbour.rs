@@ -10,7 +10,7 @@ use plenum_components::{
 use crate::{
     arena::Arena,
     chunks::{Account, Chunks},
-    ring::Channel,
+    ring::{Channel, INLINE},
     shuttles::{Dock, Shuttle},
     waybill::{Carrier, Waybill, stagger},
 };
@@ -81,7 +81,9 @@ impl Neighbour {
             return Some((header, Payload::Borrowed(payload)));
         }
         let waybill = Waybill::unpack(inline);
-        let payload = match (locate(own, &self.arena, &self.dock, waybill, len), waybill.carrier) {
+        let start = locate(own, &self.arena, &self.dock, waybill, len)
+            .inspect(|&start| look_ahead(start, len));
+        let payload = match (start, waybill.carrier) {
             // A damaged cell has no payload, which its receiver reports as a wrong length.
             (None, _) => Payload::Borrowed(&[]),
             (Some(start), Carrier::Chunk(loan)) if !loan.may_hold => {
@@ -111,22 +113,46 @@ impl Neighbour {
         Some(&channel.read(header.sender, len, patience, |found, _| found == header)?.1[..len])
     }
 
-    /// As [`Self::expect_inline`], for a payload that does not fit.
-    pub(crate) fn expect_long(
-        &mut self,
+    /// As [`Self::expect_inline`], for a payload that does not fit. If it is wanted in `room`, as much
+    /// as the sender has written goes there at once, so that the two copies run side by side.
+    pub(crate) fn expect_long<'a>(
+        &'a mut self,
         own: &Arena,
         header: &Header,
+        room: &'a mut [u8],
         patience: &mut Patience,
-    ) -> Option<&[u8]> {
-        let (len, mut place) = (header.len as usize, None);
-        self.channel.as_mut()?.read(header.sender, 0, patience, |found, inline| {
-            let waybill = (found == header).then(|| Waybill::unpack(inline));
-            place = waybill.and_then(|waybill| {
-                Some((waybill, locate(own, &self.arena, &self.dock, waybill, len)?))
+    ) -> Option<&'a [u8]> {
+        let (channel, len) = (self.channel.as_mut()?, header.len as usize);
+        let place_of = |inline: &[u8; INLINE]| {
+            let waybill = Waybill::unpack(inline);
+            Some((waybill, locate(own, &self.arena, &self.dock, waybill, len)?))
+        };
+        let (mut place, mut copied) = (None, 0);
+        if room.len() == len {
+            channel.follow_draft(header, patience, |inline, written| {
+                let fresh = copied..written.min(len);
+                let Some((_, start)) = place_of(inline).filter(|_| !fresh.is_empty()) else {
+                    return false;
+                };
+                copied = fresh.end;
+                // SAFETY: the draft says that these bytes are written.
+                unsafe { copy_out(room, start, fresh) };
+                true
             });
+        }
+        channel.read(header.sender, 0, patience, |found, inline| {
+            place = (found == header).then(|| place_of(inline)).flatten();
             place.is_some()
         })?;
-        place.map(|(waybill, start)| self.borrow(waybill, start, len))
+        let (waybill, start) = place?;
+        let payload = self.borrow(waybill, start, len);
+        if copied == 0 {
+            look_ahead(start, len);
+            return Some(payload);
+        }
+        // SAFETY: all of it is written.
+        unsafe { copy_out(room, start, copied..len) };
+        Some(room)
     }
 
     /// The payload that `locate` found, until the next call to the link.
@@ -179,7 +205,7 @@ impl Neighbour {
     }
 }
 
-/// Where a payload that is about to be read starts, unless its waybill is damaged.
+/// Where a payload starts, unless its waybill is damaged.
 #[inline]
 fn locate(
     own: &Arena,
@@ -189,12 +215,29 @@ fn locate(
     len: usize,
 ) -> Option<*const u8> {
     let start = match waybill.carrier {
-        Carrier::Chunk(loan) => theirs.chunk(loan.chunk, waybill.line, len)?,
-        Carrier::Shuttle(shuttle) if !dock.knows(shuttle) => return None,
+        Carrier::Chunk(loan) => theirs.chunk(loan.chunk, waybill.line, len),
+        Carrier::Shuttle(shuttle) if !dock.knows(shuttle) => None,
         Carrier::Shuttle(Shuttle { index, is_foreign }) => {
-            (if is_foreign { theirs } else { own }).shuttle(index, waybill.line, len)?
+            (if is_foreign { theirs } else { own }).shuttle(index, waybill.line, len)
         }
     };
+    start.map(<*mut u8>::cast_const)
+}
+
+/// Asks for the first of `len` bytes that are about to be read.
+#[inline]
+fn look_ahead(start: *const u8, len: usize) {
     prefetch::for_reading(start, prefetch::AHEAD.min(len));
-    Some(start)
+}
+
+/// Copies `part` of the payload at `start` to the same part of `room`.
+///
+/// # Safety
+/// That part lies in an arena, and its sender has written it.
+#[inline]
+unsafe fn copy_out(room: &mut [u8], start: *const u8, part: Range<usize>) {
+    let (from, to) = (start.wrapping_add(part.start), &mut room[part]);
+    look_ahead(from, to.len());
+    // SAFETY: the caller's promise.
+    unsafe { kernels::copy(to.as_mut_ptr(), from, to.len(), Store::Cached) };
 }

@@ -3,6 +3,8 @@
 //! Every word has one writer. A cell's stamp is stored last and shares a cache line with the header
 //! and the first 32 bytes of payload, so a short message costs its reader one miss. The writer looks
 //! at the reader's receipt only when the ring seems full or it wants chunks back.
+//!
+//! While a long payload is being copied, its cell may have a draft stamp, which says how much is there.
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -54,16 +56,26 @@ pub(crate) struct Body {
     pub(crate) inline: [u8; INLINE],
 }
 
+impl Body {
+    #[inline(always)]
+    fn header(&self, sender: u64, len: u32) -> Header {
+        let Self { type_and_root, step, call, kind_and_bytes, .. } = *self;
+        Header { sender, call, step, kind_and_bytes, type_and_root, len }
+    }
+}
+
 // SAFETY: the stamp and the receipt hand each body back and forth between its two users.
 unsafe impl Sync for Lane {}
 
 /// The bytes of a cell before its payload.
 const HEAD: usize = size_of::<u32>() + std::mem::offset_of!(Body, inline);
-const LEN_BITS: u32 = 24;
+const LEN_BITS: u32 = 23;
+/// Marks a stamp whose length is only that of the part of the payload that is written.
+const DRAFT: u32 = 1 << LEN_BITS;
 
 #[inline]
 fn lap(count: u32) -> u32 {
-    (count / CELLS).wrapping_add(1) << LEN_BITS
+    (count / CELLS).wrapping_add(1) << (LEN_BITS + 1)
 }
 
 /// One context's end of the two rings.
@@ -96,29 +108,19 @@ impl<'a> Channel<'a> {
     /// Writes the next cell, for which there must be room.
     #[inline(always)]
     pub(crate) fn write(&mut self, header: &Header, inline: &[u8]) {
+        self.draft(header, inline).finish();
+    }
+
+    /// Begins the next cell, for which there must be room.
+    #[inline(always)]
+    pub(crate) fn draft<'b>(&'b mut self, header: &'b Header, inline: &'b [u8]) -> Draft<'a, 'b> {
         assert!(self.written.wrapping_sub(self.acknowledged) < CELLS && inline.len() <= INLINE);
-        let cell = &self.ours.cells[(self.written % CELLS) as usize];
-        cell.body.with_mut(|body| {
-            // SAFETY: the peer has consumed this cell's last lap, and waits for the stamp.
-            let body = unsafe { &mut *body };
-            // SAFETY: it fits, as was just checked.
-            unsafe {
-                kernels::copy(
-                    body.inline.as_mut_ptr(),
-                    inline.as_ptr(),
-                    inline.len(),
-                    Store::Cached,
-                )
-            };
-            (body.call, body.step) = (header.call, header.step);
-            (body.kind_and_bytes, body.type_and_root) =
-                (header.kind_and_bytes, header.type_and_root);
-        });
-        cell.stamp.store(lap(self.written) | header.len, Release);
-        self.written = self.written.wrapping_add(1);
-        // The next message is likely as long. If its lines are ours by then, it costs one transfer, not two.
-        let next = &self.ours.cells[(self.written % CELLS) as usize];
-        prefetch::for_writing(std::ptr::from_ref(next).cast(), HEAD + inline.len());
+        Draft { channel: self, header, inline, has_body: false }
+    }
+
+    #[inline(always)]
+    fn to_write(&self) -> &'a Cell {
+        &self.ours.cells[(self.written % CELLS) as usize]
     }
 
     /// Whether the peer has written the next cell.
@@ -130,6 +132,34 @@ impl<'a> Channel<'a> {
     #[inline(always)]
     fn next(&self) -> &'a Cell {
         &self.theirs.cells[(self.read % CELLS) as usize]
+    }
+
+    /// Waits, while `patience` lasts, until the next cell is written. Whenever it is a draft of a
+    /// message with `header`, `follow` gets its bytes and how much of the payload is there.
+    #[inline(always)]
+    pub(crate) fn follow_draft(
+        &self,
+        header: &Header,
+        patience: &mut Patience,
+        mut follow: impl FnMut(&[u8; INLINE], usize) -> bool,
+    ) {
+        let cell = self.next();
+        loop {
+            let stamp = cell.stamp.load(Acquire) ^ lap(self.read);
+            let has_moved = match stamp >> LEN_BITS {
+                0 => return,
+                1 => {
+                    // SAFETY: it is written before any stamp, and stays so until it has been read.
+                    let body = cell.body.with(|body| unsafe { &*body });
+                    body.header(header.sender, header.len) == *header
+                        && follow(&body.inline, (stamp ^ DRAFT) as usize)
+                }
+                _ => false,
+            };
+            if !has_moved && !patience.lasts() {
+                return;
+            }
+        }
     }
 
     /// Reads the next cell, if it is written while `patience` lasts and is `wanted`. It is given back
@@ -156,8 +186,7 @@ impl<'a> Channel<'a> {
         };
         // SAFETY: the stamp says it is written, and it stays so until `consumed` passes it.
         let body = cell.body.with(|body| unsafe { &*body });
-        let Body { type_and_root, step, call, kind_and_bytes, .. } = *body;
-        let header = Header { sender, call, step, kind_and_bytes, type_and_root, len };
+        let header = body.header(sender, len);
         if !wanted(&header, &body.inline) {
             return None;
         }
@@ -179,5 +208,50 @@ impl<'a> Channel<'a> {
     #[inline(always)]
     pub(crate) fn given_back(&self) -> u32 {
         self.theirs.receipt.returned.load(Acquire)
+    }
+}
+
+/// A cell that is being written.
+#[must_use]
+pub(crate) struct Draft<'a, 'b> {
+    channel: &'b mut Channel<'a>,
+    header: &'b Header,
+    inline: &'b [u8],
+    has_body: bool,
+}
+
+impl Draft<'_, '_> {
+    /// Lets the reader have the first `bytes` of the long payload that the cell points to.
+    #[inline(always)]
+    pub(crate) fn show(&mut self, bytes: usize) {
+        self.stamp(DRAFT | bytes as u32);
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(mut self) {
+        self.stamp(self.header.len);
+        self.channel.written = self.channel.written.wrapping_add(1);
+        // The next message is likely as long. If its lines are ours by then, it costs one transfer, not two.
+        let next = std::ptr::from_ref(self.channel.to_write());
+        prefetch::for_writing(next.cast(), HEAD + self.inline.len());
+    }
+
+    /// The body is put off until the first stamp, so that a polling reader is robbed of the line once.
+    #[inline(always)]
+    fn stamp(&mut self, len: u32) {
+        let (cell, header, inline) = (self.channel.to_write(), self.header, self.inline);
+        if !std::mem::replace(&mut self.has_body, true) {
+            cell.body.with_mut(|body| {
+                // SAFETY: the peer has consumed this cell's last lap, and waits for a stamp.
+                let body = unsafe { &mut *body };
+                let (to, from) = (body.inline.as_mut_ptr(), inline.as_ptr());
+                // SAFETY: it fits, as `Channel::draft` has checked.
+                unsafe { kernels::copy(to, from, inline.len(), Store::Cached) };
+                (body.call, body.step) = (header.call, header.step);
+                (body.kind_and_bytes, body.type_and_root) =
+                    (header.kind_and_bytes, header.type_and_root);
+            });
+        }
+        cell.stamp.store(lap(self.channel.written) | len, Release);
     }
 }

@@ -11,6 +11,7 @@ use plenum_components::{
 use crate::{
     arena::{Arena, Geometry, PAGE},
     chunks::{Account, Chunks},
+    ring::Channel,
     waybill::{Carrier, Waybill, stagger},
 };
 
@@ -53,30 +54,52 @@ impl Stock {
         self.chunks.stop_rotating();
     }
 
-    /// Lends a chunk that holds the payload: the one that another peer was just lent, or a new one.
-    /// [`Chunks::can_lend`] must have said yes.
+    /// Sends the payload in a chunk: the one that another peer was just lent, or a new one.
+    /// [`Chunks::can_lend`] must have said yes, and `channel` must have room.
     #[inline]
-    pub(crate) fn lend(
+    pub(crate) fn send(
         &mut self,
         arena: &Arena,
         message: &Outgoing<'_>,
         account: &mut Account,
-    ) -> Result<Waybill> {
-        let Header { call, step, .. } = *message.header;
-        if message.audience != Audience::Further
-            || (call, step) != (self.last.call, self.last.step)
-            || !self.chunks.is_lent(self.last.chunk)
-        {
-            let (chunk, line) = self.fill(arena, message.payload)?;
+        channel: &mut Channel<'_>,
+    ) -> Result<()> {
+        let (Header { call, step, .. }, payload) = (*message.header, message.payload);
+        let is_repeat = message.audience == Audience::Further
+            && (call, step) == (self.last.call, self.last.step)
+            && self.chunks.is_lent(self.last.chunk);
+        let unread = self.chunks.lent() * payload.len();
+        if !is_repeat {
+            let (chunk, line) = self.place(arena, payload)?;
             self.last = Filled { call, step, chunk, line };
         }
         let Filled { chunk, line, .. } = self.last;
-        Ok(Waybill { carrier: Carrier::Chunk(self.chunks.lend(chunk, account)), line })
+        let waybill = Waybill { carrier: Carrier::Chunk(self.chunks.lend(chunk, account)), line };
+        let waybill = waybill.pack();
+        let mut draft = channel.draft(message.header, &waybill);
+        if !is_repeat {
+            let start = arena.chunk(chunk as u16, line, payload.len());
+            let start = start.expect("the pool is as large as the arena");
+            let (step, show) = (step_of(message), |bytes| draft.show(bytes));
+            // SAFETY: the chunk is ours and long enough, and is read only as far as the draft shows.
+            unsafe {
+                self.handover.copy_in_steps(
+                    start,
+                    payload.as_ptr(),
+                    payload.len(),
+                    unread,
+                    step,
+                    show,
+                )
+            };
+        }
+        draft.finish();
+        Ok(())
     }
 
-    /// Copies `payload` to a free chunk, and gives that and the line at which it starts.
+    /// Takes a free chunk for `payload`, and gives that and the line at which it is to start.
     #[inline]
-    fn fill(&mut self, arena: &Arena, payload: &[u8]) -> Result<(u32, u16)> {
+    fn place(&mut self, arena: &Arena, payload: &[u8]) -> Result<(u32, u16)> {
         let (len, limit) = (payload.len(), arena.geometry.chunk_size());
         if len > limit {
             return Err(error!(
@@ -84,7 +107,6 @@ impl Stock {
                 "an element of {len} bytes exceeds the chunk size, {limit}"
             ));
         }
-        let unread = self.chunks.lent() * len;
         let is_fresh = self.chunks.is_starting();
         let chunk = self.chunks.take();
         if is_fresh {
@@ -96,10 +118,14 @@ impl Stock {
         let span = if len < PAGE { 0 } else { self.span };
         let skipped = PAGE * usize::from(self.chunks.first_page(len.div_ceil(PAGE) as u32, span));
         let line = (skipped / LINE) as u16 + stagger(payload, limit - skipped);
-        let start =
-            arena.chunk(chunk as u16, line, len).expect("the pool is as large as the arena");
-        // SAFETY: the chunk is ours, long enough, and read by nobody until its cell is written.
-        unsafe { self.handover.copy(start, payload.as_ptr(), len, unread) };
         Ok((chunk, line))
     }
+}
+
+/// How much of a payload is written between one draft stamp and the next. Each stamp costs the writer
+/// a miss, and helps only the first of several readers.
+#[inline]
+fn step_of(message: &Outgoing<'_>) -> usize {
+    let len = message.payload.len();
+    if message.audience == Audience::One { (len / 4).next_power_of_two().max(2048) } else { len }
 }

@@ -1,6 +1,10 @@
 //! Links in one process, driven at random against a list of what each has sent.
 
-use std::collections::{HashSet, VecDeque};
+use std::{
+    collections::{HashSet, VecDeque},
+    sync::mpsc,
+    thread,
+};
 
 use bytemuck::Zeroable;
 use plenum_components::link::{Audience, Event, Header, Link, Outgoing, Patience, Payload, Sent};
@@ -119,4 +123,41 @@ fn peers_that_answer_each_other_keep_to_one_shuttle() {
         places.insert(found.as_ptr());
     }
     assert_eq!(places.len(), 2, "each end has mapped it at one address");
+}
+
+#[test]
+fn a_reader_that_follows_the_writer_gets_every_byte() {
+    let mut random = fastrand::Rng::with_seed(4);
+    let bytes: &[u8] = Vec::leak((0..300 << 10).map(|_| random.u8(..)).collect());
+    let [writer, mut reader] = connected(2).try_into().ok().unwrap();
+    let (orders, ordered) = mpsc::channel::<(Header, &[u8])>();
+    let writing = thread::spawn(move || {
+        let mut writer = writer.tuned(Some(false), false);
+        for (header, payload) in ordered {
+            assert_eq!(writer.send(Outgoing::new(1, &header, payload, 0)).unwrap(), Sent::Done);
+        }
+    });
+    let (mut room, mut followed) = (vec![0; 256 << 10], 0);
+    // On one core the writer is never caught halfway.
+    let wanted = if thread::available_parallelism().unwrap().get() > 1 { 20 } else { 0 };
+    for step in 0.. {
+        let len = random.usize(700..=room.len()) >> random.u8(..4);
+        let payload = &bytes[random.usize(..bytes.len() - len)..][..len];
+        let (header, room) = (header(1, step, payload), &mut room[..len]);
+        orders.send((header, payload)).unwrap();
+        // Its patience often ends halfway, and it then starts again.
+        let (in_room, mut patience) = (room.as_ptr(), || Patience::new(random.u32(..200), true));
+        loop {
+            let Some(found) = reader.expect(0, &header, room, &mut patience()) else { continue };
+            assert!(found == payload, "message {step}");
+            followed += usize::from(found.as_ptr() == in_room);
+            break;
+        }
+        if step >= 2000 && followed >= wanted {
+            break;
+        }
+        assert!(step < 2_000_000, "it has followed only {followed} times");
+    }
+    drop(orders);
+    writing.join().unwrap();
 }

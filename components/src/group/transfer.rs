@@ -1,7 +1,7 @@
 //! Transfers between members, a piece at a time or whole.
 
 use super::{Eager, Group, Message, Piece, Pieces, message::Part};
-use crate::{Buf, Outcome, Result, device::staging, link::Audience, mailbox::Body};
+use crate::{Buf, Outcome, Result, device::staging, kernels::Store, link::Audience, mailbox::Body};
 
 /// Ranks to send to.
 pub(crate) trait Members<'a>: IntoIterator<Item = usize, IntoIter: 'a> + 'a {}
@@ -67,9 +67,11 @@ impl<'a> Group<'a> {
     pub(crate) fn recv_as_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
         // In place, `dst` may be lent to the very send that the peer is about to take.
         let writable = self.call.is_writable(dst);
+        // A link fills its room through the cache, which a streamed output is to bypass.
+        let room = if dst.store() == Store::Cached { dst } else { Buf::EMPTY };
         if writable
             && !dst.is_on_gpu()
-            && self.take_at_once(from, piece, dst, |payload| dst.fill_on_host(payload)).is_some()
+            && self.take_at_once(from, piece, room, |payload| dst.fill_on_host(payload)).is_some()
         {
             return self.grant(from, piece);
         }

@@ -23,6 +23,8 @@ const CONVICTION: i8 = 2;
 /// More than this from one writer would not stay in the cache until it is read.
 const CACHE_SHARE: usize = 1 << 20;
 
+const PAGE: usize = 4096;
+
 /// What the trials so far say.
 #[derive(Clone, Copy, Default)]
 pub struct Handover {
@@ -45,17 +47,45 @@ impl Handover {
     /// As for [`copy`].
     #[inline]
     pub unsafe fn copy(&mut self, dst: *mut u8, src: *const u8, bytes: usize, unread: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.copy_in_steps(dst, src, bytes, unread, bytes, |_| {}) }
+    }
+
+    /// As [`Self::copy`]. Through the cache it goes up to `step` bytes at a time, and between two steps
+    /// tells `reached` how many are done. A `step` below `bytes` is a power of two.
+    ///
+    /// # Safety
+    /// As for [`copy`].
+    #[inline]
+    #[doc(hidden)]
+    pub unsafe fn copy_in_steps(
+        &mut self,
+        dst: *mut u8,
+        src: *const u8,
+        bytes: usize,
+        unread: usize,
+        step: usize,
+        mut reached: impl FnMut(usize),
+    ) {
         self.bytes_to_trial = self.bytes_to_trial.saturating_sub(bytes.max(SAMPLES[1]));
         let is_due = self.settled.is_none() && self.bytes_to_trial == 0 && bytes >= 2 * SAMPLES[0];
         let tried = if is_due { 2 * SAMPLES[1].min(bytes / 2) } else { 0 };
-        // SAFETY: the caller's promise, and the two parts divide its range.
+        // SAFETY: the caller's promise, and the parts divide its range.
         unsafe {
             if tried > 0 {
                 self.try_both(dst, src, tried / 2);
             }
             let streams = self.settled.unwrap_or(self.votes > 0 || unread > CACHE_SHARE);
             let store = if streams { Store::Streaming } else { Store::Cached };
-            copy(dst.add(tried), src.add(tried), bytes - tried, store);
+            let mut at = tried;
+            while !streams && at + step < bytes {
+                // A step ends with its page, or the reader's prefetcher would take the next step's lines.
+                let step = step - ((dst.addr() + at) & (step.min(PAGE) - 1));
+                copy(dst.add(at), src.add(at), step, store);
+                at += step;
+                reached(at);
+            }
+            copy(dst.add(at), src.add(at), bytes - at, store);
         }
     }
 

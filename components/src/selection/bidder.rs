@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use strum::VariantArray;
+
 use super::{
     Choice, Facts, Offer, Tuning, defaults,
     names::{self, HIERARCHY},
@@ -16,8 +18,8 @@ use crate::{
 pub(super) struct Bidder {
     name: Arc<str>,
     score: u32,
-    tuning: Tuning,
-    bcast_tuning: Tuning,
+    /// For each kind of collective.
+    tunings: Vec<Tuning>,
     /// Whether it can run hierarchical algorithms.
     composes: bool,
     built_in: Vec<Tune>,
@@ -33,7 +35,7 @@ impl Bidder {
         facts: &Facts,
     ) -> Self {
         let own = settings.transport(&offer.name);
-        let Sizes { least, usual, largest, within_host } = offer.sizes;
+        let Sizes { least, largest, within_host, .. } = offer.sizes;
         let Layout { hosts, max_ppn, .. } = facts.layout;
         let shared =
             shared.filter(|shared| hosts > 1 && max_ppn > 1 && shared.sizes.largest >= least);
@@ -42,32 +44,29 @@ impl Bidder {
             None if max_ppn > 1 => largest.min(within_host),
             None => largest,
         };
-        let piece_for = |usual: u32| own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
-        // Members that take turns on a core share its caches, which all pieces in flight must fit. They
-        // also lose a turn at each wait, so a bcast, which has few in flight, keeps its pieces long.
-        let is_cramped = facts.crowded && offer.one_host;
-        let piece = piece_for(if is_cramped { least.min(usual) } else { usual });
+
         let radix = if offer.one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
-        let tuning = Tuning {
-            link: offer.link,
-            neighbours_link: shared.map(|shared| shared.link),
-            least_piece: piece.min(least as usize),
-            piece,
-            lead: if is_cramped { 1 } else { 2 },
-            window: own.window.unwrap_or(defaults::WINDOW),
-            window_bytes: if offer.one_host || own.window.is_some() {
-                usize::MAX
-            } else {
-                defaults::NETWORK_WINDOW_BYTES
-            },
-            radix: own.radix.unwrap_or(radix),
-            scratch: defaults::SCRATCH_PIECES * piece,
-            segment: settings.cl_hier_segment_size,
-            streaming_threshold: settings.streaming_threshold,
-        };
-        let bcast_tuning = match is_cramped {
-            true => Tuning { least_piece: piece_for(usual), piece: piece_for(usual), ..tuning },
-            false => tuning,
+        let is_cramped = facts.crowded && offer.one_host;
+        let tuning_for = |&kind: &Kind| {
+            let (least, usual) = pieces_for(kind, offer.sizes, offer.one_host.then_some(facts));
+            let piece = own.chunk_size.unwrap_or(usual as usize).min(largest as usize);
+            Tuning {
+                link: offer.link,
+                neighbours_link: shared.map(|shared| shared.link),
+                least_piece: piece.min(least as usize),
+                piece,
+                lead: if is_cramped { 1 } else { 2 },
+                window: own.window.unwrap_or(defaults::WINDOW),
+                window_bytes: if offer.one_host || own.window.is_some() {
+                    usize::MAX
+                } else {
+                    defaults::NETWORK_WINDOW_BYTES
+                },
+                radix: own.radix.unwrap_or(radix),
+                scratch: defaults::SCRATCH_PIECES * piece,
+                segment: settings.cl_hier_segment_size,
+                streaming_threshold: settings.streaming_threshold,
+            }
         };
         let mut texts = vec![defaults::ANY];
         if offer.one_host {
@@ -87,8 +86,7 @@ impl Bidder {
         Self {
             name: offer.name.clone(),
             score: offer.score,
-            tuning,
-            bcast_tuning,
+            tunings: Kind::VARIANTS.iter().map(tuning_for).collect(),
             composes: offer.one_host && facts.split,
             built_in: parse(&texts),
             user: own.tune,
@@ -104,8 +102,7 @@ impl Bidder {
         Self {
             name: HIERARCHY.into(),
             score: defaults::HIERARCHY_SCORE,
-            tuning: network.tuning,
-            bcast_tuning: network.bcast_tuning,
+            tunings: network.tunings.clone(),
             composes: true,
             built_in: parse(&[defaults::ACROSS_HOSTS, unless_asked]),
             user: user.clone(),
@@ -133,8 +130,23 @@ impl Bidder {
         // Asking for an algorithm lifts a built-in rule that would switch the bidder off.
         let built_in = self.built_in.iter().rev().find_map(score_in).filter(|_| asked.is_none());
         let score = score_in(&self.user).or(built_in).unwrap_or(self.score);
-        let tuning = if kind == Kind::Bcast { self.bcast_tuning } else { self.tuning };
+        let tuning = self.tunings[kind as usize];
         Some((score, Choice { transport: self.name.clone(), algorithm, tuning }))
+    }
+}
+
+/// The least and the usual piece of `kind`. The team's `facts` are given if the link is shared memory.
+fn pieces_for(kind: Kind, Sizes { least, usual, .. }: Sizes, facts: Option<&Facts>) -> (u32, u32) {
+    let Some(facts) = facts else { return (least, usual) };
+    match kind {
+        // It has few pieces in flight, and more would only add waits: each costs members on one core a
+        // turn, and a lone reader follows the writer within a piece.
+        Kind::Bcast if facts.crowded || facts.layout.team_size == 2 => (u32::MAX, usual),
+        // Members that take turns on a core share its caches, which all pieces in flight must fit.
+        _ if facts.crowded => (least, least.min(usual)),
+        // It has the most in flight.
+        Kind::Alltoall | Kind::Alltoallv => (least, (usual / 2).max(least.min(usual))),
+        _ => (least, usual),
     }
 }
 
