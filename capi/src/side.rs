@@ -111,7 +111,6 @@ impl BufferInfo {
     #[inline(always)]
     pub(crate) unsafe fn whole(&self) -> Result<Buf> {
         let size = Type(self.datatype).predefined().map_or(0, Datatype::size);
-
         // Within these bounds nothing can overflow, so there is no more to check.
         let is_usual = size != 0
             && needs_no_gpu(self.mem_type)

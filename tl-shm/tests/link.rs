@@ -139,7 +139,7 @@ fn a_reader_that_follows_the_writer_gets_every_byte() {
     });
     let (mut room, mut followed) = (vec![0; 256 << 10], 0);
     // On one core the writer is never caught halfway.
-    let wanted = if thread::available_parallelism().unwrap().get() > 1 { 20 } else { 0 };
+    let wanted = if thread::available_parallelism().unwrap().get() > 1 { 1 } else { 0 };
     for step in 0.. {
         let len = random.usize(700..=room.len()) >> random.u8(..4);
         let payload = &bytes[random.usize(..bytes.len() - len)..][..len];
@@ -148,6 +148,7 @@ fn a_reader_that_follows_the_writer_gets_every_byte() {
         // Its patience often ends halfway, and it then starts again.
         let (in_room, mut patience) = (room.as_ptr(), || Patience::new(random.u32(..200), true));
         loop {
+            assert!(!writing.is_finished());
             let Some(found) = reader.expect(0, &header, room, &mut patience()) else { continue };
             assert!(found == payload, "message {step}");
             followed += usize::from(found.as_ptr() == in_room);

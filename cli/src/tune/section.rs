@@ -11,7 +11,6 @@ use plenum_components::{
 use strum::VariantArray;
 
 use super::cell::Cell;
-
 use crate::info::runs;
 
 /// The remark on each line that `tune` writes, and may later replace.

@@ -88,7 +88,6 @@ unsafe fn by_streamed_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, b
             _mm256_stream_si256(to, line[0]);
             _mm256_stream_si256(to.add(1), line[1]);
         }
-
         by_words::<R>(dst.add(tail), a.add(tail), b.add(tail), bytes - tail);
     }
 }

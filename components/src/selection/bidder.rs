@@ -44,7 +44,6 @@ impl Bidder {
             None if max_ppn > 1 => largest.min(within_host),
             None => largest,
         };
-
         let radix = if offer.one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
         let is_cramped = facts.crowded && offer.one_host;
         let tuning_for = |&kind: &Kind| {
@@ -139,9 +138,8 @@ impl Bidder {
 fn pieces_for(kind: Kind, Sizes { least, usual, .. }: Sizes, facts: Option<&Facts>) -> (u32, u32) {
     let Some(facts) = facts else { return (least, usual) };
     match kind {
-        // It has few pieces in flight, and more would only add waits: each costs members on one core a
-        // turn, and a lone reader follows the writer within a piece.
-        Kind::Bcast if facts.crowded || facts.layout.team_size == 2 => (u32::MAX, usual),
+        // It has few pieces in flight, and each further one would cost members on one core a turn.
+        Kind::Bcast if facts.crowded => (u32::MAX, usual),
         // Members that take turns on a core share its caches, which all pieces in flight must fit.
         _ if facts.crowded => (least, least.min(usual)),
         // It has the most in flight.

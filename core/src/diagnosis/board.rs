@@ -21,7 +21,7 @@ use crate::{
 };
 
 const LABEL: &CStr = c"plenum-board";
-const FORMAT: u64 = u64::from_be_bytes(*b"board-01");
+const FORMAT: u64 = u64::from_be_bytes(*b"board-02");
 const RECORDS: usize = 64;
 pub(super) const WAITS: usize = 32;
 
@@ -37,8 +37,8 @@ pub struct Page {
     pub rank: u32,
     /// Their number.
     pub size: u32,
-    /// How often it has looked at its calls. This grows as long as it calls progress.
-    pub(super) looks: u64,
+    /// How often it had polled and found nothing, as of its last look.
+    pub(super) empty_polls: u64,
     records: [Record; RECORDS],
     waits: [Wait; WAITS],
 }
@@ -215,9 +215,9 @@ impl Board {
     }
 
     /// Shows what a look has found.
-    pub(super) fn show_waits(&mut self, mut waits: impl Iterator<Item = Wait>) {
+    pub(super) fn show_waits(&mut self, mut waits: impl Iterator<Item = Wait>, empty_polls: u64) {
         if let Some(page) = self.page() {
-            page.looks += 1;
+            page.empty_polls = empty_polls;
             page.waits.fill_with(|| waits.next().unwrap_or(Wait::zeroed()));
         }
     }

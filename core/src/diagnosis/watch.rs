@@ -251,6 +251,6 @@ impl Engine {
                 }
             })
             .collect();
-        self.watch.board.show_waits(shown.into_iter());
+        self.watch.board.show_waits(shown.into_iter(), self.empty_polls);
     }
 }

@@ -89,13 +89,19 @@ impl Engine {
         );
     }
 
-    /// Fails the task's team because `peer` has run unheard for so long, after process `dead` ended.
-    pub(super) fn report_blockage(&mut self, task: Task, peer: Peer, lasted: Duration, dead: u32) {
+    /// Fails the task's team because `peer` has run unheard for so long, after some processes `ended`.
+    pub(super) fn report_blockage(
+        &mut self,
+        task: Task,
+        peer: Peer,
+        lasted: Duration,
+        ended: &[u32],
+    ) {
         let team = self.jobs[task as usize].team;
         let error = error!(
             Transport,
             "blocked link: {} waits for {}, which is running, but nothing has got through for {} s. \
-             Process {dead} of this job has ended, and may have left UCX's shared memory blocked",
+             A rank that is killed can leave UCX's shared memory so. Ended on this host: pids {ended:?}",
             self.name_call(task),
             self.name(team, peer),
             lasted.as_secs()

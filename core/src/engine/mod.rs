@@ -62,6 +62,8 @@ pub(crate) struct Engine {
     patience: Patience,
     /// Calls of `progress` in a row that had work in flight and found nothing to do.
     futile_polls: u32,
+    /// All the calls of `progress` that found nothing to do.
+    pub(crate) empty_polls: u64,
     trace: Level,
     pub(crate) summary: Option<Box<Summary>>,
     /// Whether a post is traced or counted.
@@ -81,6 +83,7 @@ impl Engine {
             roster: None,
             watch: Watch::new(settings),
             futile_polls: 0,
+            empty_polls: 0,
             patience: Patience::new(settings.spin_count.try_into().unwrap_or(u32::MAX), false),
             trace: settings.coll_trace,
             summary: None,
@@ -138,6 +141,7 @@ impl Engine {
             self.resume(task, now);
             happened = true;
         }
+        self.empty_polls += u64::from(!happened);
         if now >= self.watch.next_look {
             self.look(now, !happened);
         }

@@ -80,7 +80,7 @@ impl Directory {
         link
     }
 
-    pub(super) fn link_named(&self, name: &str) -> Option<LinkId> {
+    pub(crate) fn link_named(&self, name: &str) -> Option<LinkId> {
         self.links.iter().find(|(known, _)| known == name).map(|&(_, link)| link)
     }
 

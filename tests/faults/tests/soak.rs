@@ -73,6 +73,9 @@ fn job(seed: u64, transport: Transport, counts: &mut Counts) {
     {
         println!("lost to a limit of UCX: {line}");
         assert!(!ended.log.contains(" is wrong"), "{}", ended.log);
+        if transport != Transport::UcxTcp {
+            ended.assert_no_crash();
+        }
         counts.jobs_lost_to_ucx += 1;
         return;
     }

@@ -1,11 +1,11 @@
 //! Ranks that are alive but late. One stops itself, and the test decides when it goes on.
 
 use std::{
-    ptr, slice,
+    ptr, slice, thread,
     time::{Duration, Instant},
 };
 
-use plenum::{Error, ErrorKind, Library, Op, Result, Settings, Team, launch};
+use plenum::{Context, Error, ErrorKind, Library, Op, Result, Settings, Team, launch};
 
 fn stop() {
     // SAFETY: it takes no pointer.
@@ -97,4 +97,22 @@ pub(super) fn stop_midway(goes_on: bool) -> Result<()> {
         assert!(ones.iter().all(|&sum| usize::from(sum) == world.size()));
     }
     Ok(())
+}
+
+/// Most ranks leave. One waits for the last, which is busy, and only now and then makes progress.
+pub(super) fn poll_seldom() -> Result<()> {
+    let context = Context::new(&Library::new()?, &mut *launch::bootstrap()?)?;
+    let world = context.world()?;
+    let last = world.size() - 1;
+    if world.rank() == last {
+        for _ in 0..9 {
+            thread::sleep(Duration::from_secs(1));
+            (0..64).for_each(|_| context.progress());
+        }
+    }
+    if [last - 1, last].contains(&world.rank()) {
+        world.subset(&[last - 1, last])?.barrier().run()
+    } else {
+        Ok(())
+    }
 }

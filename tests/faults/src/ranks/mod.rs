@@ -19,6 +19,7 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
         }
         ["signal-in-send", signal] => mid_send::run(signal.parse().unwrap()),
         ["leave-early"] => death::leave_early(),
+        ["poll-seldom"] => late::poll_seldom(),
         ["stall", prefix] => late::stall(Some(prefix).filter(|prefix| !prefix.is_empty())),
         ["stop-midway", then] => late::stop_midway(then == "go-on"),
         ["fork"] => confined::fork(),

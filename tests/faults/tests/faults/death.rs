@@ -52,7 +52,7 @@ fn in_a_send_spares_other_teams_or_says_why_not() {
         }
         let errors = ended.after("failed ");
         assert_eq!(errors.len(), 2, "{}", ended.log);
-        let blame = format!("Process {} ", ended.pids[1]);
+        let blame = format!("pids [{}, {}]", ended.pids[1], ended.pids[3]);
         errors.iter().for_each(|error| assert_says(error, &["Transport blocked link", &blame]));
     });
 }
@@ -68,6 +68,11 @@ fn a_stop_in_a_send_is_not_taken_for_one() {
         ended.assert_ready_on(transport.name());
         ended.assert_finished(4);
     });
+}
+
+#[test]
+fn a_rank_that_seldom_polls_is_not_taken_for_a_blocked_link() {
+    on_each_transport(|transport| start(transport, 8, &["poll-seldom"]).wait().assert_finished(8));
 }
 
 #[test]
