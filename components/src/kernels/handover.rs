@@ -16,7 +16,7 @@ use super::{Store, copy, prefetch};
 /// Bytes copied between two trials. A short copy counts as a whole sample.
 const PERIOD: usize = 1 << 20;
 /// Bytes that a trial copies in each way, at least and at most.
-const SAMPLES: [usize; 2] = [1 << 10, 8 << 10];
+const SAMPLES: [usize; 2] = [512, 8 << 10];
 /// How many trials it takes to overturn a settled opinion.
 const CONVICTION: i8 = 2;
 
