@@ -16,7 +16,7 @@ use plenum_components::{
 };
 use plenum_ucx_sys::*;
 
-use crate::{transfer::Transfer, worker::Endpoint};
+use crate::{envelope, transfer::Transfer, worker::Endpoint};
 
 /// Up to this size, a payload is cheaper to copy than to hold and release.
 pub(crate) const SHORT: usize = 4096;
@@ -138,13 +138,11 @@ pub(crate) unsafe extern "C" fn on_message(
     // SAFETY: see the module; UCX's pointers are valid during the call.
     let (inbox, about, bytes) =
         unsafe { (&*inbox.cast::<Inbox>(), &*about, slice(envelope, envelope_len)) };
-    let Some((header, origin)) = bytes.split_at_checked(size_of::<Header>()) else { return UCS_OK };
-    let header: Header = bytemuck::pod_read_unaligned(header);
+    let Some((header, origin)) = envelope::open(bytes, len) else { return UCS_OK };
     if header.len as usize != len {
         log::debug!("dropped a message of {len} bytes whose header says {}", header.len);
         return UCS_OK;
     }
-    let origin = bytemuck::try_pod_read_unaligned(origin).ok();
     if let (Some(origin), 0) = (origin, len) {
         inbox.chores.borrow_mut().push(Chore::Word { origin, word: header.step });
         return UCS_OK;

@@ -4,6 +4,7 @@
 //! `worker` calls UCX, `inbox` is called by it, and `keeper` goes on calling when the owner stops.
 
 mod engine;
+mod envelope;
 mod inbox;
 mod keeper;
 mod library;

@@ -11,21 +11,11 @@ use std::{
     rc::Rc,
 };
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::Zeroable;
 use plenum_components::link::Header;
 use plenum_ucx_sys::ucp_generic_dt_ops_t;
 
-use crate::inbox::Inbox;
-
-/// An active message's header.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Envelope {
-    pub(crate) header: Header,
-    /// The sending link. It travels with a payload that may have to be fetched from there, and with
-    /// no payload at all in what links say to each other, which is then the header's `step`.
-    pub(crate) origin: u64,
-}
+use crate::{envelope::Envelope, inbox::Inbox};
 
 pub(crate) struct Transfer {
     pub(crate) envelope: Envelope,

@@ -14,6 +14,7 @@ use plenum_components::{Error, Result, error, link::Header};
 use plenum_ucx_sys::*;
 
 use crate::{
+    envelope::Abridged,
     inbox::{self, Inbox},
     library::{self, OLDEST, hushing},
     transfer::{PACKING, Transfer},
@@ -221,8 +222,10 @@ impl Worker {
             ..Default::default()
         };
         let (start, len) = (start.cast(), header.len as usize);
+        let abridged = Abridged::of(header);
+        let header = abridged.as_ref().map_or(bytes_of(header), bytes_of);
         // SAFETY: the caller's promise; UCX keeps no pointer.
-        unsafe { self.send(to, bytes_of(header), start, len, &params) }
+        unsafe { self.send(to, header, start, len, &params) }
             .filter(|&status| status != UCS_ERR_NO_RESOURCE)
     }
 

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Changes with anything that members send each other.
-pub(super) const PROTOCOL: u64 = u64::from_be_bytes(*b"plenum04");
+pub(super) const PROTOCOL: u64 = u64::from_be_bytes(*b"plenum05");
 
 const CPU_WORDS: usize = 16;
 
