@@ -14,7 +14,8 @@ pub(crate) struct Envelope {
     pub(crate) origin: u64,
 }
 
-/// A header without the bytes that are zero in the first step of a short call.
+/// A header whose step is zero and whose size and root each fit a byte, as in a short call by one of
+/// the simplest algorithms.
 ///
 /// UCX's own headers leave 28 bytes of a message's first cache line in shared memory, so with this one
 /// a number still fits. A second line would cost another trip between the cores.
@@ -23,31 +24,32 @@ pub(crate) struct Envelope {
 pub(crate) struct Abridged {
     call: u64,
     sender: u64,
-    /// The top and bottom bytes of the signature's words.
-    signature: u32,
+    root: u8,
+    bytes: u8,
+    kind: u8,
+    datatype: u8,
 }
 
 impl Abridged {
     /// `None` if something would be lost.
     #[inline]
     pub(crate) fn of(header: &Header) -> Option<Self> {
-        let &Header { call, sender, kind_and_bytes, type_and_root, .. } = header;
-        let ends = u32::from(kind_and_bytes.rotate_left(8) as u16) << 8;
-        let abridged = Self { call, sender, signature: type_and_root | ends };
+        let [kind, .., bytes] = header.kind_and_bytes.to_be_bytes();
+        let [datatype, .., root] = header.type_and_root.to_be_bytes();
+        let abridged =
+            Self { call: header.call, sender: header.sender, root, bytes, kind, datatype };
         (abridged.whole(header.len) == *header).then_some(abridged)
     }
 
     #[inline]
     fn whole(self, len: u32) -> Header {
-        let Self { call, sender, signature } = self;
-        let kind_and_bytes = u64::from((signature >> 8) as u16).rotate_right(8);
         Header {
-            call,
-            sender,
+            call: self.call,
+            sender: self.sender,
             step: 0,
             len,
-            type_and_root: signature & 0xff00_00ff,
-            kind_and_bytes,
+            type_and_root: u32::from_be_bytes([self.datatype, 0, 0, self.root]),
+            kind_and_bytes: u64::from_be_bytes([self.kind, 0, 0, 0, 0, 0, 0, self.bytes]),
         }
     }
 }
@@ -102,6 +104,7 @@ mod tests {
                 abridged += 1;
             }
         }
+        // The bits that it holds, and those of `len`, which travels as the payload's own length.
         assert_eq!(abridged, 8 * (size_of::<Abridged>() + size_of::<u32>()));
     }
 }
