@@ -1,8 +1,12 @@
 //! The copy and reduction kernels beside `memcpy`, on one core. Throughput counts output bytes.
 
 use criterion::{Criterion, Throughput};
-use plenum_components::kernels::{Store, copy, vector_level};
-use plenum_components::{Datatype, Datatype::*, Op, Reduction};
+use plenum_components::{
+    Datatype::{self, *},
+    Op,
+};
+use plenum_kernels::Reduction;
+use plenum_kernels::{Store, copy, vector_level};
 use std::{hint::black_box, time::Duration};
 
 const SIZES: [(&str, usize); 4] =

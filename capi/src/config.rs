@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 
 use plenum::{Result, Settings, raw::Status};
-use plenum_components::{logging, settings::Scope};
+use plenum_config::{Scope, logging};
 
 use crate::{
     handle::{Class, Handle, Object, lock},

@@ -6,7 +6,8 @@ use plenum::{
     Datatype, Error, Result,
     raw::{BlockList, Blocks, Buf},
 };
-use plenum_components::{Memory, device, error};
+use plenum_collectives::device;
+use plenum_components::{Memory, error};
 
 use crate::{
     abi::{self, BufferInfo, BufferInfoV},

@@ -13,7 +13,8 @@ use plenum::{
     ErrorKind,
     raw::{Request, Status, Stream},
 };
-use plenum_components::{device, error};
+use plenum_collectives::device;
+use plenum_components::error;
 
 use crate::{
     abi::{self, EeParams, Event},

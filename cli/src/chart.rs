@@ -1,7 +1,7 @@
 //! Latency and bandwidth against size, as SVG.
 
 use anyhow::{Result, ensure};
-use plenum_components::settings::format_size;
+use plenum_config::format_size;
 use plotters::{coord::Shift, prelude::*};
 
 use crate::{output::counted, saved::Row};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use plenum_components::settings::format_size;
+use plenum_config::format_size;
 
 use crate::{
     chart,

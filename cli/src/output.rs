@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 
-use plenum_components::settings::Layout;
+use plenum_config::Layout;
 
 /// As `println!`, but a closed pipe is an error to return, not a panic.
 macro_rules! say {

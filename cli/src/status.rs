@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, io::ErrorKind};
 
 use anyhow::{Result, bail, ensure};
 use plenum::board::{Page, Record, State};
-use plenum_components::settings::host_name;
+use plenum_config::host_name;
 use serde::Serialize;
 
 use crate::{

@@ -1,7 +1,8 @@
 //! Parsers for the values that several flags take.
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use plenum_components::{Buf, settings::parse_size};
+use plenum_collectives::Buf;
+use plenum_config::parse_size;
 
 /// One of `choices`, by its name in any case. Help, errors and completions list the names.
 pub(crate) fn one_of<T>(choices: impl IntoIterator<Item = T>) -> impl TypedValueParser<Value = T>

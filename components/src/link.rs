@@ -14,6 +14,13 @@ pub type Peer = usize;
 /// the answer was [`Sent::Lent`].
 pub type Ticket = u64;
 
+/// The ticket of no transfer. With an error, [`Event::Returned`] names it if the link itself has failed.
+pub const NO_TICKET: Ticket = Ticket::MAX;
+
+/// A payload of up to this many bytes must arrive whole, never as [`Payload::Remote`].
+#[doc(hidden)]
+pub const MAX_NOTICE: usize = 1024;
+
 /// What travels with each message. A link delivers it unchanged.
 // A link may know the sender. The words that it must copy lie apart, or the compiler would load them
 // in pairs just after they were stored singly, which stalls.
@@ -202,6 +209,15 @@ pub trait Link: Send {
 
     /// Sends a message, or starts to.
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent>;
+
+    /// As [`Link::send`], but the link may go on reading the payload if it answers [`Sent::Lent`].
+    ///
+    /// # Safety
+    /// After that answer, the payload must stay valid and unchanged until [`Event::Returned`].
+    #[inline]
+    unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        self.send(message)
+    }
 
     /// Whether a send to `peer` would now be taken, whatever its size.
     fn has_room(&mut self, _peer: Peer) -> bool {

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use plenum_components::{device, logging, plugin::Imported, settings::Gpu};
+use plenum_collectives::device;
+use plenum_components::plugin::Imported;
+use plenum_config::{Gpu, logging};
 
 use crate::{Component, Result, Settings, setup::discover};
 
@@ -27,7 +29,7 @@ impl Library {
         log::info!(
             "Plenum {} in {}, settings file: {}",
             env!("CARGO_PKG_VERSION"),
-            plenum_components::settings::library_dir().unwrap_or_default().display(),
+            plenum_config::library_dir().unwrap_or_default().display(),
             settings.file().map_or("none".into(), |file| file.display().to_string()),
         );
         Self { settings: settings.into(), components: components.into() }
@@ -45,7 +47,10 @@ impl Library {
     }
 
     /// The GPU plug-ins, if this process has a GPU and `settings` let it be used.
-    pub(crate) fn devices(&self, settings: &Settings) -> Vec<device::table::Imported> {
+    pub(crate) fn devices(
+        &self,
+        settings: &Settings,
+    ) -> Vec<plenum_components::device::table::Imported> {
         let all = self.components().iter().filter_map(Component::device);
         let allowed = all.filter(|_| settings.gpu != Gpu::No);
         allowed.filter(|_| device::is_present()).cloned().collect()

@@ -9,11 +9,13 @@ use std::{
     time::Duration,
 };
 
-use plenum_components::mailbox::Task;
-pub use plenum_components::{
-    Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Combine,
-    Fan, Gather, Reduce, ReduceScatter, Reduction, Scatter, device::Stream,
+use plenum_collectives::mailbox::Task;
+pub use plenum_collectives::{
+    Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Fan,
+    Gather, Reduce, ReduceScatter, Scatter,
 };
+pub use plenum_components::device::Stream;
+pub use plenum_kernels::{Combine, Reduction};
 
 use crate::{
     Bootstrap, Context, ErrorKind, Library, Result, Settings, Team, context::Shared, engine::Engine,

@@ -6,7 +6,9 @@ use std::{
     task::{Poll, Waker},
 };
 
-use plenum_components::{error, mix, selection::Table, settings::Layout};
+use plenum_collectives::selection::Table;
+use plenum_components::{error, mix};
+use plenum_config::Layout;
 
 use crate::{
     Bootstrap, Context, Result, Settings,

@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::kernels::LINE;
+use plenum_kernels::LINE;
 
 use crate::{MAX_PEERS, ring::Lane, segment::Mapping};
 

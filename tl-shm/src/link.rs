@@ -5,9 +5,9 @@ use std::{fs::File, os::fd::AsRawFd};
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
     Result, error,
-    kernels::Handover,
     link::{Audience, Event, Header, Link, Outgoing, Patience, Peer, Sent, Sizes},
 };
+use plenum_kernels::Handover;
 
 use crate::{
     address::{Address, LABEL},

@@ -2,10 +2,9 @@
 
 use std::{fs::File, ops::Range, slice};
 
-use plenum_components::{
-    kernels::{self, Store, prefetch},
-    link::{Header, Held, Patience, Payload},
-};
+use plenum_components::link::{Header, Held, Patience, Payload};
+use plenum_kernels as kernels;
+use plenum_kernels::{Store, prefetch};
 
 use crate::{
     arena::Arena,

@@ -8,10 +8,9 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use plenum_components::{
-    kernels::{self, LINE, Store, prefetch},
-    link::{Header, Patience},
-};
+use plenum_components::link::{Header, Patience};
+use plenum_kernels as kernels;
+use plenum_kernels::{LINE, Store, prefetch};
 
 use crate::primitive::{AtomicU32, UnsafeCell};
 

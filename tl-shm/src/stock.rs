@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use plenum_components::{
     Result, error,
-    kernels::{Handover, LINE},
     link::{Audience, Header, Outgoing},
 };
+use plenum_kernels::{Handover, LINE};
 
 use crate::{
     arena::{Arena, Geometry, PAGE},

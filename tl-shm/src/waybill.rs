@@ -1,6 +1,6 @@
 //! What a cell holds in place of a long payload.
 
-use plenum_components::kernels::LINE;
+use plenum_kernels::LINE;
 
 use crate::{arena::PAGE, chunks::Loan, shuttles::Shuttle};
 

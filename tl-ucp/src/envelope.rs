@@ -67,7 +67,7 @@ pub(crate) fn open(bytes: &[u8], len: usize) -> Option<(Header, Option<u64>)> {
 #[cfg(test)]
 mod tests {
     use bytemuck::bytes_of;
-    use plenum_components::{Bcast, Buf, Collective};
+    use plenum_collectives::{Bcast, Buf, Collective};
 
     use super::*;
 

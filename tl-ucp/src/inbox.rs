@@ -10,10 +10,9 @@ use std::{
     ptr::NonNull,
 };
 
-use plenum_components::{
-    kernels::{self, Handover, Store},
-    link::{Header, Ticket},
-};
+use plenum_components::link::{Header, Ticket};
+use plenum_kernels as kernels;
+use plenum_kernels::{Handover, Store};
 use plenum_ucx_sys::*;
 
 use crate::{envelope, transfer::Transfer, worker::Endpoint};

@@ -3,7 +3,8 @@
 use std::{fmt::Display, fs, mem::offset_of, path::Path, process::Command};
 
 use plenum::{Datatype, ErrorKind, Kind, Op};
-use plenum_components::{Memory, settings};
+use plenum_components::Memory;
+use plenum_config as settings;
 use plenum_tests::{Install, in_repository, output_of};
 
 use super::*;

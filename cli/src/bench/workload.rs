@@ -7,7 +7,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use plenum::{Datatype, Kind, Op, Team, raw::*};
-use plenum_components::{Memory, kernels, mix};
+use plenum_components::{Memory, mix};
+use plenum_kernels as kernels;
 use strum::VariantArray;
 
 use super::{

@@ -7,12 +7,12 @@ use std::{collections::BTreeSet, fs};
 
 use anyhow::{Result, ensure};
 use plenum::{Library, MAX_MEMBERS, Machine, Settings, launch};
-use plenum_components::{
+use plenum_collectives::{
     Algorithm,
-    kernels::vector_level,
     selection::{HIERARCHY, SHM_SCORE},
-    settings::{Layout, Origin},
 };
+use plenum_config::{Layout, Origin};
+use plenum_kernels::vector_level;
 
 use crate::{
     output::{counted, describe_layout, say, table},

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use plenum::{Kind, Library};
-use plenum_components::{
+use plenum_collectives::{
     Algorithm,
     selection::{HIERARCHY, HIERARCHY_SCORE, SHM_SCORE, resolve},
-    settings::{PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN},
 };
+use plenum_config::{PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN};
 use strum::VariantArray;
 
 use super::runs;

@@ -1,12 +1,12 @@
 //! The selection table of a job that is not running, from the planner that a real one would use.
 
 use plenum::{Kind, Library, Machine, launch};
-use plenum_components::{
+use plenum_collectives::{
     Place, Shape,
-    link::Sizes,
     selection::{Offer, Planner, SHM_SCORE},
-    settings::{Crowded, Layout, format_size},
 };
+use plenum_components::link::Sizes;
+use plenum_config::{Crowded, Layout, format_size};
 use strum::VariantArray;
 
 use super::{L3_CACHE, about_cpu, usable_links};

@@ -9,7 +9,7 @@ use std::{io::ErrorKind, time::Instant};
 use anyhow::{Context, Result, ensure};
 pub(crate) use flags::Flags;
 use plenum::{Kind, launch, raw::Request};
-use plenum_components::device;
+use plenum_collectives::device;
 use plenum_cuda_sys::caller::{self, Device};
 use sizes::Generator;
 

@@ -17,10 +17,8 @@ use arena::{Arena, without_overrides};
 use cell::Cell;
 use contest::Trial;
 use plenum::{Kind, Settings, launch};
-use plenum_components::{
-    selection::HIERARCHY,
-    settings::{Origin, format_size},
-};
+use plenum_collectives::selection::HIERARCHY;
+use plenum_config::{Origin, format_size};
 use section::Section;
 
 use crate::{

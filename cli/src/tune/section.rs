@@ -3,11 +3,9 @@
 use std::{collections::BTreeMap, fmt};
 
 use plenum::{Kind, Settings};
-use plenum_components::{
-    Algorithm, Memory,
-    selection::HIERARCHY,
-    settings::{Layout, Rule, Tune, format_size},
-};
+use plenum_collectives::{Algorithm, selection::HIERARCHY};
+use plenum_components::Memory;
+use plenum_config::{Layout, Rule, Tune, format_size};
 use strum::VariantArray;
 
 use super::cell::Cell;

@@ -4,7 +4,7 @@ use std::{marker::PhantomData, ops::Deref};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Buf, Datatype, Kind, Op};
+use crate::{Datatype, Kind, Op};
 
 /// A stream of the GPU's driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +36,14 @@ impl Region {
     /// No bytes.
     pub const EMPTY: Self = Self { address: 0, len: 0 };
 
+    /// The `len` bytes at `start`.
+    ///
+    /// # Safety
+    /// They must stay valid until the work that they are given for is done.
+    pub unsafe fn new(start: *const u8, len: usize) -> Self {
+        if len == 0 { Self::EMPTY } else { Self { address: start.expose_provenance() as u64, len } }
+    }
+
     /// The address of the first byte.
     pub fn address(self) -> u64 {
         self.address
@@ -61,13 +69,6 @@ impl Region {
     pub fn slice(self, offset: usize, len: usize) -> Self {
         let offset = offset.min(self.len);
         Self { address: self.address + offset as u64, len: len.min(self.len - offset) }
-    }
-}
-
-impl From<Buf> for Region {
-    fn from(buf: Buf) -> Self {
-        let address = buf.start().expose_provenance() as u64;
-        if buf.is_empty() { Self::EMPTY } else { Self { address, len: buf.len() } }
     }
 }
 

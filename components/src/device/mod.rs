@@ -1,32 +1,13 @@
-//! Collectives on GPU memory.
+//! What a GPU plug-in implements.
 //!
-//! A GPU plug-in implements [`Transport`], which runs whole collectives on a stream, and writes
-//! `export_device!`. One of them also offers the [`Services`] on which all else rests. Only the C
-//! [`table`] crosses the boundary.
-//!
-//! A request's [`Errand`] takes it along its `route`: to the transport that the [`Router`] names if all
-//! members agree, where it gets a `seat` in their `lane`, and otherwise to the host's algorithms, for
-//! which each member does its own `staging`.
+//! It implements [`Transport`], which runs whole collectives on a stream, and writes `export_device!`.
+//! One plug-in also offers the [`Services`] through which Plenum reaches GPU memory and streams. Only
+//! the C [`table`] crosses the boundary.
 
-mod describe;
-mod errand;
 mod job;
-mod lane;
-mod local;
-mod route;
-mod router;
-mod seat;
-pub(crate) mod staging;
-mod survey;
 pub mod table;
-mod talk;
 
-pub use errand::{Circumstances, Errand};
 pub use job::{Address, Job, List, Member, Pair, Question, Region, Setup, Stream};
-pub(crate) use local::Local;
-pub use router::Router;
-pub use staging::{is_present, look_for_gpu};
-pub use survey::Survey;
 pub use table::{Services, Transport};
 
 use std::ffi::CStr;

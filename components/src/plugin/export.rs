@@ -152,7 +152,7 @@ unsafe extern "C" fn send<P: Plugin>(
     unsafe {
         let (header, payload) = (&*header, Bytes { start, len: (*header).len as usize }.get());
         with(link, FAILED, |link: &mut P| {
-            link.send(Outgoing { to, header, payload, ticket, audience }).map(code)
+            link.send_zcopy(Outgoing { to, header, payload, ticket, audience }).map(code)
         })
     }
 }

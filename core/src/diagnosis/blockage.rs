@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use plenum_components::{link::Peer, mailbox::Task};
+use plenum_collectives::mailbox::Task;
+use plenum_components::link::Peer;
 
 use super::board::Page;
 use crate::engine::Engine;

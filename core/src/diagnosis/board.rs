@@ -11,7 +11,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::Signature;
+use plenum_collectives::Signature;
 use plenum_tl_shm::segment::{self, Mapping};
 
 use crate::{

@@ -1,6 +1,6 @@
 //! What a team's first error does: here, and on the members that hear of it.
 
-use plenum_components::mailbox::Task;
+use plenum_collectives::mailbox::Task;
 use rustc_hash::FxHashSet;
 
 use super::watch::PERIOD;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bytemuck::{Zeroable, bytes_of};
-use plenum_components::{link::Peer, mailbox::Task};
+use plenum_collectives::mailbox::Task;
+use plenum_components::link::Peer;
 use rustc_hash::FxHashSet;
 
 use super::{

@@ -5,12 +5,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use plenum_components::{
-    error,
-    link::Peer,
-    mailbox::{Task, Wait},
-    settings::StallAction,
-};
+use plenum_collectives::mailbox::{Task, Wait};
+use plenum_components::{error, link::Peer};
+use plenum_config::StallAction;
 
 use super::{questions::Standing, watch::PERIOD};
 use crate::engine::{CallId, Engine, Phase};

@@ -2,12 +2,9 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use plenum_components::{
-    error,
-    link::Peer,
-    mailbox::{Task, Wait},
-    settings::StallAction,
-};
+use plenum_collectives::mailbox::{Task, Wait};
+use plenum_components::{error, link::Peer};
+use plenum_config::StallAction;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use plenum_components::{Fault, Signature, error, link::Peer, mailbox::Task};
+use plenum_collectives::{Fault, Signature, mailbox::Task};
+use plenum_components::{error, link::Peer};
 
 use super::board::Record;
 use crate::{

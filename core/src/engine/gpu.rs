@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
-use plenum_components::{
-    device::{self, Circumstances, Errand, Stream, Survey},
-    error,
+use plenum_collectives::{
+    device::{self, Circumstances, Errand, Survey},
     mailbox::Task,
-    settings::Level,
 };
+use plenum_components::{device::Stream, error};
+use plenum_config::Level;
 
 use super::{CallId, Engine, Phase, teams::TeamState};
 use crate::Result;

@@ -6,9 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use plenum_components::{
-    Call, Collective, Signature, device, error, mailbox::Task, settings::Level,
-};
+use plenum_collectives::{Call, Collective, Signature, device, mailbox::Task};
+use plenum_components::error;
+use plenum_config::Level;
 
 use super::{Engine, Job, Phase, TeamId, numbering::may_run_ahead, run::Parts, teams::TeamState};
 use crate::{

@@ -2,7 +2,8 @@
 
 use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
-use plenum_components::{Call, Outcome, error, link::Patience};
+use plenum_collectives::{Call, Outcome};
+use plenum_components::{error, link::Patience};
 
 use super::{CallId, TeamId, run::Run, teams::TeamState};
 use crate::{

@@ -15,11 +15,9 @@ use std::{collections::VecDeque, rc::Rc, time::Duration};
 pub(crate) use clock::now;
 pub(crate) use job::{Job, Phase};
 pub(crate) use numbering::CallId;
-use plenum_components::{
-    link::{Patience, Peer},
-    mailbox::{Mailbox, Task},
-    settings::Level,
-};
+use plenum_collectives::mailbox::{Mailbox, Task};
+use plenum_components::link::{Patience, Peer};
+use plenum_config::Level;
 pub(crate) use teams::{TeamId, Teams};
 
 use crate::{

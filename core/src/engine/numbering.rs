@@ -4,7 +4,8 @@
 //! root, members and tag, and each restart of a persistent call derives from its first start.
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::{Kind, Signature, mix};
+use plenum_collectives::Signature;
+use plenum_components::{Kind, mix};
 use rustc_hash::FxHashMap;
 
 use crate::raw::{ActiveSet, Options};
@@ -135,7 +136,7 @@ impl Numbering {
 
 #[cfg(test)]
 mod tests {
-    use plenum_components::{Collective, Fan};
+    use plenum_collectives::{Collective, Fan};
 
     use super::*;
 

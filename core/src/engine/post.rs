@@ -2,7 +2,9 @@
 
 use std::{task::Poll, time::Duration};
 
-use plenum_components::{Outcome, error, link::Patience, mailbox::Task, settings::Level};
+use plenum_collectives::{Outcome, mailbox::Task};
+use plenum_components::{error, link::Patience};
+use plenum_config::Level;
 
 use super::{Engine, Phase, now};
 use crate::{Error, Result, diagnosis::Waiting, raw::Status};

@@ -6,7 +6,7 @@ use std::{
     task::{Context, Poll, Waker},
 };
 
-use plenum_components::{
+use plenum_collectives::{
     Barrier, Call, Collective, Eager, Outcome, Rest, Shape, device::Errand, selection::Choice,
 };
 

@@ -7,9 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use plenum_components::{
-    Kind, Ranks, Shape, device::Survey, error, link::Peer, mix, settings::Layout,
-};
+use plenum_collectives::{Ranks, Shape, device::Survey};
+use plenum_components::{Kind, error, link::Peer, mix};
+use plenum_config::Layout;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 

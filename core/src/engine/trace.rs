@@ -1,6 +1,7 @@
 //! The lines of `UCC_COLL_TRACE`.
 
-use plenum_components::{logging, mailbox::Task, settings::Level};
+use plenum_collectives::mailbox::Task;
+use plenum_config::{Level, logging};
 
 use super::{Engine, Job};
 

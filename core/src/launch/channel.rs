@@ -12,7 +12,8 @@ use std::{
     },
 };
 
-use plenum_components::{error, settings::host_name};
+use plenum_components::error;
+use plenum_config::host_name;
 
 use crate::{Bootstrap, Result, text::describe_rank};
 

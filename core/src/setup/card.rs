@@ -1,7 +1,9 @@
 //! What each member tells the others about itself, and the places that follow from it.
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::{Place, mix, settings::Crowded};
+use plenum_collectives::Place;
+use plenum_components::mix;
+use plenum_config::Crowded;
 use rustc_hash::FxHashMap;
 
 use super::{Directory, Machine, digest, process::Process, random};

@@ -1,9 +1,9 @@
 //! Every context that this one has met: who it is, where it runs, and how to reach it.
 
+use plenum_collectives::mailbox::{LinkId, Mailbox};
 use plenum_components::{
     error,
     link::{Link, Peer},
-    mailbox::{LinkId, Mailbox},
 };
 use rustc_hash::FxHashMap;
 

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use plenum_components::{
-    device, error,
+    error,
     plugin::{Imported, table},
-    settings::{Gpu, library_dir},
 };
+use plenum_config::{Gpu, library_dir};
 
 use crate::{Result, Settings};
 
@@ -25,7 +25,7 @@ pub struct Component {
 
 enum Loaded {
     Link(Imported),
-    Device(device::table::Imported),
+    Device(plenum_components::device::table::Imported),
 }
 
 impl Loaded {
@@ -71,7 +71,7 @@ impl Component {
         if let Ok(Loaded::Link(plugin)) = self.loaded { Some(plugin) } else { None }
     }
 
-    pub(crate) fn device(&self) -> Option<&device::table::Imported> {
+    pub(crate) fn device(&self) -> Option<&plenum_components::device::table::Imported> {
         if let Ok(Loaded::Device(plugin)) = &self.loaded { Some(plugin) } else { None }
     }
 }
@@ -164,10 +164,10 @@ fn load(path: &Path) -> Result<Loaded> {
         })?;
         let library = std::mem::ManuallyDrop::new(library);
         type Entry<T> = unsafe extern "C" fn() -> *const T;
-        if let Ok(entry) =
-            library.get::<Entry<device::table::Table>>(device::table::ENTRY.as_bytes())
-        {
-            return device::table::Imported::new(entry()).map(Loaded::Device);
+        if let Ok(entry) = library.get::<Entry<plenum_components::device::table::Table>>(
+            plenum_components::device::table::ENTRY.as_bytes(),
+        ) {
+            return plenum_components::device::table::Imported::new(entry()).map(Loaded::Device);
         }
         match library.get::<Entry<table::Table>>(table::ENTRY.as_bytes()) {
             Ok(entry) => Imported::new(entry()).map(Loaded::Link),

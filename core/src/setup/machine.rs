@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
-use plenum_components::settings::host_name;
+use plenum_config::host_name;
 
 use super::digest;
 

@@ -5,12 +5,12 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use plenum_components::{
+use plenum_collectives::{
     Place, Ranks, Shape,
-    device::{Router, table::Imported},
-    link::Peer,
+    device::Router,
     selection::{Offer, Planner},
 };
+use plenum_components::{device::table::Imported, link::Peer};
 use rustc_hash::FxHashMap;
 
 use crate::Settings;

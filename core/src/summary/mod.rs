@@ -9,7 +9,9 @@ mod tables;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
-use plenum_components::{Blocks, Collective, Signature, link::Peer, logging, mailbox::Task};
+use plenum_collectives::{Blocks, Collective, Signature, mailbox::Task};
+use plenum_components::link::Peer;
+use plenum_config::logging;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{engine::Engine, text::padded};

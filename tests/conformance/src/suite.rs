@@ -4,7 +4,8 @@ use std::{fmt, thread, time::Duration};
 
 use fastrand::Rng;
 use plenum::{Context, Kind, Library, Op, Result, Settings, Team, launch, raw::Options};
-use plenum_components::{ALGORITHMS, Algorithm, mix};
+use plenum_collectives::{ALGORITHMS, Algorithm};
+use plenum_components::mix;
 use plenum_conformance::{Case, pick};
 use plenum_cuda_sys::caller::Device;
 use strum::VariantArray;

@@ -1,9 +1,10 @@
 //! A call to simulate, and each member's description of it.
 
-use plenum_components::{
-    Allgather, Allreduce, Alltoall, Barrier, Bcast, Blocks, Buf, Collective, Fan, Gather, Kind,
-    Reduce, ReduceScatter, Scatter, mix,
+use plenum_collectives::{
+    Allgather, Allreduce, Alltoall, Barrier, Bcast, Blocks, Buf, Collective, Fan, Gather, Reduce,
+    ReduceScatter, Scatter,
 };
+use plenum_components::{Kind, mix};
 
 use crate::oracle;
 

@@ -8,12 +8,13 @@ use std::{
     thread,
 };
 
-use plenum_components::{
-    Buf, Call, Collective, Kind, Outcome, Place, Ranks, Rest, Shape,
+use plenum_collectives::{
+    Buf, Call, Collective, Outcome, Place, Ranks, Rest, Shape,
     mailbox::Mailbox,
     selection::{Choice, Offer, Planner},
-    settings::Settings,
 };
+use plenum_components::Kind;
+use plenum_config::Settings;
 
 use crate::{
     Case, Model, Traffic,

@@ -3,10 +3,9 @@
 
 use std::{env, process::ExitCode};
 
-use plenum_components::{
-    Algorithm, Kind,
-    settings::{format_size, parse_size},
-};
+use plenum_collectives::Algorithm;
+use plenum_components::Kind;
+use plenum_config::{format_size, parse_size};
 use plenum_simulator::{Case, Model, Setup};
 
 const USAGE: &str = "\

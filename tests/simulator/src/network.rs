@@ -5,9 +5,9 @@ use std::{
     collections::{BinaryHeap, VecDeque},
 };
 
+use plenum_collectives::mailbox::LinkId;
 use plenum_components::{
     link::{Header, Ticket},
-    mailbox::LinkId,
     mix,
 };
 

@@ -5,7 +5,9 @@
 
 use std::{ops::Range, sync::Arc};
 
-use plenum_components::{Buf, Collective, Combine, Datatype, Kind, Op, Reduction, Result, mix};
+use plenum_collectives::{Buf, Collective};
+use plenum_components::{Datatype, Kind, Op, Result, mix};
+use plenum_kernels::{Combine, Reduction};
 
 use crate::{Arithmetic, Case, case::Side};
 

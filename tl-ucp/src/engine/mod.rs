@@ -6,7 +6,6 @@ mod peers;
 use plenum_components::{
     Result, error,
     link::{Event, Header, Held, Patience, Payload, Peer, Sent, Ticket},
-    mailbox::Mailbox,
 };
 use plenum_ucx_sys::{UCS_OK, ucs_status_t};
 use slab::Slab;
@@ -21,7 +20,7 @@ use peers::Remote;
 
 /// Up to this size, no protocol beats a copy.
 const ALWAYS_EAGER: usize = 4096;
-const _: () = assert!(Mailbox::MAX_NOTICE <= ALWAYS_EAGER);
+const _: () = assert!(plenum_components::link::MAX_NOTICE <= ALWAYS_EAGER);
 
 pub(crate) struct Engine {
     /// First, so that UCX is gone before anything that it points at.

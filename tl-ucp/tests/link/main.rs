@@ -10,7 +10,6 @@ use std::{env, fs, thread, time::Duration};
 use job::{EVERY_SETUP, SHM, TCP, run};
 use plenum_components::{
     link::{Link, Sent},
-    mailbox::Mailbox,
     plugin::Plugin,
 };
 use plenum_tl_ucp::UcpLink;
@@ -47,7 +46,7 @@ fn short_messages_are_done_at_once_and_notices_are_never_remote() {
         job.publish("greeted", &[]);
         job.read(peer, "greeted");
         post.holds_offers = true;
-        for (step, len) in (0..).zip([0, 8, 200, Mailbox::MAX_NOTICE]) {
+        for (step, len) in (0..).zip([0, 8, 200, plenum_components::link::MAX_NOTICE]) {
             assert_eq!(post.send(peer, step, len), Ok(Sent::Done));
         }
         post.settle(4);

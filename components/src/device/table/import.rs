@@ -8,7 +8,6 @@ use crate::{
     device::{Question, Setup},
     error,
     plugin::import::log,
-    settings::Tune,
 };
 
 /// A loaded GPU plug-in.
@@ -19,9 +18,10 @@ pub struct Imported {
     pub name: &'static str,
     /// Its default score.
     pub score: u32,
-    pub(in crate::device) algorithms: Vec<&'static str>,
+    /// The names of its algorithms.
+    pub algorithms: Vec<&'static str>,
     /// Its built-in rules.
-    pub(in crate::device) rules: Tune,
+    pub rules: &'static str,
 }
 
 impl Imported {
@@ -54,7 +54,7 @@ impl Imported {
                 name: text(table.name)?,
                 score: table.score,
                 algorithms,
-                rules: text(table.rules)?.parse()?,
+                rules: text(table.rules)?,
             })
         }
     }
@@ -70,18 +70,18 @@ impl Imported {
     }
 
     /// They may be used once a probe has succeeded.
-    pub(in crate::device) fn services(&self) -> Option<Gpu> {
+    pub fn services(&self) -> Option<Gpu> {
         self.table.services.map(|calls| Gpu { table: self.table, calls, handle: dangling_mut() })
     }
 
     /// Whether it can run such calls.
-    pub(in crate::device) fn serves(&self, question: &Question) -> bool {
+    pub fn serves(&self, question: &Question) -> bool {
         // SAFETY: see the parent module.
         unsafe { (self.table.serves)(question) }
     }
 
     /// Prepares this member's end of a connection.
-    pub(in crate::device) fn open(&self, setup: &Setup) -> Result<Connection> {
+    pub fn open(&self, setup: &Setup) -> Result<Connection> {
         // SAFETY: see the parent module.
         let (table, handle) = (self.table, unsafe { (self.table.open)(setup) });
         if handle.is_null() {

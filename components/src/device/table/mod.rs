@@ -22,7 +22,7 @@ use std::{
 
 pub use import::Imported;
 use traits::TransportCalls;
-pub(super) use traits::{Connection, Gpu};
+pub use traits::{Connection, Gpu};
 pub use traits::{ServiceCalls, Services, Transport};
 
 use super::{Plugin, Question, Setup};

@@ -115,7 +115,7 @@ interface! {
 
 /// A plug-in's [`Services`].
 #[derive(Clone, Copy)]
-pub(in crate::device) struct Gpu {
+pub struct Gpu {
     pub(super) table: &'static Table,
     pub(super) calls: &'static ServiceCalls,
     /// It points to no data.
@@ -128,7 +128,7 @@ unsafe impl Send for Gpu {}
 unsafe impl Sync for Gpu {}
 
 /// A plug-in's open [`Transport`].
-pub(in crate::device) struct Connection {
+pub struct Connection {
     pub(super) table: &'static Table,
     pub(super) calls: &'static TransportCalls,
     pub(super) handle: Handle,

@@ -7,7 +7,8 @@ mod exchange;
 mod transports;
 
 use exchange::split;
-use plenum_components::{device, error, link::Peer, settings::Layout};
+use plenum_components::{error, link::Peer};
+use plenum_config::Layout;
 use rustc_hash::FxHashSet;
 
 use super::{
@@ -154,7 +155,7 @@ impl<'a> Meeting<'a> {
     }
 
     /// The GPU plug-ins that all members can use, in the order of their names.
-    async fn common_devices(&mut self) -> Result<Vec<device::table::Imported>> {
+    async fn common_devices(&mut self) -> Result<Vec<plenum_components::device::table::Imported>> {
         if self.cards.iter().any(|card| card.devices == 0) {
             return Ok(Vec::new());
         }

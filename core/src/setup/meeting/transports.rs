@@ -1,12 +1,14 @@
 //! Opening a transport on all members, or on none.
 
+use plenum_collectives::{
+    mailbox::LinkId,
+    selection::{Offer, SHM_SCORE},
+};
 use plenum_components::{
     error,
     link::{Link, Sizes},
-    mailbox::LinkId,
-    selection::{Offer, SHM_SCORE},
-    settings::Backing,
 };
+use plenum_config::Backing;
 use plenum_tl_shm::Shm;
 
 use super::{

@@ -6,7 +6,8 @@ mod hierarchy;
 mod large;
 mod selection;
 
-use plenum_components::{ALGORITHMS, Kind, mix};
+use plenum_collectives::ALGORITHMS;
+use plenum_components::{Kind, mix};
 use plenum_simulator::{Arithmetic, Case, Job, Setup};
 
 /// The smallest piece that the settings allow, so that short messages have many.

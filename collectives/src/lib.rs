@@ -1,0 +1,24 @@
+//! The collective algorithms, their selection, and the point-to-point layer under them.
+
+mod algorithms;
+mod buffer;
+mod call;
+mod collective;
+pub mod device;
+mod group;
+pub mod mailbox;
+mod pool;
+mod ranks;
+pub mod selection;
+mod shape;
+mod signature;
+
+pub use algorithms::{ALGORITHMS, Algorithm};
+pub use buffer::{BlockList, Blocks, Buf};
+pub use call::{Call, Fault, Outcome};
+pub use collective::*;
+pub use group::{Eager, Rest};
+pub(crate) use pool::Boxed;
+pub use ranks::Ranks;
+pub use shape::{Place, Shape};
+pub use signature::Signature;

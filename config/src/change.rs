@@ -1,0 +1,117 @@
+//! Changes that the program makes after reading.
+
+use super::{
+    Origin, Scope, Settings,
+    key::{self, Meaning},
+    mistakes::{shorten, suggestion, warn_once},
+    reference::{BUILT_IN, OWN_TRANSPORTS, TRANSPORTS},
+    syntax::join,
+};
+use plenum_components::{Result, error};
+use std::collections::BTreeSet;
+
+fn full_name(name: &str) -> String {
+    let name = name.trim().to_ascii_uppercase();
+    if name.starts_with("UCC_") { name } else { format!("UCC_{name}") }
+}
+
+impl Settings {
+    /// Sets `name`, with or without `UCC_`, over whatever the variables and the file gave. An
+    /// unknown name is `NotFound`, a bad value is `Invalid`, and neither changes anything.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
+        let name = full_name(name);
+        let key = match key::meaning(&name) {
+            Meaning::Setting(key) => key,
+            Meaning::Inert => return Ok(()),
+            Meaning::Unknown => return Err(key::not_found(&name)),
+        };
+        key.set(self, key.translate(&name, value), Origin::Program)
+            .map_err(|why| error!(Invalid, "{name}={}: {why}", shorten(value)))?;
+        for section in &mut self.state.sections {
+            section.values.remove(&key.name());
+        }
+        self.state.sections.retain(|section| !section.values.is_empty());
+        Ok(())
+    }
+
+    /// As [`Settings::set`], with the rules of `ucc_lib_config_modify` and
+    /// `ucc_context_config_modify`: `name` must belong to `scope`, and `components` is `all` (every
+    /// layer) or a list such as `cl/basic,tl/ucp`. Either all of them change, or none.
+    #[doc(hidden)]
+    pub fn modify(
+        &mut self,
+        scope: Scope,
+        components: Option<&str>,
+        name: &str,
+        value: &str,
+    ) -> Result<()> {
+        let names = match components.map(str::to_ascii_lowercase).as_deref() {
+            None => vec![full_name(name)],
+            Some(list) => {
+                let list = if list.trim() == "all" { "cl/basic,cl/hier" } else { list };
+                list.split(',').map(|one| self.name_in(one.trim(), name)).collect::<Result<_>>()?
+            }
+        };
+        let mut changed = self.clone();
+        for name in names {
+            let home = match key::meaning(&name) {
+                Meaning::Setting(key) => key.scope(),
+                Meaning::Inert => Scope::Context,
+                Meaning::Unknown => return Err(key::not_found(&name)),
+            };
+            if home != scope {
+                return Err(error!(NotFound, "{name} is a {home} setting, not a {scope} setting"));
+            }
+            changed.set(&name, value)?;
+        }
+        *self = changed;
+        Ok(())
+    }
+
+    /// The full name of `component`'s setting `key`.
+    fn name_in(&self, component: &str, key: &str) -> Result<String> {
+        match component.split_once('/') {
+            Some(("cl", name @ ("basic" | "hier"))) => Ok(full_name(&format!("CL_{name}_{key}"))),
+            Some(("tl", name))
+                if OWN_TRANSPORTS.contains(&name) || self.state.found.contains(name) =>
+            {
+                Ok(full_name(&format!("TL_{name}_{key}")))
+            }
+            _ => Err(error!(NotFound, "there is no component {component:?}")),
+        }
+    }
+
+    /// Takes note of the transports that discovery found. [`Settings::modify`] then knows the
+    /// plug-ins among them, and a setting that names a transport nobody knows draws a warning.
+    #[doc(hidden)]
+    pub fn note_transports<'a>(&mut self, found: impl IntoIterator<Item = &'a str>) {
+        self.state.found.extend(found.into_iter().map(str::to_ascii_lowercase));
+        let found = || self.state.found.iter().map(String::as_str);
+        let known = || found().chain(TRANSPORTS);
+        let here = join(BTreeSet::from_iter(found().chain(BUILT_IN.iter().copied())), ", ");
+        let listed = self.tls.names.iter().map(|name| (&**name, "UCC_TLS".to_owned()));
+        let configured = self.configured_transports().into_iter();
+        let configured = configured.map(|name| (name, full_name(&format!("TL_{name}_*"))));
+        let warnings: Vec<_> = listed
+            .chain(configured)
+            .filter(|(name, _)| !known().any(|known| known == *name))
+            .map(|(name, at)| {
+                let hint = suggestion(name, known());
+                format!("{at}: there is no transport {name}{hint}; those here are {here}")
+            })
+            .filter(|warning| !self.state.warnings.contains(warning))
+            .collect();
+        warnings.iter().for_each(|warning| warn_once(warning));
+        self.state.warnings.extend(warnings);
+    }
+
+    /// The transports for which something is set, in a section or outside.
+    pub(super) fn configured_transports(&self) -> BTreeSet<&str> {
+        let values = self.state.sections.iter().flat_map(|section| section.values.values());
+        let in_sections = values.filter_map(|value| match &value.key {
+            key::Key::Transport(name, _) => Some(name),
+            key::Key::General(_) => None,
+        });
+        self.state.transports.keys().chain(in_sections).map(String::as_str).collect()
+    }
+}

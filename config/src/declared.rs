@@ -1,0 +1,208 @@
+//! Every setting, declared once. To add one, add an entry and regenerate `docs/settings.md`.
+
+use super::{
+    NameList, State, Tune,
+    list::{Layers, Transports},
+    syntax::{Auto, Choice, Count, Paths, Size, Switch, Syntax, Text, Time},
+};
+use crate::logging::Level;
+use plenum_components::Result;
+use std::{path::PathBuf, time::Duration};
+
+/// The object that a setting configures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Scope {
+    /// The whole process. Such a setting takes no prefix.
+    Process,
+    /// A library handle.
+    Lib,
+    /// A context and its teams.
+    Context,
+}
+
+/// Who must hold the same value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// Ranks may differ.
+    Rank,
+    /// Every rank takes rank 0's.
+    Job,
+    /// As `Job`, and a section of the file may change it for a team.
+    Team,
+}
+
+/// One setting that lives in a field of `T`.
+pub(super) struct Declaration<T> {
+    /// The field's name, which in capitals is the setting's.
+    pub(super) field: &'static str,
+    pub(super) scope: Scope,
+    pub(super) reach: Reach,
+    pub(super) default: &'static str,
+    pub(super) help: &'static str,
+    pub(super) syntax: fn() -> String,
+    pub(super) get: fn(&T) -> String,
+    pub(super) set: fn(&mut T, &str) -> Result<()>,
+}
+
+/// Turns entries of the form `field: Type as Syntax = "default", Scope, Reach;` into a struct, its
+/// `Default`, and the table that reading, printing and agreement go by. The doc is the help text.
+macro_rules! declare {
+    ($(#[$attribute:meta])* $owner:ident $(with $extra:ident: $extra_type:ty)? {$(
+        $(#[doc = $help:literal])+
+        $field:ident: $type:ty as $syntax:ty = $default:literal, $scope:ident, $reach:ident;
+    )*}) => {
+        $(#[$attribute])*
+        pub struct $owner {
+            $($(#[doc = $help])+ #[doc(hidden)] pub $field: $type,)*
+            $(pub(super) $extra: $extra_type,)?
+        }
+
+        impl Default for $owner {
+            fn default() -> Self {
+                Self {
+                    $($field: <$syntax>::parse($default).expect("a default has its own syntax"),)*
+                    $($extra: Default::default(),)?
+                }
+            }
+        }
+
+        impl $owner {
+            pub(super) const DECLARED: &[Declaration<Self>] = &[$(Declaration {
+                field: stringify!($field),
+                scope: Scope::$scope,
+                reach: Reach::$reach,
+                default: $default,
+                help: concat!($($help),+),
+                syntax: <$syntax>::describe,
+                get: |owner| <$syntax>::show(&owner.$field),
+                set: |owner, text| <$syntax>::parse(text).map(|value| owner.$field = value),
+            }),*];
+        }
+    };
+}
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+declare! {
+    /// All settings. [`Settings::read`] gives the user's, and [`Settings::set`] changes one by name.
+    // A field's name in capitals, after `UCC_`, is its variable.
+    #[derive(Clone, Debug)]
+    Settings with state: State {
+        /// How much is logged.
+        log_level: Level as Choice<Level> = "warn", Process, Rank;
+        /// Where the log goes: `stdout`, `stderr`, or a file to append to, in whose name `%p` is
+        /// the process id and `%h` the host. Empty means stdout from C and stderr from Rust.
+        log_file: String as Text = "", Process, Rank;
+        /// Prints a line for each collective. At `info` rank 0 prints each init; at `debug` all
+        /// ranks do, and rank 0 adds post and finalize; at `trace` all ranks print everything.
+        coll_trace: Level as Choice<Level> = "warn", Process, Rank;
+        /// The settings file. `auto` means `$HOME/ucc.conf`, or else `share/ucc.conf` in the
+        /// library's prefix. Empty means none.
+        config_file: String as Text = "auto", Process, Rank;
+
+        /// Folders to search for transport plug-ins before `plenum/` beside the library. Glob
+        /// patterns are allowed.
+        component_path: Vec<PathBuf> as Paths = "", Lib, Rank;
+        /// The collective layers in use. A list that leaves out `hier` switches the hierarchical
+        /// algorithms off.
+        cls: NameList as Layers = "all", Lib, Job;
+        /// What an error in a running collective does. `auto` aborts under Open MPI and OpenSHMEM,
+        /// which would hang or carry on with wrong data, and returns the error elsewhere.
+        on_error: OnError as Choice<OnError> = "auto", Lib, Rank;
+        /// Serves scatter and scatterv under Open MPI. One in which only some ranks use a derived
+        /// datatype then hangs, because Open MPI keeps those ranks out of the library.
+        ompi_scatter: bool as Switch = "no", Lib, Job;
+
+        /// The transports in use. A list such as `ucp` or `self,ucp` switches shared memory off.
+        /// `UCC_CL_BASIC_TLS` overrides it.
+        tls: NameList as Transports = "all", Context, Job;
+        /// Selection rules for every transport that has none of its own.
+        tune: Tune as Tune = "", Context, Job;
+        /// How long a collective waits before it reports a stall.
+        stall_time: Duration as Time = "5m", Context, Rank;
+        /// Whether a stall is a warning or fails the collective.
+        stall_action: StallAction as Choice<StallAction> = "warn", Context, Rank;
+        /// Whether this host has more ranks than cores, so that a waiting rank yields at once.
+        /// `auto` goes by the CPU affinity and quota.
+        crowded: Crowded as Choice<Crowded> = "auto", Context, Rank;
+        /// How often a post polls for each message before it returns, when the caller asks for low
+        /// latency. On a crowded host it yields instead, at most 16 times.
+        spin_count: usize as Count = "2000", Context, Rank;
+        /// Outputs of this size and more are written with non-temporal stores.
+        streaming_threshold: usize as Size = "2M", Context, Team;
+        /// Prints a summary of the collectives at the end of the job.
+        summary: bool as Switch = "no", Context, Job;
+        /// Open MPI and others pass the job's size here. It has no effect.
+        estimated_num_eps: usize as Count = "0", Context, Rank;
+        /// Open MPI and others pass the ranks per host here. It has no effect.
+        estimated_num_ppn: usize as Count = "0", Context, Rank;
+        /// Open MPI passes the rank's number on its host here. It has no effect.
+        node_local_id: Option<usize> as Auto<Count> = "auto", Context, Rank;
+        /// Selection rules for the hierarchical algorithms.
+        cl_hier_tune: Tune as Tune = "", Context, Team;
+        /// The pieces in which a hierarchical collective pipelines a large message.
+        cl_hier_segment_size: usize as Size<KIB> = "512K", Context, Team;
+        /// With more ranks than this on a host, shared memory goes through L3 or NUMA groups.
+        tl_shm_flat_ranks: usize as Count<1> = "8", Context, Job;
+        /// 0 takes the groups from the real topology. Any other number makes one up, with that
+        /// many consecutive ranks in a group.
+        tl_shm_group_size: usize as Count = "0", Context, Job;
+        /// What backs shared memory: a `memfd`, or a `named` segment in `/dev/shm`. `auto` tries
+        /// them in that order.
+        tl_shm_backing: Backing as Choice<Backing> = "auto", Context, Job;
+        /// Whether data that goes one way, or to several peers, goes through memory with non-temporal
+        /// stores and not through the caches. `auto` does so while that measures as much quicker.
+        tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Rank;
+        /// Whether buffers may be on a GPU. `auto` looks for its device file, and `yes` only for its
+        /// driver. `no` saves a job on host memory the look at each buffer.
+        gpu: Gpu as Choice<Gpu> = "auto", Context, Rank;
+        /// From this size on, ranks that all have GPUs vote on whether a GPU transport runs a call.
+        /// Smaller ones go through host memory, unless they are triggered.
+        gpu_vote_threshold: usize as Size = "16K", Context, Job;
+    }
+}
+
+declare! {
+    /// The settings that each transport has, as `UCC_TL_<NAME>_<FIELD>`. `None` is `auto`.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    TransportSettings {
+        /// Selection rules for this transport.
+        tune: Tune as Tune = "", Context, Team;
+        /// The pieces in which large messages move.
+        chunk_size: Option<usize> as Auto<Size<KIB, { 64 * MIB }>> = "auto", Context, Team;
+        /// The radix of tree algorithms. `UCC_TL_UCP_KN_RADIX` is another name for that of `ucp`.
+        radix: Option<usize> as Auto<Count<2, 64>> = "auto", Context, Team;
+        /// How many peers a pairwise alltoall talks to at once. `auto` is 8, and on a network fewer
+        /// for blocks above 32 KiB.
+        window: Option<usize> as Auto<Count<1>> = "auto", Context, Team;
+    }
+}
+
+macro_rules! choices {
+    ($($choice:item)*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(strum::Display, strum::EnumString, strum::VariantArray)]
+        #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+        #[allow(missing_docs, reason = "the setting's help explains the variants")]
+        $choice
+    )*};
+}
+
+choices! {
+    /// The values of [`Settings::on_error`].
+    pub enum OnError { Auto, Return, Abort }
+
+    /// The values of [`Settings::stall_action`].
+    pub enum StallAction { Warn, Error }
+
+    /// The values of [`Settings::crowded`].
+    pub enum Crowded { Auto, Yes, No }
+
+    /// The values of [`Settings::gpu`].
+    pub enum Gpu { Auto, Yes, No }
+
+    /// The values of [`Settings::tl_shm_backing`].
+    pub enum Backing { Auto, Memfd, Named }
+}

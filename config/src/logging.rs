@@ -1,0 +1,115 @@
+//! A small backend for the `log` crate, with UCC's level names and `UCC_LOG_FILE`.
+
+use crate::{Settings, host_name};
+use std::{
+    fmt,
+    fs::File,
+    io::{self, Write},
+    process,
+    sync::{
+        Once, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::SystemTime,
+};
+
+/// UCC's log levels, from the quietest. Those after `Trace` show what `Trace` shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(strum::Display, strum::EnumString, strum::VariantArray)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[allow(missing_docs, reason = "the variants are their own names")]
+#[rustfmt::skip]
+pub enum Level { Fatal, Error, Warn, Diag, Info, Debug, Trace, Req, Data, Async, Func, Poll }
+
+impl Level {
+    /// What the `log` crate lets through at this level.
+    pub fn filter(self) -> log::LevelFilter {
+        match self {
+            Self::Fatal => log::LevelFilter::Off,
+            Self::Error => log::LevelFilter::Error,
+            Self::Warn | Self::Diag => log::LevelFilter::Warn,
+            Self::Info => log::LevelFilter::Info,
+            Self::Debug => log::LevelFilter::Debug,
+            _ => log::LevelFilter::Trace,
+        }
+    }
+}
+
+enum Sink {
+    Stdout,
+    Stderr,
+    File(File),
+}
+
+/// Empty unless `UCC_LOG_FILE` chose one.
+static SINK: OnceLock<Sink> = OnceLock::new();
+static STDOUT_BY_DEFAULT: AtomicBool = AtomicBool::new(false);
+
+/// Makes standard output the stream to use when `UCC_LOG_FILE` names none, as C callers expect.
+pub fn default_to_stdout() {
+    STDOUT_BY_DEFAULT.store(true, Relaxed);
+}
+
+/// Starts logging as `settings` say. The first call in a process wins, and a logger that the
+/// program has already installed stays, with its own level.
+pub fn install(settings: &Settings) {
+    static INSTALLED: Once = Once::new();
+    INSTALLED.call_once(|| {
+        if log::set_logger(&Logger).is_ok() {
+            log::set_max_level(settings.log_level.filter());
+        }
+        if !settings.log_file.is_empty() {
+            match open(&settings.log_file) {
+                Ok(sink) => _ = SINK.set(sink),
+                Err(cause) => log::warn!("cannot open UCC_LOG_FILE={}: {cause}", settings.log_file),
+            }
+        }
+    });
+}
+
+/// Writes a line whatever the level, with `tag` in the level's place.
+pub fn print(tag: &str, text: fmt::Arguments<'_>) {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let (seconds, micros, pid) = (now.as_secs(), now.subsec_micros(), process::id());
+    // One write a line, so that the lines of ranks that share a stream stay whole.
+    let line = format!("[{seconds}.{micros:06}] [{}:{pid}] plenum {tag} {text}\n", host());
+    // A full disk or a closed pipe must not fail a collective.
+    _ = match SINK.get() {
+        Some(Sink::File(file)) => { file }.write_all(line.as_bytes()),
+        Some(Sink::Stdout) => io::stdout().write_all(line.as_bytes()),
+        None if STDOUT_BY_DEFAULT.load(Relaxed) => io::stdout().write_all(line.as_bytes()),
+        Some(Sink::Stderr) | None => io::stderr().write_all(line.as_bytes()),
+    };
+}
+
+fn open(name: &str) -> io::Result<Sink> {
+    Ok(match name {
+        "stdout" => Sink::Stdout,
+        "stderr" => Sink::Stderr,
+        _ => {
+            let path = name.replace("%p", &process::id().to_string()).replace("%h", host());
+            Sink::File(File::options().create(true).append(true).open(path)?)
+        }
+    })
+}
+
+fn host() -> &'static str {
+    static HOST: OnceLock<String> = OnceLock::new();
+    HOST.get_or_init(host_name)
+}
+
+struct Logger;
+
+impl log::Log for Logger {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.level() <= log::max_level()
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            print(record.level().as_str(), *record.args());
+        }
+    }
+
+    fn flush(&self) {}
+}

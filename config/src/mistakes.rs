@@ -1,0 +1,43 @@
+//! Telling people of their mistakes: once, briefly, and with the name that they may have meant.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Mutex, PoisonError},
+};
+
+/// Logs `warning`, unless this process has done so before.
+pub fn warn_once(warning: &str) {
+    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.into()) {
+        log::warn!("{warning}");
+    }
+}
+
+/// `text`, cut short and with control characters escaped, to quote in a message.
+pub(super) fn shorten(text: &str) -> String {
+    shorten_to(60, text)
+}
+
+pub(super) fn shorten_to(length: usize, text: &str) -> String {
+    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
+    let dots = text.chars().nth(length).map(|_| "...".into());
+    text.chars().take(length).map(show).chain(dots).collect()
+}
+
+/// The candidate that `name` is most likely a misspelling of, if any is close. Case is ignored.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_ascii_lowercase();
+    let most_slips = (name.len() / 3).clamp(1, 3);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= most_slips)
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_ascii_lowercase()), candidate))
+        .filter(|&(slips, _)| slips <= most_slips)
+        .min_by_key(|&(slips, _)| slips)
+        .map(|(_, candidate)| candidate)
+}
+
+/// The end of a message about an unknown name: empty, or a question that offers the nearest.
+pub(super) fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(name, candidates).map(|near| format!(" (did you mean {near}?)")).unwrap_or_default()
+}

@@ -1,0 +1,167 @@
+//! Sections of the file: values for the teams whose layout fits a header.
+
+use super::{
+    Origin, Settings,
+    key::Key,
+    mistakes::suggestion,
+    processor::Processor,
+    syntax::{format_counts, parse_counts},
+};
+use plenum_components::{Result, error};
+use std::{borrow::Cow, collections::BTreeMap, fmt};
+
+/// How a team lies on its hosts. `ppn` is the number of its ranks on a host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Layout {
+    /// The number of ranks.
+    pub team_size: usize,
+    /// The number of hosts.
+    pub hosts: usize,
+    /// The fewest ranks on one host.
+    pub min_ppn: usize,
+    /// The most ranks on one host.
+    pub max_ppn: usize,
+}
+
+impl Layout {
+    /// The layout of ranks that run on `hosts`, one entry for each rank.
+    pub fn of(hosts: impl IntoIterator<Item = u64>) -> Self {
+        let mut ppn = BTreeMap::new();
+        hosts.into_iter().for_each(|host| *ppn.entry(host).or_insert(0) += 1);
+        let counts = || ppn.values().copied();
+        Self {
+            team_size: counts().sum(),
+            hosts: ppn.len(),
+            min_ppn: counts().min().unwrap_or(0),
+            max_ppn: counts().max().unwrap_or(0),
+        }
+    }
+
+    /// The header of a section for exactly this layout, such as `[team_size=8 ppn=4 nnodes=2]`.
+    pub fn header(&self) -> String {
+        let (team_size, hosts) = ((self.team_size, self.team_size), (self.hosts, self.hosts));
+        Header { team_size, ppn: (self.min_ppn, self.max_ppn), hosts }.to_string()
+    }
+}
+
+const ANY: (usize, usize) = (0, usize::MAX);
+
+/// The inclusive ranges that a layout must lie in.
+#[derive(Clone, Debug)]
+pub(super) struct Header {
+    team_size: (usize, usize),
+    ppn: (usize, usize),
+    hosts: (usize, usize),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Section {
+    pub(super) header: Header,
+    /// By the setting's full name.
+    pub(super) values: BTreeMap<String, Value>,
+}
+
+/// A value that is known to be good, in its canonical spelling.
+#[derive(Clone)]
+pub(super) struct Value {
+    pub(super) key: Key,
+    pub(super) text: String,
+    pub(super) origin: Origin,
+}
+
+impl fmt::Debug for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} ({})", self.text, self.origin)
+    }
+}
+
+impl Header {
+    /// Reads the terms between the brackets. Those about the processor are settled here, so that
+    /// all ranks can go by rank 0's sections: `None` is a header for some other machine.
+    pub(super) fn parse(terms: &str) -> Result<Option<Self>> {
+        let terms = terms.to_ascii_lowercase().replace(['"', '\''], "");
+        let terms = terms.split('=').map(str::trim).collect::<Vec<_>>().join("=");
+        let mut header = Self { team_size: ANY, ppn: ANY, hosts: ANY };
+        let mut fits = true;
+        for term in terms.split_whitespace() {
+            let (name, value) = term.split_once('=').unwrap_or((term, ""));
+            match name {
+                "vendor" => fits &= value == Processor::this().vendor,
+                "model" => fits &= value == Processor::this().model,
+                "sock" => {
+                    header.limit_ppn(per_host(parse_counts(value)?, Processor::this().sockets))
+                }
+                "team_size" => header.team_size = parse_counts(value)?,
+                "ppn" => header.limit_ppn(parse_counts(value)?),
+                "nnodes" => header.hosts = parse_counts(value)?,
+                _ => {
+                    let known = ["vendor", "model", "sock", "team_size", "ppn", "nnodes"];
+                    let hint = suggestion(name, known);
+                    return Err(error!(
+                        Invalid,
+                        "{name:?} is not one of {}{hint}",
+                        known.join(", ")
+                    ));
+                }
+            }
+        }
+        Ok((fits && header.ppn.0 <= header.ppn.1).then_some(header))
+    }
+
+    fn limit_ppn(&mut self, (low, high): (usize, usize)) {
+        self.ppn = (self.ppn.0.max(low), self.ppn.1.min(high));
+    }
+
+    fn fits(&self, layout: &Layout) -> bool {
+        holds(self.team_size, layout.team_size)
+            && holds(self.hosts, layout.hosts)
+            && holds(self.ppn, layout.min_ppn)
+            && holds(self.ppn, layout.max_ppn)
+    }
+}
+
+/// From ranks per socket to ranks per host, taking a host's ranks to be spread evenly.
+fn per_host((low, high): (usize, usize), sockets: usize) -> (usize, usize) {
+    (low.saturating_mul(sockets), high.saturating_mul(sockets))
+}
+
+fn holds((low, high): (usize, usize), count: usize) -> bool {
+    (low..=high).contains(&count)
+}
+
+impl fmt::Display for Header {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let terms = [("team_size", self.team_size), ("ppn", self.ppn), ("nnodes", self.hosts)];
+        let terms = terms.iter().filter(|(_, range)| *range != ANY);
+        let terms: Vec<_> =
+            terms.map(|(name, range)| format!("{name}={}", format_counts(range))).collect();
+        write!(f, "[{}]", terms.join(" "))
+    }
+}
+
+impl fmt::Display for Section {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{}", self.header)?;
+        self.values.iter().try_for_each(|(name, value)| writeln!(f, "{name}={}", value.text))
+    }
+}
+
+impl Settings {
+    /// The settings for a team: these, and over them each section that fits, in the file's order.
+    /// A section's TUNE yields to one that is set outside the sections.
+    #[doc(hidden)]
+    pub fn for_layout(&self, layout: &Layout) -> Cow<'_, Self> {
+        let mut settings = Cow::Borrowed(self);
+        let fitting = self.state.sections.iter().filter(|section| section.header.fits(layout));
+        for Value { key, text, origin } in fitting.flat_map(|section| section.values.values()) {
+            let outside = || match key {
+                Key::Transport(name, _) => self.transport(name).tune.to_string(),
+                Key::General(_) => key.get(self),
+            };
+            if !key.is_tune() || outside().is_empty() {
+                key.set(settings.to_mut(), text, origin.clone()).expect("checked when it was read");
+            }
+        }
+        settings
+    }
+}
