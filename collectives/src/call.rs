@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 
 use crate::{
     Buf, Signature,
-    mailbox::{Mailbox, Task},
+    matching::{Matcher, Task},
 };
 use plenum_components::{
     Error,
@@ -14,9 +14,9 @@ use plenum_components::{
 };
 
 /// What every step of a running collective shares.
-pub struct Call {
+pub struct CallState {
     /// The context's messages.
-    pub mailbox: Rc<Mailbox>,
+    pub matcher: Rc<Matcher>,
     /// The number by which the mailbox wakes this call.
     pub task: Task,
     /// The same on all members, and different from every other call of the context. Never zero.
@@ -73,11 +73,11 @@ impl From<Error> for Box<Fault> {
     }
 }
 
-impl Call {
+impl CallState {
     /// A call that is still to be given its identity.
-    pub fn new(mailbox: Rc<Mailbox>, task: Task) -> Self {
+    pub fn new(matcher: Rc<Matcher>, task: Task) -> Self {
         Self {
-            mailbox,
+            matcher,
             task,
             id: 0,
             seed: 0,
@@ -91,14 +91,14 @@ impl Call {
     /// A collective is complete once its algorithm has returned and this is ready.
     #[inline(always)]
     pub fn poll_returned(&self, within: Option<Buf>) -> Poll<Outcome> {
-        if self.mailbox.has_no_loans() { Poll::Ready(Ok(())) } else { self.poll_loans(within) }
+        if self.matcher.has_no_loans() { Poll::Ready(Ok(())) } else { self.poll_loans(within) }
     }
 
     #[cold]
     fn poll_loans(&self, within: Option<Buf>) -> Poll<Outcome> {
-        match self.mailbox.take_failure(self.task) {
+        match self.matcher.take_failure(self.task) {
             Some((peer, error)) => Poll::Ready(Err(Fault::link(peer, error))),
-            None if self.mailbox.is_lent(self.task, within) => Poll::Pending,
+            None if self.matcher.is_lent(self.task, within) => Poll::Pending,
             None => Poll::Ready(Ok(())),
         }
     }
@@ -106,7 +106,7 @@ impl Call {
     /// Whether no link uses any part of `buf` now.
     #[inline(always)]
     pub(crate) fn is_writable(&self, buf: Buf) -> bool {
-        self.mailbox.has_no_loans() || !self.mailbox.is_lent(self.task, Some(buf))
+        self.matcher.has_no_loans() || !self.matcher.is_lent(self.task, Some(buf))
     }
 
     /// Waits until no link uses any part of `buf`.

@@ -146,7 +146,7 @@ impl Drop for Locked {
     fn drop(&mut self) {
         // Closing a link in a forked child would speak to peers in the parent's name.
         if self.is_inherited() {
-            std::mem::forget(self.engine.get_mut().mailbox.clone());
+            std::mem::forget(self.engine.get_mut().matcher.clone());
         } else {
             self.engine.get_mut().sum_up();
         }

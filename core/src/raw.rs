@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use plenum_collectives::mailbox::Task;
+use plenum_collectives::matching::Task;
 pub use plenum_collectives::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Fan,
     Gather, Reduce, ReduceScatter, Scatter,

@@ -6,7 +6,7 @@ use std::{
     task::{Poll, Waker},
 };
 
-use plenum_collectives::selection::Table;
+use plenum_collectives::selection::ScoreMap;
 use plenum_components::{error, mix};
 use plenum_config::Layout;
 
@@ -77,8 +77,8 @@ impl Team {
     ) -> Result<Self> {
         let mut engine = shared.engine.lock()?;
         let id = open(&mut engine)?;
-        let shape = &engine.teams[id].shape;
-        Ok(Self { shared: shared.clone(), id, rank: shape.rank(), size: shape.size() })
+        let comm = &engine.teams[id].comm;
+        Ok(Self { shared: shared.clone(), id, rank: comm.rank(), size: comm.size() })
     }
 
     /// This process's rank in the team.
@@ -113,7 +113,7 @@ impl Team {
     #[doc(hidden)]
     pub fn context_ranks(&self) -> Result<Vec<Option<usize>>> {
         let engine = self.shared.engine.lock()?;
-        let members = engine.teams[self.id].shape.members();
+        let members = engine.teams[self.id].comm.members();
         Ok(members.iter().map(|peer| engine.context_rank(peer)).collect())
     }
 
@@ -125,8 +125,8 @@ impl Team {
 
     /// Shows `look` which transport and algorithm serves which call.
     #[doc(hidden)]
-    pub fn with_selection<T: Send>(&self, look: impl FnOnce(&Table) -> T + Send) -> Result<T> {
-        Ok(look(self.shared.engine.lock()?.teams[self.id].shape.table()))
+    pub fn with_selection<T: Send>(&self, look: impl FnOnce(&ScoreMap) -> T + Send) -> Result<T> {
+        Ok(look(self.shared.engine.lock()?.teams[self.id].comm.score_map()))
     }
 
     /// Shows `look` the settings that the members agreed on.

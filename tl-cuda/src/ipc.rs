@@ -8,7 +8,7 @@ use std::{ffi::CStr, sync::OnceLock};
 use plenum_components::{
     Kind, Result,
     device::{
-        Address, Job, List, Member, Pair, Plugin, Question, Region, Setup, Stream, Transport,
+        Address, CallInfo, GpuCall, List, Member, Pair, Plugin, Region, Setup, Stream, Transport,
     },
     error,
 };
@@ -50,7 +50,7 @@ impl Ipc {
     /// Each member reduces one slice of the vector, and then hands it to all.
     ///
     /// Two exchanges and `2 n (p-1) / p` bytes, where a single one moves `(p-1) n`.
-    fn two_shot(&mut self, job: &Job<'_>, stream: Stream) -> Result<()> {
+    fn two_shot(&mut self, job: &GpuCall<'_>, stream: Stream) -> Result<()> {
         let (Pair { send: src, recv: dst }, members) = (job.pairs[self.rank], job.pairs.len());
         let stride = src.len().div_ceil(members).next_multiple_of(16);
         let slice = |whole: Region, member: usize| whole.slice(member * stride, stride);
@@ -62,7 +62,7 @@ impl Ipc {
     /// Sends and receives `pair_with` each member, and does `take` with what came.
     fn exchange(
         &mut self,
-        job: &Job<'_>,
+        job: &GpuCall<'_>,
         pair_with: impl Fn(usize) -> Pair,
         take: u32,
         stream: Stream,
@@ -144,7 +144,7 @@ impl Plugin for Ipc {
         crate::probe::probe(insist)
     }
 
-    fn serves(question: &Question) -> bool {
+    fn serves(question: &CallInfo) -> bool {
         question.one_host
             && question.members <= MAX_MEMBERS
             && (!question.reduces || kernel::reduces(question.datatype))
@@ -194,7 +194,7 @@ impl Transport for Ipc {
         Ok(())
     }
 
-    fn launch(&mut self, job: &Job<'_>, stream: Stream) -> Result<()> {
+    fn launch(&mut self, job: &GpuCall<'_>, stream: Stream) -> Result<()> {
         if job.what.kind == Kind::Allreduce && job.algorithm == TWO_SHOT {
             return self.two_shot(job, stream);
         }

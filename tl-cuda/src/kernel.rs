@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 
 use bytemuck::Zeroable;
-use plenum_components::{Datatype, Result, device::Question};
+use plenum_components::{Datatype, Result, device::CallInfo};
 use plenum_cuda_sys::cuda::{CUfunction, CUstream};
 
 use crate::cu;
@@ -48,7 +48,7 @@ pub(crate) struct Round {
 }
 
 impl Round {
-    pub(crate) fn new(what: &Question, members: usize, patience: u64) -> Self {
+    pub(crate) fn new(what: &CallInfo, members: usize, patience: u64) -> Self {
         let (datatype, op, divisor) = (what.datatype as u32, what.op as u32, what.members as u32);
         Self { patience, members: members as u32, datatype, op, divisor, ..Self::zeroed() }
     }

@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use plenum_components::{
     Memory, Result,
-    device::{List, Question, Region, Services, Stream},
+    device::{CallInfo, List, Region, Services, Stream},
     error,
 };
 use plenum_cuda_sys::{cuda::*, finished};
@@ -126,7 +126,7 @@ impl Services for Cuda {
         Ok(())
     }
 
-    fn reduce(&mut self, what: &Question, to: Region, inputs: List<'_, Region>) -> Result<bool> {
+    fn reduce(&mut self, what: &CallInfo, to: Region, inputs: List<'_, Region>) -> Result<bool> {
         let (gpu, _entered) = Gpu::enter()?;
         let fits = inputs.len() <= MAX_MEMBERS && kernel::reduces(what.datatype);
         let (Ok(kernel), true) = (&gpu.kernel, fits) else { return Ok(false) };
@@ -155,25 +155,25 @@ impl Services for Cuda {
         Ok(())
     }
 
-    fn mark(&mut self, stream: Stream) -> Result<usize> {
+    fn record_event(&mut self, stream: Stream) -> Result<usize> {
         let (gpu, _entered) = Gpu::enter()?;
         let event = lock(&gpu.spare_events).pop().map_or_else(new_event, Ok)?;
         cu!(cuEventRecord(event, raw(stream)))?;
         Ok(event as usize)
     }
 
-    fn reached(&mut self, mark: usize) -> Result<bool> {
+    fn query_event(&mut self, mark: usize) -> Result<bool> {
         let _entered = Gpu::enter()?;
         finished(cu!(cuEventQuery(mark as CUevent)), CUDA_ERROR_NOT_READY as u32)
     }
 
-    fn follow(&mut self, stream: Stream, mark: usize) -> Result<()> {
+    fn wait_event(&mut self, stream: Stream, mark: usize) -> Result<()> {
         let _entered = Gpu::enter()?;
         cu!(cuStreamWaitEvent(raw(stream), mark as CUevent, 0))?;
         Ok(())
     }
 
-    fn unmark(&mut self, mark: usize) -> Result<()> {
+    fn release_event(&mut self, mark: usize) -> Result<()> {
         lock(&Gpu::get()?.spare_events).push(mark as CUevent);
         Ok(())
     }

@@ -4,14 +4,14 @@ use std::ffi::c_void;
 
 use plenum_components::{
     Datatype, Kind, Op, Result,
-    device::{Job, Pair, Question, Region},
+    device::{CallInfo, GpuCall, Pair, Region},
 };
 use plenum_cuda_sys::{cuda::CUstream, nccl::*};
 
 use crate::call;
 
 /// NCCL's names for a reduction, if it has it.
-pub(crate) fn reduction(what: &Question) -> Option<(ncclDataType_t, ncclRedOp_t)> {
+pub(crate) fn reduction(what: &CallInfo) -> Option<(ncclDataType_t, ncclRedOp_t)> {
     let datatype = match what.datatype {
         Datatype::Int8 => ncclInt8,
         Datatype::Uint8 => ncclUint8,
@@ -37,7 +37,7 @@ pub(crate) fn reduction(what: &Question) -> Option<(ncclDataType_t, ncclRedOp_t)
 }
 
 /// The bytes that an alltoall replaces in place, and so must send from copies.
-fn bytes_replaced(job: &Job<'_>, rank: usize) -> usize {
+fn bytes_replaced(job: &GpuCall<'_>, rank: usize) -> usize {
     let is_alltoall = matches!(job.what.kind, Kind::Alltoall | Kind::Alltoallv);
     let others = job.pairs.iter().enumerate().filter(|&(peer, _)| is_alltoall && peer != rank);
     others.filter(|(_, pair)| is_in_place(pair)).map(|(_, pair)| pair.send.len()).sum()
@@ -65,7 +65,7 @@ unsafe impl Send for Group {}
 
 impl Group {
     /// Puts `job` on the stream.
-    pub(crate) fn run(self, job: &Job<'_>) -> Result<()> {
+    pub(crate) fn run(self, job: &GpuCall<'_>) -> Result<()> {
         let mut copies = 0;
         if let len @ 1.. = bytes_replaced(job, self.rank) {
             call!(cuda::cuMemAllocAsync(&mut copies, len, self.stream))?;
@@ -80,7 +80,7 @@ impl Group {
     }
 
     /// `copies` has room for [`bytes_replaced`].
-    fn add(&self, job: &Job<'_>, copies: u64) -> Result<()> {
+    fn add(&self, job: &GpuCall<'_>, copies: u64) -> Result<()> {
         let (pairs, comm, on) = (&*job.pairs, self.comm, self.stream.cast());
         let Pair { send, recv } = pairs[self.rank];
         let (datatype, op) = reduction(job.what).unwrap_or((ncclUint8, ncclSum));

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use plenum_components::{Kind, device::Job, mix};
+use plenum_components::{Kind, device::GpuCall, mix};
 
 use crate::calls::reduction;
 
@@ -26,7 +26,7 @@ pub(crate) struct Known(HashSet<Use>);
 
 impl Known {
     /// Notes `job`, and says whether it is new.
-    pub(crate) fn learn(&mut self, job: &Job<'_>) -> bool {
+    pub(crate) fn learn(&mut self, job: &GpuCall<'_>) -> bool {
         use Kind::*;
         if self.0.len() > LIMIT {
             self.0.clear();

@@ -19,7 +19,7 @@ use std::{ffi::CStr, ptr::null_mut, time::Duration};
 
 use plenum_components::{
     Error, Result,
-    device::{Address, Job, List, Member, Plugin, Question, Setup, Stream, Transport},
+    device::{Address, CallInfo, GpuCall, List, Member, Plugin, Setup, Stream, Transport},
     error,
 };
 use plenum_cuda_sys::{
@@ -103,7 +103,7 @@ impl Plugin for Nccl {
         Ok(format!("NCCL {}.{}.{}", version / 10000, version / 100 % 100, version % 100))
     }
 
-    fn serves(question: &Question) -> bool {
+    fn serves(question: &CallInfo) -> bool {
         !question.reduces || calls::reduction(question).is_some()
     }
 
@@ -134,17 +134,23 @@ impl Transport for Nccl {
         Ok(())
     }
 
-    fn launch(&mut self, job: &Job<'_>, stream: Stream) -> Result<()> {
+    fn launch(&mut self, job: &GpuCall<'_>, stream: Stream) -> Result<()> {
         let comm = self.comm.as_ref().expect("connect is through").0;
         let group =
             Group { comm, rank: self.rank, stream: stream.handle() as _, token: self.token };
         if !self.known.learn(job) {
             return group.run(job);
         }
-        let Job { what: &what, root, algorithm, patience, .. } = *job;
+        let GpuCall { what: &what, root, algorithm, patience, .. } = *job;
         let pairs = job.pairs.to_vec();
         self.helper = Some(Helper::start(move || {
-            group.run(&Job { what: &what, root, algorithm, patience, pairs: pairs[..].into() })?;
+            group.run(&GpuCall {
+                what: &what,
+                root,
+                algorithm,
+                patience,
+                pairs: pairs[..].into(),
+            })?;
             Ok(None)
         })?);
         Ok(())

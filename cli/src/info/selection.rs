@@ -2,8 +2,8 @@
 
 use plenum::{Kind, Library, Machine, launch};
 use plenum_collectives::{
-    Place, Shape,
-    selection::{Offer, Planner, SHM_SCORE},
+    Communicator, Locality,
+    selection::{SHM_SCORE, Selector, TransportInfo},
 };
 use plenum_components::link::Sizes;
 use plenum_config::{Crowded, Layout, format_size};
@@ -33,15 +33,15 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
         let seat = rank - (host * ranks).div_ceil(hosts);
         let cache = caches.get(seat).filter(|_| max_ppn <= caches.len());
         let domain = caches.iter().position(|other| Some(other) == cache).unwrap_or(0);
-        Place { host: host as u64, domain: domain as u32, crowded }
+        Locality { host: host as u64, domain: domain as u32, crowded }
     };
-    let planner = Planner::new(library.settings().clone(), offers);
-    let shape = Shape::new(&planner, (0..ranks).collect(), 0, &place);
+    let selector = Selector::new(library.settings().clone(), offers);
+    let comm = Communicator::new(&selector, (0..ranks).collect(), 0, &place);
 
     let mut rows = Vec::new();
     for &kind in Kind::VARIANTS {
         let mut above = None;
-        for range in shape.table().ranges(kind) {
+        for range in comm.score_map().ranges(kind) {
             let name = if above.is_none() { kind.to_string() } else { String::new() };
             let sizes = match (above.replace(range.up_to), range.up_to) {
                 (None, usize::MAX) => "any".into(),
@@ -71,12 +71,12 @@ fn bound(last: usize, by_last: &str, by_next: &str) -> String {
     }
 }
 
-fn offers(library: &Library, layout: &Layout) -> Vec<Offer> {
+fn offers(library: &Library, layout: &Layout) -> Vec<TransportInfo> {
     let has_shm = layout.max_ppn > 1 && library.settings().tls.allows("shm");
     let allowed = has_shm.then_some(("shm", SHM_SCORE)).into_iter().chain(usable_links(library));
     // How a link cuts its transfers has no bearing on the choice.
     let sizes = Sizes::all(1024);
-    let offer = |(link, (name, score)): (usize, (&str, u32))| Offer {
+    let offer = |(link, (name, score)): (usize, (&str, u32))| TransportInfo {
         name: name.into(),
         link,
         sizes,

@@ -3,14 +3,14 @@
 use super::{flat, slices::longest};
 use crate::{
     Allgather, Outcome,
-    group::{Eager, Group, steps},
+    group::{Group, Started, steps},
 };
 
 /// Everybody streams its block to everybody at once.
 ///
 /// One round; `(p-1) b` bytes, of which shared memory copies only `b` in.
 #[inline(always)]
-pub(super) fn direct<'a>(group: Group<'a>, call: &'a Allgather) -> Eager<'a> {
+pub(super) fn direct<'a>(group: Group<'a>, call: &'a Allgather) -> Started<'a> {
     if group.only_piece(longest(&call.dst, group.size())).is_none() {
         return group.later(move || direct_in_pieces(group, call));
     }

@@ -3,14 +3,14 @@
 use super::flat;
 use crate::{
     Allreduce, Blocks, Outcome,
-    group::{Eager, Group, steps},
+    group::{Group, Started, steps},
 };
 
 /// Everybody hands its whole vector to everybody, and reduces all `p` of them.
 ///
 /// One round; `(p-1) n` bytes. Best for short vectors, and for two members.
 #[inline(always)]
-pub(super) fn direct<'a>(group: Group<'a>, call: &'a Allreduce) -> Eager<'a> {
+pub(super) fn direct<'a>(group: Group<'a>, call: &'a Allreduce) -> Started<'a> {
     let Some(piece) = group.only_piece(call.src.len()) else {
         return group.later(move || direct_in_pieces(group, call));
     };

@@ -4,7 +4,7 @@ use std::mem::take;
 
 use crate::{
     Alltoall, Buf, Outcome,
-    group::{Eager, Group, steps},
+    group::{Group, Started, steps},
     selection::Tuning,
 };
 
@@ -14,7 +14,7 @@ use crate::{
 ///
 /// `p / window` rounds; `(p-1) b` bytes.
 #[inline(always)]
-pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Eager<'a> {
+pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Started<'a> {
     let (Alltoall { src, dst }, rank, size) = (call, group.rank(), group.size());
     let stride = dst.stride(size).filter(|_| size <= window(group, call));
     let Some(piece) = stride.and_then(|stride| group.only_piece(stride)) else {

@@ -2,14 +2,14 @@
 
 use crate::{
     Barrier, Fan,
-    group::{Eager, Group, steps},
+    group::{Group, Started, steps},
 };
 
 /// Everybody signals everybody.
 ///
 /// One round; `p-1` messages.
 #[inline(always)]
-pub(super) fn direct<'a>(group: Group<'a>, _: &Barrier) -> Eager<'a> {
+pub(super) fn direct<'a>(group: Group<'a>, _: &Barrier) -> Started<'a> {
     steps! {
         group.signal(group.others());
         for member in (group.others()) { group.await_signal(member) }
@@ -17,7 +17,7 @@ pub(super) fn direct<'a>(group: Group<'a>, _: &Barrier) -> Eager<'a> {
 }
 
 /// Everybody signals the root.
-pub(super) fn fanin_direct<'a>(group: Group<'a>, call: &Fan) -> Eager<'a> {
+pub(super) fn fanin_direct<'a>(group: Group<'a>, call: &Fan) -> Started<'a> {
     if group.rank() == call.root {
         steps! { for member in (group.others()) { group.await_signal(member) } }
     } else {
@@ -26,7 +26,7 @@ pub(super) fn fanin_direct<'a>(group: Group<'a>, call: &Fan) -> Eager<'a> {
 }
 
 /// The root signals everybody.
-pub(super) fn fanout_direct<'a>(group: Group<'a>, call: &Fan) -> Eager<'a> {
+pub(super) fn fanout_direct<'a>(group: Group<'a>, call: &Fan) -> Started<'a> {
     if group.rank() == call.root {
         group.signal(group.others())
     } else {

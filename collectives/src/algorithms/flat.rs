@@ -8,7 +8,7 @@ use arrayvec::ArrayVec;
 use crate::{
     Blocks, Buf, Outcome,
     buffer::MAX_FOLD,
-    group::{Eager, Group, Message, Piece, steps},
+    group::{Group, Message, Piece, Started, steps},
 };
 use plenum_kernels::Reduction;
 
@@ -61,7 +61,7 @@ pub(super) fn fold<'a>(
     piece: Piece,
     own: Buf,
     dst: Buf,
-) -> Eager<'a> {
+) -> Started<'a> {
     fold_among(group, 0..group.size(), reduction, piece, own, dst)
 }
 
@@ -77,7 +77,7 @@ pub(super) fn fold_among<'a>(
     piece: Piece,
     own: Buf,
     dst: Buf,
-) -> Eager<'a> {
+) -> Started<'a> {
     let (count, len, own) = (members.clone().count(), piece.len(), piece.of(own));
     if count == 2 {
         let [first, second] = [0, 1].map(

@@ -25,8 +25,8 @@ mod slices;
 mod tree;
 
 use crate::{
-    Call, Collective, Shape,
-    group::{Eager, Group, Work},
+    CallState, Collective, Communicator,
+    group::{Group, Started, Work},
     selection::Tuning,
 };
 use plenum_components::Kind;
@@ -45,7 +45,8 @@ pub struct Algorithm {
 }
 
 /// It takes a group in its parts, which travel in registers.
-type Start = for<'a> fn(&'a Call, &'a Shape, &'a Tuning, u64, &'a Collective) -> Eager<'a>;
+type Start =
+    for<'a> fn(&'a CallState, &'a Communicator, &'a Tuning, u64, &'a Collective) -> Started<'a>;
 
 macro_rules! algorithms {
     ($($variant:ident $kinds:tt { $($name:literal => $($part:ident)::+, $about:literal;)* })*) => {
@@ -54,8 +55,8 @@ macro_rules! algorithms {
             name: $name,
             about: $about,
             hierarchical: matches!([$(stringify!($part)),+][0].as_bytes(), b"hierarchy"),
-            start: |running, shape, tuning, step, collective| {
-                let group = Group::new(running, shape, tuning, step);
+            start: |running, comm, tuning, step, collective| {
+                let group = Group::new(running, comm, tuning, step);
                 let Collective::$variant(call) = collective else { unreachable!("selection goes by kind") };
                 Work::begin(group, #[inline(always)] move |group| $($part)::+(group, call))
             },

@@ -3,14 +3,14 @@
 use super::flat;
 use crate::{
     Blocks, Buf, Outcome, Reduce,
-    group::{Eager, Group, Piece},
+    group::{Group, Piece, Started},
 };
 
 /// Everybody streams its vector to the root, which reduces all `p` of them.
 ///
 /// One round; the root takes in `(p-1) n` bytes.
 #[inline(always)]
-pub(super) fn direct<'a>(group: Group<'a>, call: &'a Reduce) -> Eager<'a> {
+pub(super) fn direct<'a>(group: Group<'a>, call: &'a Reduce) -> Started<'a> {
     let Some(piece) = group.only_piece(call.src.len()) else {
         return group.later(move || direct_in_pieces(group, call));
     };
@@ -26,7 +26,7 @@ async fn direct_in_pieces(group: Group<'_>, call: &Reduce) -> Outcome {
 }
 
 #[inline(always)]
-fn direct_piece<'a>(group: Group<'a>, call: &'a Reduce, piece: Piece, dst: Buf) -> Eager<'a> {
+fn direct_piece<'a>(group: Group<'a>, call: &'a Reduce, piece: Piece, dst: Buf) -> Started<'a> {
     if group.rank() == call.root {
         flat::fold(group, &call.reduction, piece, call.src, dst)
     } else {

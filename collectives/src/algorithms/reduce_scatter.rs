@@ -3,14 +3,14 @@
 use super::flat;
 use crate::{
     Outcome, ReduceScatter,
-    group::{Eager, Group, steps},
+    group::{Group, Started, steps},
 };
 
 /// Each block goes straight to the member that owns it, which reduces all `p` of them.
 ///
 /// One round; `(p-1) b` bytes.
 #[inline(always)]
-pub(super) fn direct<'a>(group: Group<'a>, call: &'a ReduceScatter) -> Eager<'a> {
+pub(super) fn direct<'a>(group: Group<'a>, call: &'a ReduceScatter) -> Started<'a> {
     let Some(piece) = call.src.stride(group.size()).and_then(|stride| group.only_piece(stride))
     else {
         return group.later(move || direct_in_pieces(group, call));

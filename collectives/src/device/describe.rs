@@ -2,8 +2,8 @@
 
 use smallvec::SmallVec;
 
-use super::{Pair, Question, Region, Services, staging::gpu};
-use crate::{Buf, Collective, Shape};
+use super::{CallInfo, Pair, Region, Services, staging::gpu};
+use crate::{Buf, Collective, Communicator};
 use plenum_components::{Datatype, Kind, Memory, Op, Result, mix};
 
 pub(super) type Pairs = SmallVec<[Pair; 8]>;
@@ -58,16 +58,16 @@ impl Collective {
     }
 
     /// `None` for a user-defined reduction, which only the host can run.
-    pub(super) fn question(&self, kind: Kind, shape: &Shape) -> Option<Question> {
+    pub(super) fn question(&self, kind: Kind, comm: &Communicator) -> Option<CallInfo> {
         let reduction = self.reduction();
         let (datatype, op) =
             reduction.map_or(Some((Datatype::Uint8, Op::Sum)), |it| it.predefined())?;
-        let (one_host, members) = (shape.is_on_one_host(), shape.size());
-        Some(Question { kind, reduces: reduction.is_some(), datatype, op, one_host, members })
+        let (one_host, members) = (comm.is_on_one_host(), comm.size());
+        Some(CallInfo { kind, reduces: reduction.is_some(), datatype, op, one_host, members })
     }
 
-    pub(super) fn pairs(&self, shape: &Shape) -> Pairs {
-        let (rank, root) = (shape.rank(), self.root());
+    pub(super) fn pairs(&self, comm: &Communicator) -> Pairs {
+        let (rank, root) = (comm.rank(), self.root());
         let pair = |member| {
             // In a rooted call data goes one way, and only between the root and each member.
             let at =
@@ -89,7 +89,7 @@ impl Collective {
             };
             Pair { send: send.into(), recv: recv.into() }
         };
-        (0..shape.size()).map(pair).collect()
+        (0..comm.size()).map(pair).collect()
     }
 }
 

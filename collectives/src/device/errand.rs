@@ -7,13 +7,15 @@ use std::{
     time::Duration,
 };
 
-use super::{Router, Services, Stream, Survey, describe::Whereabouts, route::Route, staging::gpu};
-use crate::{Boxed, Call, Collective, Outcome, Shape, Signature};
+use super::{
+    Router, Services, Stream, UsageVote, describe::Whereabouts, route::Route, staging::gpu,
+};
+use crate::{Boxed, CallState, Collective, Communicator, Outcome, Signature};
 use plenum_components::Result;
 
 /// What a request needs beyond its collective when it has GPU memory, votes, or is triggered.
-pub struct Errand {
-    pub(super) request: Circumstances,
+pub struct GpuRequest {
+    pub(super) request: RequestInfo,
     /// An error here fails the call on all members, which a refusal would not.
     whereabouts: Result<Whereabouts>,
     trigger: Cell<Option<Trigger>>,
@@ -25,14 +27,14 @@ pub struct Errand {
 }
 
 /// What the engine knows about a request.
-pub struct Circumstances {
+pub struct RequestInfo {
     /// The GPU transports of its team.
     pub router: Rc<Router>,
     /// The key of its team, or `None` on an active set. Sends and receives come in any order, so they
     /// cannot stop to set up a lane, and are staged.
     pub team: Option<u64>,
     /// The survey that covers it, if it has a number.
-    pub survey: Option<Rc<Survey>>,
+    pub survey: Option<Rc<UsageVote>>,
     /// The caller's timeout.
     pub timeout: Option<Duration>,
     /// The label of its team, if this member traces its calls.
@@ -53,9 +55,9 @@ impl Trigger {
     }
 }
 
-impl Errand {
+impl GpuRequest {
     /// Finds where the buffers are. The process must [have a GPU](super::is_present).
-    pub fn new(request: Circumstances, collective: &mut Collective) -> Self {
+    pub fn new(request: RequestInfo, collective: &mut Collective) -> Self {
         let (trigger, has_run, has_lost_vote, is_unplaced, served_by) = Default::default();
         let whereabouts = collective.locate();
         Self { request, whereabouts, trigger, has_run, has_lost_vote, is_unplaced, served_by }
@@ -94,20 +96,20 @@ impl Errand {
     /// Starts `collective`. Nothing happens until the result is polled.
     pub fn start<'a>(
         &'a self,
-        call: &'a Call,
-        shape: &'a Shape,
+        call: &'a CallState,
+        comm: &'a Communicator,
         collective: &'a Collective,
         then_barrier: bool,
     ) -> Boxed<'a, Outcome> {
         let trigger = self.trigger.take();
         self.is_unplaced.set(trigger.is_some());
         self.served_by.set(None);
-        Boxed::new(&call.mailbox.pool, || async move {
+        Boxed::new(&call.matcher.pool, || async move {
             let (kind, bytes) = (call.signature.kind(), call.signature.bytes());
             let host =
-                shape.table().choose(kind, bytes).filter(|_| shape.size() > 1).map(Rc::as_ref);
+                comm.score_map().choose(kind, bytes).filter(|_| comm.size() > 1).map(Rc::as_ref);
             let found = self.whereabouts.as_ref().map_err(Clone::clone)?;
-            let route = Route { errand: self, call, shape, collective, host, found, then_barrier };
+            let route = Route { errand: self, call, comm, collective, host, found, then_barrier };
             match trigger {
                 Some(trigger) => route.run_triggered(trigger).await,
                 None => route.run_ordinary().await,

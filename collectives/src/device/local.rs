@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Services, Stream, lane::Lane, staging::gpu};
 use crate::{
-    Buf, Call, Ranks,
-    mailbox::{Mailbox, Task},
+    Buf, CallState, Ranks,
+    matching::{Matcher, Task},
     pool::Block,
 };
 use plenum_components::Result;
@@ -71,7 +71,7 @@ impl Local {
     }
 }
 
-impl Mailbox {
+impl Matcher {
     /// A copy of `payload` on the host, which lasts for as long as a link uses it.
     #[cold]
     pub(crate) fn stage(&self, task: Task, payload: Buf, repeated: bool) -> Result<Buf> {
@@ -100,7 +100,7 @@ impl Mailbox {
 
 /// Waits until `condition` holds or fails. Every `progress` looks.
 pub(super) async fn until(
-    call: &Call,
+    call: &CallState,
     condition: impl Fn() -> Result<bool> + 'static,
 ) -> Result<()> {
     if condition()? {
@@ -117,7 +117,7 @@ pub(super) async fn until(
             None if has_ended => Poll::Ready(Ok(())),
             None => {
                 if Rc::weak_count(&ended) == 0 {
-                    call.mailbox
+                    call.matcher
                         .device
                         .watchers
                         .borrow_mut()
@@ -135,43 +135,43 @@ pub(super) struct Mark(usize);
 
 impl Mark {
     pub(super) fn at_end_of(stream: Stream) -> Result<Self> {
-        gpu().mark(stream).map(Self)
+        gpu().record_event(stream).map(Self)
     }
 
     /// Makes the later work of `stream` wait for this point.
     pub(super) fn precede(&self, stream: Stream) -> Result<()> {
-        gpu().follow(stream, self.0)
+        gpu().wait_event(stream, self.0)
     }
 
     pub(super) fn is_reached(&self) -> Result<bool> {
-        gpu().reached(self.0)
+        gpu().query_event(self.0)
     }
 }
 
 impl Drop for Mark {
     fn drop(&mut self) {
-        let _ = gpu().unmark(self.0);
+        let _ = gpu().release_event(self.0);
     }
 }
 
 /// Holds a stream back until it is dropped. That may happen at any moment, and the stream is then free
 /// to reuse the call's buffers. So meanwhile the call gives no GPU memory to a link.
 pub(super) struct Gate<'a> {
-    call: &'a Call,
+    call: &'a CallState,
     handle: usize,
 }
 
 impl<'a> Gate<'a> {
-    pub(super) fn close(call: &'a Call, stream: Stream) -> Result<Self> {
+    pub(super) fn close(call: &'a CallState, stream: Stream) -> Result<Self> {
         let handle = gpu().close_gate(stream)?;
-        call.mailbox.device.gated.borrow_mut().push(call.task);
+        call.matcher.device.gated.borrow_mut().push(call.task);
         Ok(Self { call, handle })
     }
 }
 
 impl Drop for Gate<'_> {
     fn drop(&mut self) {
-        self.call.mailbox.device.gated.borrow_mut().retain(|&task| task != self.call.task);
+        self.call.matcher.device.gated.borrow_mut().retain(|&task| task != self.call.task);
         let _ = gpu().open_gate(self.handle);
     }
 }

@@ -19,9 +19,9 @@ pub(crate) mod staging;
 mod survey;
 mod talk;
 
-pub use errand::{Circumstances, Errand};
+pub use errand::{GpuRequest, RequestInfo};
 pub(crate) use local::Local;
 use plenum_components::device::*;
 pub use router::Router;
 pub use staging::{is_present, look_for_gpu};
-pub use survey::Survey;
+pub use survey::UsageVote;

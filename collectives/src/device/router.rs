@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use smallvec::SmallVec;
 
-use super::{Question, table::Imported};
+use super::{CallInfo, table::Imported};
 use crate::selection::ruling;
 use plenum_components::{Kind, Memory};
 use plenum_config::{Rule, Settings, Tune};
@@ -53,7 +53,7 @@ impl Router {
     }
 
     /// The best first.
-    pub(super) fn bids(&self, question: &Question, bytes: usize) -> Bids<'_> {
+    pub(super) fn bids(&self, question: &CallInfo, bytes: usize) -> Bids<'_> {
         let mut bids: Bids<'_> =
             self.bidders.iter().filter_map(|bidder| bidder.bid(question, bytes as u64)).collect();
         bids.sort_by_key(|bid| Reverse(bid.score));
@@ -62,7 +62,7 @@ impl Router {
 }
 
 impl Bidder {
-    fn bid(&self, question: &Question, bytes: u64) -> Option<Bid<'_>> {
+    fn bid(&self, question: &CallInfo, bytes: u64) -> Option<Bid<'_>> {
         let Self { plugin, user, chunk_size, asked_for } = self;
         let covers = |rule: &Rule| rule.covers(question.kind, Memory::Cuda, question.members);
         let named = |rule: &Rule| {

@@ -5,26 +5,26 @@ use std::rc::Rc;
 use bytemuck::Zeroable;
 
 use super::{
-    Job, Member, Setup, Stream, Transport,
+    GpuCall, Member, Setup, Stream, Transport,
     lane::Lane,
     local::{Count, Mark, until},
     router::Bid,
     table::Connection,
     talk::Talk,
 };
-use crate::{Call, Outcome, Shape};
+use crate::{CallState, Communicator, Outcome};
 use plenum_components::Result;
 
 /// One call's place in a lane. Dropping it without [`Seat::leave`] breaks the lane.
 pub(super) struct Seat<'a> {
-    call: &'a Call,
+    call: &'a CallState,
     lane: Rc<Lane>,
     ticket: u64,
     has_left: bool,
 }
 
 impl<'a> Seat<'a> {
-    pub(super) fn new(call: &'a Call, lane: Rc<Lane>, ticket: u64) -> Self {
+    pub(super) fn new(call: &'a CallState, lane: Rc<Lane>, ticket: u64) -> Self {
         Self { call, lane, ticket, has_left: false }
     }
 
@@ -40,7 +40,7 @@ impl<'a> Seat<'a> {
     pub(super) async fn choose<'b>(
         &self,
         talk: &mut Talk<'_>,
-        shape: &Shape,
+        comm: &Communicator,
         bids: &[Bid<'b>],
         is_triggered: bool,
     ) -> Outcome<Option<Bid<'b>>> {
@@ -51,7 +51,7 @@ impl<'a> Seat<'a> {
                 let Some(_counted) = self.clear_streams(talk, is_triggered).await? else {
                     continue;
                 };
-                let (rank, members) = (shape.rank(), shape.size());
+                let (rank, members) = (comm.rank(), comm.size());
                 self.set_up(talk, bid, &Setup { rank, members, chunk_size: bid.chunk_size })
                     .await?;
             }
@@ -67,10 +67,10 @@ impl<'a> Seat<'a> {
     /// Allocating may wait for every stream, and such a stream for a post that some peer makes only
     /// after this call. So an ordinary call does not wait: it leaves the set-up to a later one.
     async fn clear_streams(&self, talk: &mut Talk<'_>, waits: bool) -> Outcome<Option<Count>> {
-        let local = &self.call.mailbox.device;
+        let local = &self.call.matcher.device;
         loop {
-            let mailbox = self.call.mailbox.clone();
-            until(self.call, move || Ok(!waits || mailbox.device.held_streams.is_zero())).await?;
+            let matcher = self.call.matcher.clone();
+            until(self.call, move || Ok(!waits || matcher.device.held_streams.is_zero())).await?;
             // A member that is not here yet may be waiting for a triggered post, so none is kept back.
             talk.meet().await?;
             let counted = local.set_ups.clone();
@@ -113,8 +113,8 @@ impl<'a> Seat<'a> {
 
     /// Ordinary calls go on launching during a set-up, so this comes before each step that allocates.
     async fn await_quiet(&self) -> Result<()> {
-        let mailbox = self.call.mailbox.clone();
-        until(self.call, move || Ok(mailbox.device.launches.is_zero())).await
+        let matcher = self.call.matcher.clone();
+        until(self.call, move || Ok(matcher.device.launches.is_zero())).await
     }
 
     /// Starts something on a transport, and waits until that is through with it.
@@ -132,7 +132,7 @@ impl<'a> Seat<'a> {
     pub(super) async fn launch(
         &self,
         name: &'static str,
-        job: &Job<'_>,
+        job: &GpuCall<'_>,
         stream: Stream,
     ) -> Result<Rc<Mark>> {
         self.lane.continue_on(stream)?;

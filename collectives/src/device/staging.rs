@@ -11,7 +11,7 @@ use std::{
 use smallvec::SmallVec;
 
 use super::{
-    Question, Region, Services,
+    CallInfo, Region, Services,
     table::{Gpu, Imported},
 };
 use crate::{Buf, buffer::MAX_FOLD};
@@ -127,7 +127,7 @@ pub(crate) fn fold(to: Buf, reduction: &Reduction, inputs: &[Buf]) -> Result<()>
         && inputs.iter().chain([&to]).all(|buf| buf.is_on_gpu())
     {
         let (kind, members) = (Kind::Reduce, reduction.divisor());
-        let what = Question { kind, reduces: true, datatype, op, one_host: true, members };
+        let what = CallInfo { kind, reduces: true, datatype, op, one_host: true, members };
         let regions: SmallVec<[Region; MAX_FOLD]> =
             inputs.iter().map(|&input| input.into()).collect();
         if gpu().reduce(&what, to.into(), regions[..].into())? {

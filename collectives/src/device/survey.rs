@@ -8,20 +8,20 @@
 use std::{cell::Cell, rc::Rc};
 
 use super::{Services, local::until, staging::gpu, talk::Talk};
-use crate::{Call, Outcome, Shape, Signature, selection::Choice};
+use crate::{CallState, Communicator, Outcome, Signature, selection::Plan};
 use plenum_components::Kind;
 
 const LONGEST: u64 = 256;
 
 /// The question for one span of calls, and its answer.
-pub struct Survey {
+pub struct UsageVote {
     id: u64,
     seed: u64,
     has_begun: Cell<bool>,
     all_use_gpus: Cell<Option<bool>>,
 }
 
-impl Survey {
+impl UsageVote {
     /// The first number of the span that has the call with `number`.
     pub fn span_of(number: u64) -> u64 {
         let len = number.checked_ilog2().map_or(1, |log| LONGEST.min(1 << log));
@@ -40,17 +40,22 @@ impl Survey {
     /// Whether the calls of this span vote.
     pub(super) async fn answer(
         self: &Rc<Self>,
-        call: &Call,
-        shape: &Shape,
-        host: &Choice,
+        call: &CallState,
+        comm: &Communicator,
+        host: &Plan,
     ) -> Outcome<bool> {
         if !self.has_begun.replace(true) {
             log::debug!("asking whether all ranks use a GPU");
             let (id, seed, signature) =
                 (self.id, self.seed, Signature::new(Kind::Barrier, 0, 0, None));
-            let own = Call { id, seed, signature, ..Call::new(call.mailbox.clone(), call.task) };
+            let own = CallState {
+                id,
+                seed,
+                signature,
+                ..CallState::new(call.matcher.clone(), call.task)
+            };
             let some_do_not =
-                Talk::new(host.group(&own, shape)).any(gpu().identity().is_err()).await?;
+                Talk::new(host.group(&own, comm)).any(gpu().identity().is_err()).await?;
             self.all_use_gpus.set(Some(!some_do_not));
         }
         let survey = self.clone();

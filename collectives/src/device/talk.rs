@@ -29,7 +29,7 @@ impl<'a> Talk<'a> {
 
     /// What follows may block, so no peer must be left waiting for this member's messages.
     async fn run(&mut self, collective: Collective) -> Outcome {
-        self.next().stage(self.group.shape(), collective).await?;
+        self.next().stage(self.group.comm(), collective).await?;
         std::future::poll_fn(|_| self.group.call().poll_returned(None)).await
     }
 

@@ -14,12 +14,12 @@ use plenum_components::Result;
 
 /// Work that has been started, and what is left of it. Work that fails does so there.
 #[must_use = "the work may not have finished"]
-pub struct Eager<'a>(Option<Boxed<'a, Outcome>>);
+pub struct Started<'a>(Option<Boxed<'a, Outcome>>);
 
 /// Takes eager steps in order, as an `async` block would, but with no future while none waits.
 macro_rules! steps {
     (for $item:pat in ($items:expr) { $step:expr }) => {
-        $crate::group::Eager::each($items, #[inline(always)] move |$item| $step)
+        $crate::group::Started::each($items, #[inline(always)] move |$item| $step)
     };
     (for $item:pat in ($items:expr) { $step:expr } $($rest:tt)+) => {
         steps!(steps!(for $item in ($items) { $step }); $($rest)+)
@@ -29,7 +29,7 @@ macro_rules! steps {
 }
 pub(crate) use steps;
 
-impl<'a> Eager<'a> {
+impl<'a> Started<'a> {
     /// Work of which nothing is left.
     pub(crate) const DONE: Self = Self(None);
 
@@ -81,7 +81,7 @@ impl<'a> Group<'a> {
     /// The rest of a step that could not finish at once.
     #[cold]
     #[inline(never)]
-    pub(crate) fn later<F>(self, rest: impl FnOnce() -> F) -> Eager<'a>
+    pub(crate) fn later<F>(self, rest: impl FnOnce() -> F) -> Started<'a>
     where
         F: Future<Output = Outcome> + 'a,
     {
@@ -90,9 +90,9 @@ impl<'a> Group<'a> {
 
     /// A step that has finished at once, with `result`.
     #[inline(always)]
-    pub(super) fn ended(self, result: Result<()>) -> Eager<'a> {
+    pub(super) fn ended(self, result: Result<()>) -> Started<'a> {
         match result {
-            Ok(()) => Eager::DONE,
+            Ok(()) => Started::DONE,
             Err(error) => self.later(move || async move { Err(error.into()) }),
         }
     }
@@ -100,17 +100,17 @@ impl<'a> Group<'a> {
 
 /// What an algorithm returns: a future that is yet to run, or eager work.
 pub(crate) trait Work<'a>: Sized {
-    fn begin(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Eager<'a>;
+    fn begin(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Started<'a>;
 }
 
-impl<'a> Work<'a> for Eager<'a> {
+impl<'a> Work<'a> for Started<'a> {
     #[inline(always)]
     fn begin(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Self {
         #[inline(never)]
         fn apart<'a>(
             group: Group<'a>,
-            algorithm: impl FnOnce(Group<'a>) -> Eager<'a>,
-        ) -> Eager<'a> {
+            algorithm: impl FnOnce(Group<'a>) -> Started<'a>,
+        ) -> Started<'a> {
             algorithm(group)
         }
         // A pair gets a copy of the code from which the compiler drops the loops over members.
@@ -120,7 +120,7 @@ impl<'a> Work<'a> for Eager<'a> {
 
 impl<'a, F: Future<Output = Outcome> + 'a> Work<'a> for F {
     #[inline(always)]
-    fn begin(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Eager<'a> {
+    fn begin(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Started<'a> {
         group
             .boxed(
                 #[inline(always)]
@@ -130,14 +130,14 @@ impl<'a, F: Future<Output = Outcome> + 'a> Work<'a> for F {
     }
 }
 
-impl<'a> From<Boxed<'a, Outcome>> for Eager<'a> {
+impl<'a> From<Boxed<'a, Outcome>> for Started<'a> {
     #[inline(always)]
     fn from(work: Boxed<'a, Outcome>) -> Self {
         Self(Some(work))
     }
 }
 
-impl<'a> IntoFuture for Eager<'a> {
+impl<'a> IntoFuture for Started<'a> {
     type Output = Outcome;
     type IntoFuture = Rest<'a>;
 

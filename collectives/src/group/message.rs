@@ -8,8 +8,8 @@ use std::{
 
 use super::{Group, Piece};
 use crate::{
-    Buf, Call, Fault, Outcome, Signature,
-    mailbox::{Body, Key, Letter, Route},
+    Buf, CallState, Fault, Outcome, Signature,
+    matching::{Body, Key, Letter, Route},
 };
 use plenum_components::link::{Audience, Header};
 
@@ -22,7 +22,7 @@ pub(super) enum Part {
 
 /// A received message, whose payload goes back to its link when this is dropped.
 pub(crate) struct Message<'a> {
-    call: &'a Call,
+    call: &'a CallState,
     pub(super) letter: Letter,
 }
 
@@ -37,17 +37,17 @@ impl Message<'_> {
 impl Drop for Message<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.call.mailbox.release(&self.letter.body);
+        self.call.matcher.release(&self.letter.body);
     }
 }
 
 impl<'a> Group<'a> {
     #[inline(always)]
     fn route(self, member: usize) -> Route {
-        let nearby = self.tuning.neighbours_link.filter(|_| self.shape.is_neighbour(member));
+        let nearby = self.tuning.neighbours_link.filter(|_| self.comm.is_neighbour(member));
         Route {
             link: nearby.unwrap_or(self.tuning.link),
-            peer: self.shape.members().get(member),
+            peer: self.comm.members().get(member),
             task: self.call.task,
         }
     }
@@ -60,7 +60,7 @@ impl<'a> Group<'a> {
     #[inline(always)]
     fn header(self, piece: Piece, part: Part, len: usize) -> Header {
         let signature = self.call.signature.of_transfer(piece.total());
-        self.call.mailbox.header(self.call.id, self.step_of(piece, part), signature, len)
+        self.call.matcher.header(self.call.id, self.step_of(piece, part), signature, len)
     }
 
     /// Sends one message, if the link has room.
@@ -77,7 +77,7 @@ impl<'a> Group<'a> {
         // A repeat reuses the copy made for the last put, which must have been on the same link.
         // With two links, it may have been on the other.
         let audience = if self.tuning.neighbours_link.is_some() { Audience::One } else { audience };
-        match self.call.mailbox.put(route, &header, payload, audience) {
+        match self.call.matcher.put(route, &header, payload, audience) {
             Ok(true) => Poll::Ready(Ok(())),
             Ok(false) => Poll::Pending,
             Err(error) => Poll::Ready(Err(Fault::link(route.peer, error))),
@@ -108,7 +108,7 @@ impl<'a> Group<'a> {
         let header = self.header(piece, Part::Data, piece.len());
         let mut patience = self.call.patience.get();
         let taken =
-            self.call.mailbox.take_next(self.route(from), header, room, &mut patience, read);
+            self.call.matcher.take_next(self.route(from), header, room, &mut patience, read);
         if taken.is_none() && patience.looks() == 0 {
             // The future that takes over is not to wait as long again.
             self.call.patience.take();
@@ -135,7 +135,7 @@ impl<'a> Group<'a> {
         Take {
             call,
             route,
-            key: call.mailbox.key(route.peer, call.id, self.step_of(piece, part)),
+            key: call.matcher.key(route.peer, call.id, self.step_of(piece, part)),
             signature: call.signature.of_transfer(piece.total()),
             len: match part {
                 Part::Data => piece.len(),
@@ -152,7 +152,7 @@ impl<'a> Group<'a> {
             message.letter.body = Body::Delivered;
             let route = Route { link, ..self.route(from) };
             self.call
-                .mailbox
+                .matcher
                 .fetch(route, handle, into)
                 .map_err(|error| Fault::link(route.peer, error))?;
             self.call.returned(into).await?;
@@ -163,7 +163,7 @@ impl<'a> Group<'a> {
 
 /// The wait for one message. Once it is dropped, nothing more is written for it.
 pub(super) struct Take<'a> {
-    call: &'a Call,
+    call: &'a CallState,
     route: Route,
     key: Key,
     signature: Signature,
@@ -177,7 +177,7 @@ impl<'a> Future for Take<'a> {
 
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
         let call = self.call;
-        let letter = call.mailbox.take(self.route, self.key, self.into, call.patience.get());
+        let letter = call.matcher.take(self.route, self.key, self.into, call.patience.get());
         self.waiting = letter.is_none();
         let Some(letter) = letter else { return Poll::Pending };
         let (theirs, found) = (letter.signature, letter.len as usize);
@@ -206,7 +206,7 @@ impl Drop for Take<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.waiting {
-            self.call.mailbox.abandon(self.key);
+            self.call.matcher.abandon(self.key);
         }
     }
 }

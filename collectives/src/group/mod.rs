@@ -15,15 +15,15 @@ use std::{
     task::{Poll, ready},
 };
 
-pub use eager::{Eager, Rest};
+pub use eager::{Rest, Started};
 pub(crate) use eager::{Work, steps};
 pub(crate) use message::Message;
 pub(crate) use pieces::{Piece, Pieces};
 
 use crate::{
-    Buf, Call, Collective, Outcome, Shape,
+    Buf, CallState, Collective, Communicator, Outcome,
     pool::{Block, Boxed},
-    selection::{Choice, Tuning},
+    selection::{Plan, Tuning},
 };
 use plenum_components::{error, mix};
 use plenum_kernels::Reduction;
@@ -34,67 +34,72 @@ const CLOSING_BARRIER: usize = usize::MAX / 2;
 /// The members that run one algorithm for one call, seen from one of them.
 #[derive(Clone, Copy)]
 pub(crate) struct Group<'a> {
-    call: &'a Call,
-    shape: &'a Shape,
+    call: &'a CallState,
+    comm: &'a Communicator,
     tuning: &'a Tuning,
     step: u64,
 }
 
-impl Choice {
+impl Plan {
     #[inline]
-    pub(crate) fn group<'a>(&'a self, call: &'a Call, shape: &'a Shape) -> Group<'a> {
-        Group { call, shape, tuning: &self.tuning, step: call.seed }
+    pub(crate) fn group<'a>(&'a self, call: &'a CallState, comm: &'a Communicator) -> Group<'a> {
+        Group { call, comm, tuning: &self.tuning, step: call.seed }
     }
 
     /// Starts `collective` on `shape`. A short one may run to its end at once.
     #[inline(always)]
     pub fn start<'a>(
         &'a self,
-        call: &'a Call,
-        shape: &'a Shape,
+        call: &'a CallState,
+        comm: &'a Communicator,
         collective: &'a Collective,
-    ) -> Eager<'a> {
-        (self.algorithm.start)(call, shape, &self.tuning, call.seed, collective)
+    ) -> Started<'a> {
+        (self.algorithm.start)(call, comm, &self.tuning, call.seed, collective)
     }
 
     /// As [`Choice::start`], followed by a barrier.
     #[cold]
     pub fn start_with_barrier<'a>(
         &'a self,
-        call: &'a Call,
-        shape: &'a Shape,
+        call: &'a CallState,
+        comm: &'a Communicator,
         collective: &'a Collective,
-    ) -> Eager<'a> {
-        let group = self.group(call, shape);
+    ) -> Started<'a> {
+        let group = self.group(call, comm);
         group.later(|| async move {
-            self.start(call, shape, collective).await?;
-            group.step(CLOSING_BARRIER).stage(shape, Collective::Barrier(crate::Barrier)).await
+            self.start(call, comm, collective).await?;
+            group.step(CLOSING_BARRIER).stage(comm, Collective::Barrier(crate::Barrier)).await
         })
     }
 }
 
 impl<'a> Group<'a> {
     #[inline(always)]
-    pub(crate) fn new(call: &'a Call, shape: &'a Shape, tuning: &'a Tuning, step: u64) -> Self {
-        Self { call, shape, tuning, step }
+    pub(crate) fn new(
+        call: &'a CallState,
+        comm: &'a Communicator,
+        tuning: &'a Tuning,
+        step: u64,
+    ) -> Self {
+        Self { call, comm, tuning, step }
     }
 
     #[inline]
     pub(crate) fn rank(self) -> usize {
-        self.shape.rank()
+        self.comm.rank()
     }
 
     #[inline]
     pub(crate) fn size(self) -> usize {
-        self.shape.size()
+        self.comm.size()
     }
 
-    pub(crate) fn call(self) -> &'a Call {
+    pub(crate) fn call(self) -> &'a CallState {
         self.call
     }
 
-    pub(crate) fn shape(self) -> &'a Shape {
-        self.shape
+    pub(crate) fn comm(self) -> &'a Communicator {
+        self.comm
     }
 
     pub(crate) fn tuning(self) -> &'a Tuning {
@@ -120,10 +125,10 @@ impl<'a> Group<'a> {
     /// Runs `collective` among the members of `shape`, by whichever algorithm suits them.
     pub(crate) fn stage(
         self,
-        shape: &Shape,
+        comm: &Communicator,
         collective: Collective,
     ) -> impl Future<Output = Outcome> {
-        self.stage_abreast(1, shape, collective)
+        self.stage_abreast(1, comm, collective)
     }
 
     /// As [`Group::stage`], for one of `count` like stages that share the same wires. Its algorithm
@@ -131,17 +136,17 @@ impl<'a> Group<'a> {
     pub(crate) async fn stage_abreast(
         self,
         count: usize,
-        shape: &Shape,
+        comm: &Communicator,
         collective: Collective,
     ) -> Outcome {
-        if shape.size() == 1 {
+        if comm.size() == 1 {
             poll_fn(|_| self.call.poll_returned(None)).await?;
             return Ok(collective.run_alone()?);
         }
-        let (kind, bytes) = collective.kind_and_bytes(shape.size());
-        let choice = shape.table().choose_stage(kind, bytes * count);
+        let (kind, bytes) = collective.kind_and_bytes(comm.size());
+        let choice = comm.score_map().choose_stage(kind, bytes * count);
         let choice = choice.ok_or_else(|| error!(Unsupported, "no transport offers {kind}"))?;
-        (choice.algorithm.start)(self.call, shape, &choice.tuning, self.step, &collective).await
+        (choice.algorithm.start)(self.call, comm, &choice.tuning, self.step, &collective).await
     }
 
     /// Runs two strands of work at once. They must use different steps.
@@ -167,7 +172,7 @@ impl<'a> Group<'a> {
         self,
         make: impl FnOnce() -> F,
     ) -> Boxed<'a, Outcome> {
-        Boxed::new(&self.call.mailbox.pool, make)
+        Boxed::new(&self.call.matcher.pool, make)
     }
 
     /// Marks `buf` as written once and not read again, in a call that writes `total` such bytes.
@@ -179,7 +184,7 @@ impl<'a> Group<'a> {
 
     /// Copies `src` to `dst`, unless they are the same.
     #[inline(always)]
-    pub(crate) fn copy(self, dst: Buf, src: Buf) -> Eager<'a> {
+    pub(crate) fn copy(self, dst: Buf, src: Buf) -> Started<'a> {
         if dst.start() == src.start() || self.call.is_writable(dst) {
             return self.ended(dst.fill(src));
         }
@@ -206,13 +211,13 @@ impl<'a> Group<'a> {
     /// Private memory for the algorithm.
     #[inline(always)]
     pub(crate) fn scratch(self, bytes: usize) -> Scratch<'a> {
-        Scratch { call: self.call, block: (bytes > 0).then(|| self.call.mailbox.pool.take(bytes)) }
+        Scratch { call: self.call, block: (bytes > 0).then(|| self.call.matcher.pool.take(bytes)) }
     }
 }
 
 /// Private memory that outlives its owner for as long as a link still uses it.
 pub(crate) struct Scratch<'a> {
-    call: &'a Call,
+    call: &'a CallState,
     block: Option<Block>,
 }
 
@@ -232,10 +237,10 @@ impl Drop for Scratch<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.block.is_some()
-            && !self.call.mailbox.has_no_loans()
+            && !self.call.matcher.has_no_loans()
             && let Some(block) = self.block.take()
         {
-            self.call.mailbox.retire(self.call.task, block);
+            self.call.matcher.retire(self.call.task, block);
         }
     }
 }

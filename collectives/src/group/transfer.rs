@@ -1,7 +1,7 @@
 //! Transfers between members, a piece at a time or whole.
 
-use super::{Eager, Group, Message, Piece, Pieces, message::Part};
-use crate::{Buf, Outcome, device::staging, mailbox::Body};
+use super::{Group, Message, Piece, Pieces, Started, message::Part};
+use crate::{Buf, Outcome, device::staging, matching::Body};
 use plenum_components::{Result, link::Audience};
 use plenum_kernels::Store;
 
@@ -13,7 +13,12 @@ impl<'a, T: IntoIterator<Item = usize, IntoIter: 'a> + 'a> Members<'a> for T {}
 impl<'a> Group<'a> {
     /// Sends `piece` of `src` to each of `members`. On shared memory they all read one copy.
     #[inline(always)]
-    pub(crate) fn send_piece(self, members: impl Members<'a>, piece: Piece, src: Buf) -> Eager<'a> {
+    pub(crate) fn send_piece(
+        self,
+        members: impl Members<'a>,
+        piece: Piece,
+        src: Buf,
+    ) -> Started<'a> {
         self.send_as_piece(members, piece, piece.of(src))
     }
 
@@ -24,7 +29,7 @@ impl<'a> Group<'a> {
         members: impl Members<'a>,
         piece: Piece,
         payload: Buf,
-    ) -> Eager<'a> {
+    ) -> Started<'a> {
         let mut members = members.into_iter();
         let is_one = members.size_hint().1 == Some(1);
         let mut audience = if is_one { Audience::One } else { Audience::First };
@@ -34,7 +39,7 @@ impl<'a> Group<'a> {
             }
             audience = Audience::Further;
         }
-        Eager::DONE
+        Started::DONE
     }
 
     /// Sends to `members`, waiting for credit and for room.
@@ -45,7 +50,7 @@ impl<'a> Group<'a> {
         piece: Piece,
         payload: Buf,
         mut audience: Audience,
-    ) -> Eager<'a> {
+    ) -> Started<'a> {
         self.later(move || async move {
             for to in members {
                 if piece.needs_credit() {
@@ -60,13 +65,13 @@ impl<'a> Group<'a> {
 
     /// Receives `piece` of `dst`.
     #[inline(always)]
-    pub(crate) fn recv_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
+    pub(crate) fn recv_piece(self, from: usize, piece: Piece, dst: Buf) -> Started<'a> {
         self.recv_as_piece(from, piece, piece.of(dst))
     }
 
     /// Receives `piece` into `dst`, which is as long as the piece.
     #[inline(always)]
-    pub(crate) fn recv_as_piece(self, from: usize, piece: Piece, dst: Buf) -> Eager<'a> {
+    pub(crate) fn recv_as_piece(self, from: usize, piece: Piece, dst: Buf) -> Started<'a> {
         // In place, `dst` may be lent to the very send that the peer is about to take.
         let writable = self.call.is_writable(dst);
         // A link fills its room through the cache, which a streamed output is to bypass.
@@ -94,7 +99,7 @@ impl<'a> Group<'a> {
         piece: Piece,
         dst: Buf,
         work: impl Fn(Buf) -> Result<()> + 'a,
-    ) -> Eager<'a> {
+    ) -> Started<'a> {
         #[expect(clippy::redundant_closure, reason = "through a reference it would not be inlined")]
         if self.call.is_writable(dst)
             && let Some(result) = self.take_at_once(
@@ -125,12 +130,12 @@ impl<'a> Group<'a> {
 
     /// Tells the sender of `piece`, which has come, that it may send more.
     #[inline(always)]
-    fn grant(self, from: usize, piece: Piece) -> Eager<'a> {
+    fn grant(self, from: usize, piece: Piece) -> Started<'a> {
         match piece.grants() {
             Some(later) => {
                 self.later(move || self.put(from, later, Part::Credit, Buf::EMPTY, Audience::One))
             }
-            None => Eager::DONE,
+            None => Started::DONE,
         }
     }
 
@@ -142,7 +147,7 @@ impl<'a> Group<'a> {
         let Body::Remote { link, .. } = message.letter.body else { return Ok(message) };
         match into {
             Some(into) if !into.is_on_gpu() => self.fetch(from, &mut message, into).await?,
-            Some(into) if self.call.mailbox.reaches_gpu(self.call.task, link, into.len()) => {
+            Some(into) if self.call.matcher.reaches_gpu(self.call.task, link, into.len()) => {
                 staging::flush()?;
                 self.fetch(from, &mut message, into).await?;
                 staging::flush()?;
@@ -158,7 +163,7 @@ impl<'a> Group<'a> {
 
     /// Sends all of `src` to each of `members`.
     #[inline(always)]
-    pub(crate) fn send(self, members: impl Members<'a> + Clone, src: Buf) -> Eager<'a> {
+    pub(crate) fn send(self, members: impl Members<'a> + Clone, src: Buf) -> Started<'a> {
         if let Some(piece) = self.only_piece(src.len()) {
             return self.send_as_piece(members, piece, src);
         }
@@ -172,7 +177,7 @@ impl<'a> Group<'a> {
 
     /// Receives all of `dst`.
     #[inline(always)]
-    pub(crate) fn recv(self, from: usize, dst: Buf) -> Eager<'a> {
+    pub(crate) fn recv(self, from: usize, dst: Buf) -> Started<'a> {
         if let Some(piece) = self.only_piece(dst.len()) {
             return self.recv_as_piece(from, piece, dst);
         }
@@ -186,13 +191,13 @@ impl<'a> Group<'a> {
 
     /// Tells `members` that this one has got this far.
     #[inline(always)]
-    pub(crate) fn signal(self, members: impl Members<'a>) -> Eager<'a> {
+    pub(crate) fn signal(self, members: impl Members<'a>) -> Started<'a> {
         self.send_as_piece(members, Pieces::only(0), Buf::EMPTY)
     }
 
     /// Waits for the signal of `from`.
     #[inline(always)]
-    pub(crate) fn await_signal(self, from: usize) -> Eager<'a> {
+    pub(crate) fn await_signal(self, from: usize) -> Started<'a> {
         self.recv_as_piece(from, Pieces::only(0), Buf::EMPTY)
     }
 }

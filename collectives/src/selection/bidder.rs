@@ -5,7 +5,7 @@ use std::sync::Arc;
 use strum::VariantArray;
 
 use super::{
-    Choice, Facts, Offer, Tuning, defaults,
+    Facts, Plan, TransportInfo, Tuning, defaults,
     names::{self, HIERARCHY},
 };
 use plenum_components::{Kind, Memory, link::Sizes};
@@ -26,8 +26,8 @@ pub(super) struct Bidder {
 impl Bidder {
     /// Across hosts, members that share one use `shared` memory between them, if its pieces are long enough.
     pub(super) fn transport(
-        offer: &Offer,
-        shared: Option<&Offer>,
+        offer: &TransportInfo,
+        shared: Option<&TransportInfo>,
         settings: &Settings,
         facts: &Facts,
     ) -> Self {
@@ -111,7 +111,7 @@ impl Bidder {
         tunes.flat_map(|tune| &tune.rules).filter(move |rule| covers(rule))
     }
 
-    pub(super) fn bid(&self, kind: Kind, bytes: u64, facts: &Facts) -> Option<(u32, Choice)> {
+    pub(super) fn bid(&self, kind: Kind, bytes: u64, facts: &Facts) -> Option<(u32, Plan)> {
         let usable = |rule: &Rule| {
             let named = names::resolve(&self.name, kind, rule.algorithm.as_deref()?);
             named.filter(|algorithm| self.composes || !algorithm.hierarchical)
@@ -127,7 +127,7 @@ impl Bidder {
         let built_in = self.built_in.iter().rev().find_map(score_in).filter(|_| asked.is_none());
         let score = score_in(&self.user).or(built_in).unwrap_or(self.score);
         let tuning = self.tunings[kind as usize];
-        Some((score, Choice { transport: self.name.clone(), algorithm, tuning }))
+        Some((score, Plan { transport: self.name.clone(), algorithm, tuning }))
     }
 }
 

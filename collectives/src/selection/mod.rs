@@ -15,14 +15,14 @@ pub(crate) use bidder::ruling;
 pub use defaults::{HIERARCHY_SCORE, SHM_SCORE};
 pub use names::{HIERARCHY, resolve};
 pub(crate) use planner::Facts;
-pub use planner::{Offer, Planner};
+pub use planner::{Selector, TransportInfo};
 use strum::VariantArray;
 
-use crate::{algorithms::Algorithm, mailbox::LinkId};
+use crate::{algorithms::Algorithm, matching::LinkId};
 use plenum_components::Kind;
 
 /// For each collective, its ranges of sizes in ascending order.
-pub struct Table {
+pub struct ScoreMap {
     ranges: [Vec<Range>; Kind::VARIANTS.len()],
 }
 
@@ -32,14 +32,14 @@ pub struct Range {
     /// The largest size in the range.
     pub up_to: usize,
     /// The winner, unless the user's rules leave none.
-    pub choice: Option<Rc<Choice>>,
+    pub choice: Option<Rc<Plan>>,
     /// What a stage of another collective uses if there is no winner: it cannot be refused.
-    reserve: Option<Rc<Choice>>,
+    reserve: Option<Rc<Plan>>,
 }
 
 /// A transport and an algorithm, ready to run.
 #[derive(Clone)]
-pub struct Choice {
+pub struct Plan {
     /// The transport's name.
     pub transport: std::sync::Arc<str>,
     /// The algorithm.
@@ -73,13 +73,13 @@ pub(crate) struct Tuning {
     pub(crate) streaming_threshold: usize,
 }
 
-impl PartialEq for Choice {
+impl PartialEq for Plan {
     fn eq(&self, other: &Self) -> bool {
         self.transport == other.transport && std::ptr::eq(self.algorithm, other.algorithm)
     }
 }
 
-impl Table {
+impl ScoreMap {
     /// The ranges of `kind`. The last one has no upper end.
     #[inline]
     pub fn ranges(&self, kind: Kind) -> &[Range] {
@@ -93,11 +93,11 @@ impl Table {
 
     /// What serves a call of `kind` and `bytes`.
     #[inline(always)]
-    pub fn choose(&self, kind: Kind, bytes: usize) -> Option<&Rc<Choice>> {
+    pub fn choose(&self, kind: Kind, bytes: usize) -> Option<&Rc<Plan>> {
         self.range(kind, bytes)?.choice.as_ref()
     }
 
-    pub(crate) fn choose_stage(&self, kind: Kind, bytes: usize) -> Option<&Choice> {
+    pub(crate) fn choose_stage(&self, kind: Kind, bytes: usize) -> Option<&Plan> {
         let range = self.range(kind, bytes)?;
         range.choice.as_deref().or(range.reserve.as_deref())
     }

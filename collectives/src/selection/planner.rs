@@ -5,14 +5,14 @@ use std::{cell::RefCell, rc::Rc, sync::Arc};
 use rustc_hash::FxHashMap;
 use strum::VariantArray;
 
-use super::{Range, Table, bidder::Bidder};
-use crate::mailbox::LinkId;
+use super::{Range, ScoreMap, bidder::Bidder};
+use crate::matching::LinkId;
 use plenum_components::{Kind, link::Sizes};
 use plenum_config::{Layout, Settings};
 
 /// A transport that every member has.
 #[derive(Clone)]
-pub struct Offer {
+pub struct TransportInfo {
     /// Its name in settings and traces.
     pub name: Arc<str>,
     /// Its link in this member's mailbox.
@@ -37,15 +37,15 @@ pub(crate) struct Facts {
 }
 
 /// Makes tables, and keeps them for other teams of the same kind.
-pub struct Planner {
+pub struct Selector {
     settings: Settings,
-    offers: Vec<Offer>,
-    tables: RefCell<FxHashMap<Facts, Rc<Table>>>,
+    offers: Vec<TransportInfo>,
+    tables: RefCell<FxHashMap<Facts, Rc<ScoreMap>>>,
 }
 
-impl Planner {
+impl Selector {
     /// A planner for members that share `settings` and `offers`. The earlier offer wins a tie.
-    pub fn new(settings: Settings, offers: Vec<Offer>) -> Self {
+    pub fn new(settings: Settings, offers: Vec<TransportInfo>) -> Self {
         Self { settings, offers, tables: RefCell::default() }
     }
 
@@ -55,7 +55,7 @@ impl Planner {
     }
 
     /// The table for teams of which `facts` hold.
-    pub(crate) fn table(&self, facts: Facts) -> Rc<Table> {
+    pub(crate) fn table(&self, facts: Facts) -> Rc<ScoreMap> {
         let mut tables = self.tables.borrow_mut();
         tables.entry(facts).or_insert_with_key(|facts| Rc::new(self.build(facts))).clone()
     }
@@ -69,11 +69,11 @@ impl Planner {
         }
     }
 
-    fn shared_memory(&self) -> Option<&Offer> {
+    fn shared_memory(&self) -> Option<&TransportInfo> {
         self.offers.iter().find(|offer| offer.one_host)
     }
 
-    fn build(&self, facts: &Facts) -> Table {
+    fn build(&self, facts: &Facts) -> ScoreMap {
         let settings = self.settings.for_layout(&facts.layout);
         let reaching =
             self.offers.iter().filter(|offer| !offer.one_host || facts.layout.hosts == 1);
@@ -84,7 +84,9 @@ impl Planner {
             bidders
                 .insert(0, Bidder::hierarchy(network, &settings, self.shared_memory().is_some()));
         }
-        Table { ranges: std::array::from_fn(|kind| ranges(&bidders, Kind::VARIANTS[kind], facts)) }
+        ScoreMap {
+            ranges: std::array::from_fn(|kind| ranges(&bidders, Kind::VARIANTS[kind], facts)),
+        }
     }
 }
 

@@ -8,14 +8,14 @@ pub(crate) use seating::Seating;
 
 use crate::{
     Ranks,
-    selection::{Facts, Planner, Table},
+    selection::{Facts, ScoreMap, Selector},
 };
 use plenum_components::link::Peer;
 use plenum_config::Layout;
 
 /// Where a peer runs. All members of a team know the same about each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct Locality {
     /// Equal for peers that can share memory.
     pub host: u64,
     /// Equal for peers of one host that are bound to the same L3 cache or NUMA node.
@@ -25,12 +25,12 @@ pub struct Place {
 }
 
 /// A list of peers, this member's place in it, and the choices that follow.
-pub struct Shape {
+pub struct Communicator {
     members: Ranks,
     rank: usize,
     /// The ranks on this member's host, in ascending order.
     neighbours: Ranks,
-    table: Rc<Table>,
+    table: Rc<ScoreMap>,
     split: Option<Box<Split>>,
 }
 
@@ -39,36 +39,36 @@ pub struct Shape {
 pub(crate) struct Split {
     pub(crate) seating: Seating,
     /// This member's part.
-    pub(crate) part: Shape,
+    pub(crate) part: Communicator,
     /// How many rails there are: as many as the smallest part has members.
     pub(crate) rails: usize,
     pub(crate) largest_part: usize,
-    rail: Option<Shape>,
+    rail: Option<Communicator>,
 }
 
 impl Split {
     /// Rail `number`, if this member is on it. A member's rank there is the number of its part.
-    pub(crate) fn rail(&self, number: usize) -> Option<&Shape> {
+    pub(crate) fn rail(&self, number: usize) -> Option<&Communicator> {
         self.rail.as_ref().filter(|_| self.part.rank == number)
     }
 }
 
-impl Shape {
+impl Communicator {
     /// The shape of `members`, as seen by the one at `rank`.
     pub fn new(
-        planner: &Planner,
+        selector: &Selector,
         members: Ranks,
         rank: usize,
-        place: &dyn Fn(Peer) -> Place,
+        place: &dyn Fn(Peer) -> Locality,
     ) -> Self {
-        Self::build(planner, members, rank, place, true)
+        Self::build(selector, members, rank, place, true)
     }
 
     fn build(
-        planner: &Planner,
+        selector: &Selector,
         members: Ranks,
         rank: usize,
-        place: &dyn Fn(Peer) -> Place,
+        place: &dyn Fn(Peer) -> Locality,
         may_split: bool,
     ) -> Self {
         let size = members.len();
@@ -78,9 +78,9 @@ impl Shape {
         let crowded = members.iter().any(|peer| place(peer).crowded);
         let neighbours = hosts.ranks(hosts.locate(rank).0).collect();
 
-        let is_wanted = may_split && planner.splits(&layout);
+        let is_wanted = may_split && selector.splits(&layout);
         let seating =
-            is_wanted.then(|| match (layout.hosts, planner.settings().tl_shm_group_size) {
+            is_wanted.then(|| match (layout.hosts, selector.settings().tl_shm_group_size) {
                 (1, 0) => Seating::by(members.iter().map(|peer| place(peer).domain)),
                 (1, group_size) => Seating::by((0..size).map(|rank| rank / group_size)),
                 _ => hosts,
@@ -89,7 +89,7 @@ impl Shape {
             // Only a host is split again, into its cache groups.
             let among = |ranks: &mut dyn Iterator<Item = usize>, rank| {
                 let members = ranks.map(|rank| members.get(rank)).collect();
-                Self::build(planner, members, rank, place, layout.hosts > 1)
+                Self::build(selector, members, rank, place, layout.hosts > 1)
             };
             let ((own, seat), (rails, largest_part)) = (seating.locate(rank), seating.extremes());
             let part = among(&mut seating.ranks(own), seat);
@@ -98,7 +98,7 @@ impl Shape {
             Box::new(Split { seating, part, rails, largest_part, rail })
         });
 
-        let table = planner.table(Facts { layout, crowded, split: split.is_some() });
+        let table = selector.table(Facts { layout, crowded, split: split.is_some() });
         Self { members, rank, neighbours, table, split }
     }
 
@@ -136,7 +136,7 @@ impl Shape {
 
     /// Which transport and algorithm serves which call.
     #[inline]
-    pub fn table(&self) -> &Table {
+    pub fn score_map(&self) -> &ScoreMap {
         &self.table
     }
 }

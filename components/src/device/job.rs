@@ -99,7 +99,7 @@ impl<T> Deref for List<'_, T> {
 /// What all members know about a call before it is given to a transport.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct Question {
+pub struct CallInfo {
     /// The collective.
     pub kind: Kind,
     /// Whether it reduces. If not, `datatype` and `op` mean nothing.
@@ -126,9 +126,9 @@ pub struct Pair {
 
 /// One member's part in a collective, all of it in GPU memory.
 #[repr(C)]
-pub struct Job<'a> {
+pub struct GpuCall<'a> {
     /// What the call is.
-    pub what: &'a Question,
+    pub what: &'a CallInfo,
     /// The root, or zero.
     pub root: usize,
     /// The index of the algorithm to use.

@@ -7,7 +7,7 @@
 mod job;
 pub mod table;
 
-pub use job::{Address, Job, List, Member, Pair, Question, Region, Setup, Stream};
+pub use job::{Address, CallInfo, GpuCall, List, Member, Pair, Region, Setup, Stream};
 pub use table::{Services, Transport};
 
 use std::ffi::CStr;
@@ -20,7 +20,7 @@ pub trait Plugin: Transport + Sized + 'static {
     const NAME: &'static CStr;
     /// Its default score among the GPU transports.
     const SCORE: u32;
-    /// Its algorithms' names, separated by spaces. [`Job::algorithm`] counts among them.
+    /// Its algorithms' names, separated by spaces. [`GpuCall::algorithm`] counts among them.
     const ALGORITHMS: &'static CStr;
     /// Its built-in rules, in the grammar of `UCC_TL_*_TUNE`.
     const RULES: &'static CStr;
@@ -29,7 +29,7 @@ pub trait Plugin: Transport + Sized + 'static {
     fn probe(insist: bool) -> Result<String>;
 
     /// Whether it can run such calls. The answer must not depend on the process that gives it.
-    fn serves(question: &Question) -> bool;
+    fn serves(question: &CallInfo) -> bool;
 
     /// Prepares this member's end of a connection.
     fn open(setup: &Setup) -> Result<Self>;

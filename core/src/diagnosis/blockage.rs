@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use plenum_collectives::mailbox::Task;
+use plenum_collectives::matching::Task;
 use plenum_components::link::Peer;
 
 use super::board::Page;
@@ -37,7 +37,7 @@ impl Engine {
         if self.directory.links_to(peer).next() != self.directory.link_named(UCX) {
             return;
         }
-        let received = self.mailbox.received_from(peer);
+        let received = self.matcher.received_from(peer);
         let polls = [self.empty_polls, page.empty_polls];
         let fresh = || Silence { since: now, received, unanswered: 0, polls };
         let silence = self.watch.silences.entry(peer).or_insert_with(fresh);

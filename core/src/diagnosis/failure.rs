@@ -1,6 +1,6 @@
 //! What a team's first error does: here, and on the members that hear of it.
 
-use plenum_collectives::mailbox::Task;
+use plenum_collectives::matching::Task;
 use rustc_hash::FxHashSet;
 
 use super::watch::PERIOD;
@@ -38,13 +38,13 @@ impl Engine {
                 self.abandon(task as Task);
             }
         }
-        self.mailbox.discard(|id| CallId::is_of(id, key));
+        self.matcher.discard(|id| CallId::is_of(id, key));
     }
 
     /// Tells the members at distances 1, 2, 4 and so on, who do the same: that reaches everybody.
     fn spread(&self, team: TeamId, error: &Error) {
         let state = &self.teams[team];
-        let (rank, size) = (state.shape.rank(), state.shape.size());
+        let (rank, size) = (state.comm.rank(), state.comm.size());
         let distances = std::iter::successors(Some(1), |distance| Some(distance * 2))
             .take_while(|&distance| distance < size);
         let ranks: FxHashSet<_> = distances
@@ -52,7 +52,7 @@ impl Engine {
             .collect();
         ranks
             .into_iter()
-            .for_each(|rank| self.tell_failure(state.shape.members().get(rank), state.key, error));
+            .for_each(|rank| self.tell_failure(state.comm.members().get(rank), state.key, error));
     }
 
     /// A rank may die right after finishing a call. Those still in that call get a moment to finish too.

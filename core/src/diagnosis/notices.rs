@@ -34,7 +34,7 @@ pub(super) struct Notice {
 impl Engine {
     pub(super) fn notify(&self, peer: Peer, notice: Notice, text: impl AsRef<[u8]>) {
         if let Some(link) = self.directory.links_to(peer).next() {
-            self.mailbox.notify(link, peer, &[bytemuck::bytes_of(&notice), text.as_ref()].concat());
+            self.matcher.notify(link, peer, &[bytemuck::bytes_of(&notice), text.as_ref()].concat());
         }
     }
 
@@ -54,7 +54,7 @@ impl Engine {
 
     #[cold]
     pub(crate) fn read_notices(&mut self) {
-        for (sender, bytes) in self.mailbox.take_notices() {
+        for (sender, bytes) in self.matcher.take_notices() {
             let Some((peer, (head, text))) =
                 self.directory.peer_of(sender).zip(bytes.split_at_checked(size_of::<Notice>()))
             else {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytemuck::{Zeroable, bytes_of};
-use plenum_collectives::mailbox::Task;
+use plenum_collectives::matching::Task;
 use plenum_components::link::Peer;
 use rustc_hash::FxHashSet;
 
@@ -90,7 +90,7 @@ impl Engine {
             Notice {
                 about,
                 known,
-                sent: self.mailbox.sent_to(peer),
+                sent: self.matcher.sent_to(peer),
                 kind: ANSWER,
                 detail: passed.into(),
                 padding: 0,
@@ -111,14 +111,14 @@ impl Engine {
         }
         // With every message of the peer's accounted for, the awaited one will never come.
         let awaited = || {
-            self.mailbox
+            self.matcher
                 .waits()
                 .iter()
                 .any(|wait| (wait.task, wait.peer, wait.for_message) == (task, peer, true))
         };
         // Two answers must agree, since a later message on a faster link can make up the count.
         if passed
-            && sent == self.mailbox.received_from(peer)
+            && sent == self.matcher.received_from(peer)
             && awaited()
             && self.jobs[task as usize].waiting.doubt.replace((peer, sent)) == Some((peer, sent))
         {

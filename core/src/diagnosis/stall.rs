@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use plenum_collectives::mailbox::{Task, Wait};
+use plenum_collectives::matching::{Task, Wait};
 use plenum_components::{error, link::Peer};
 use plenum_config::StallAction;
 
@@ -33,7 +33,7 @@ impl Engine {
         let stalled = waits.iter().map(|wait| wait.task).find(|&task| {
             let job = &self.jobs[task as usize];
             let delay =
-                || PERIOD * (usize::BITS - self.teams[job.team].shape.rank().leading_zeros());
+                || PERIOD * (usize::BITS - self.teams[job.team].comm.rank().leading_zeros());
             job.phase == Phase::Running
                 && !job.waiting.reported
                 && now - job.waiting.moved >= self.watch.stall_time.saturating_add(delay())
@@ -45,7 +45,7 @@ impl Engine {
 
     fn begin_census(&mut self, task: Task, waits: &[Wait], now: Duration) {
         let job = &self.jobs[task as usize];
-        let members = job.run.parts().shape.as_ref().expect("it is running").members();
+        let members = job.run.parts().comm.as_ref().expect("it is running").members();
         let awaited = waits.iter().filter(|wait| wait.task == task).map(|wait| wait.peer);
         let asked = awaited
             .chain(members.iter())
@@ -81,7 +81,7 @@ impl Engine {
         let team = &self.teams[job.team];
         self.watch
             .census
-            .take_if(|census| census.call == job.id() && team.rank_of(peer) < team.shape.rank());
+            .take_if(|census| census.call == job.id() && team.rank_of(peer) < team.comm.rank());
         self.mark_reported(task);
     }
 

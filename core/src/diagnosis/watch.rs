@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use plenum_collectives::mailbox::{Task, Wait};
+use plenum_collectives::matching::{Task, Wait};
 use plenum_components::{error, link::Peer};
 use plenum_config::StallAction;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -116,7 +116,7 @@ impl Engine {
             self.accept_failure(key, error);
         }
         self.check_unclaimed();
-        let mut waits = self.mailbox.waits();
+        let mut waits = self.matcher.waits();
         let job_of = |wait: &Wait| self.jobs.get(wait.task as usize);
         waits.retain(|wait| job_of(wait).is_some_and(|job| job.phase == Phase::Running));
         waits.sort_by_key(|wait| (job_of(wait).map(|job| job.waiting.moved), *wait));
@@ -134,7 +134,7 @@ impl Engine {
             let job = &self.jobs[task as usize];
             match (job.phase, job.waiting.timeout) {
                 (Phase::Failing, _) if job.waiting.moved + GRACE <= now => {
-                    self.mailbox.recall(task)
+                    self.matcher.recall(task)
                 }
                 (Phase::Running, Some((deadline, limit))) if deadline <= now => {
                     let awaited = waits.iter().filter(|wait| wait.task == task).take(4);
@@ -189,7 +189,7 @@ impl Engine {
     fn is_unreachable(&self, peer: Peer) -> bool {
         self.directory
             .links_to(peer)
-            .any(|link| self.mailbox.with_link(link, |link| link.is_gone(peer)))
+            .any(|link| self.matcher.with_link(link, |link| link.is_gone(peer)))
     }
 
     /// Asks each awaited peer about one call: the one that has gone longest without a question.
@@ -216,9 +216,9 @@ impl Engine {
     pub(crate) fn check_unclaimed(&mut self) {
         let failed = &self.watch.failed;
         if !failed.is_empty() {
-            self.mailbox.discard(|id| failed.iter().any(|&(key, _)| CallId::is_of(id, key)));
+            self.matcher.discard(|id| failed.iter().any(|&(key, _)| CallId::is_of(id, key)));
         }
-        let unclaimed = self.mailbox.unclaimed();
+        let unclaimed = self.matcher.unclaimed();
         if unclaimed.is_empty() {
             return;
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use plenum_collectives::{Fault, Signature, mailbox::Task};
+use plenum_collectives::{Fault, Signature, matching::Task};
 use plenum_components::{error, link::Peer};
 
 use super::board::Record;

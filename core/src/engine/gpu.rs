@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use plenum_collectives::{
-    device::{self, Circumstances, Errand, Survey},
-    mailbox::Task,
+    device::{self, GpuRequest, RequestInfo, UsageVote},
+    matching::Task,
 };
 use plenum_components::{device::Stream, error};
 use plenum_config::Level;
@@ -14,12 +14,12 @@ use crate::Result;
 
 impl TeamState {
     /// The survey that covers the call `id`, which is the latest, if that has a number.
-    fn survey_for(&mut self, id: u64) -> Option<Rc<Survey>> {
-        let span = Survey::span_of(CallId::number(id, self.key)?);
+    fn survey_for(&mut self, id: u64) -> Option<Rc<UsageVote>> {
+        let span = UsageVote::span_of(CallId::number(id, self.key)?);
         self.survey.take_if(|(known, _)| *known != span);
         let (_, survey) = self.survey.get_or_insert_with(|| {
             let CallId { id, seed } = CallId::of_survey(self.key, span);
-            (span, Survey::new(id, seed))
+            (span, UsageVote::new(id, seed))
         });
         Some(survey.clone())
     }
@@ -38,23 +38,23 @@ impl Engine {
         parts.errand = errand.is_needed(parts.call.signature, persistent).then(|| Box::new(errand));
     }
 
-    fn errand(&mut self, task: Task, survey: Option<Rc<Survey>>) -> Errand {
+    fn errand(&mut self, task: Task, survey: Option<Rc<UsageVote>>) -> GpuRequest {
         let job = &mut self.jobs[task as usize];
         let (team, parts) = (&self.teams[job.team], job.run.stop());
-        let shape = parts.shape.as_ref().expect("init set it");
-        let traces = self.trace > Level::Info || (self.trace == Level::Info && shape.rank() == 0);
+        let comm = parts.comm.as_ref().expect("init set it");
+        let traces = self.trace > Level::Info || (self.trace == Level::Info && comm.rank() == 0);
         if parts.choice.is_none() {
             // It took no number, and must not be mistaken for the call that last used this storage.
             parts.call.id = 0;
         }
-        let request = Circumstances {
+        let request = RequestInfo {
             router: team.roster.router.clone(),
             team: (!job.in_active_set).then_some(team.key),
             survey,
             timeout: job.timeout,
             trace: traces.then_some(team.label),
         };
-        Errand::new(request, &mut parts.collective)
+        GpuRequest::new(request, &mut parts.collective)
     }
 
     /// Posts a request behind the work on `stream`.

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use plenum_collectives::{Call, Collective, Signature, device, mailbox::Task};
+use plenum_collectives::{CallState, Collective, Signature, device, matching::Task};
 use plenum_components::error;
 use plenum_config::Level;
 
@@ -34,7 +34,7 @@ impl Engine {
             None => self.add_job(shared)?,
         };
         let (job, team) = (&mut self.jobs[task as usize], &mut self.teams[team_id]);
-        let (parts, rank, size) = (job.run.stop(), team.shape.rank(), team.shape.size());
+        let (parts, rank, size) = (job.run.stop(), team.comm.rank(), team.comm.size());
         // If it could be dropped here, it could not stay in registers on its way to the request.
         let collective = ManuallyDrop::new(describe()?);
         let (checked, root) = (collective.check(rank, size), collective.root().unwrap_or(0));
@@ -71,7 +71,7 @@ impl Engine {
         }
         let task = self.jobs.len() as Task;
         self.free_jobs.push(task);
-        self.jobs.push(Job::new(Call::new(self.mailbox.clone(), task), shared));
+        self.jobs.push(Job::new(CallState::new(self.matcher.clone(), task), shared));
         Ok(task)
     }
 
@@ -90,7 +90,7 @@ impl Engine {
         if job.owns_memory {
             parts.free_collective();
         }
-        (parts.shape, parts.choice) = (None, None);
+        (parts.comm, parts.choice) = (None, None);
         job.phase = Phase::Free;
         self.free_jobs.push(task);
         let team = &mut self.teams[job.team];
@@ -114,23 +114,23 @@ fn admit(
 ) -> Result<bool> {
     let (kind, mut subset) = (signature.kind(), None);
     if let Some(set) = options.active_set {
-        let (shape, root_in_set) = team.active_set(set, kind, root)?;
+        let (comm, root_in_set) = team.active_set(set, kind, root)?;
         if let Collective::Bcast(bcast) = &mut parts.collective {
             bcast.root = root_in_set;
         }
-        subset = Some(shape);
+        subset = Some(comm);
     }
-    let shape = subset.as_ref().unwrap_or(&team.shape);
-    let choice = match shape.size() == 1 || signature.is_void() {
+    let comm = subset.as_ref().unwrap_or(&team.comm);
+    let choice = match comm.size() == 1 || signature.is_void() {
         true => None,
-        false => {
-            Some(shape.table().choose(kind, signature.bytes()).ok_or_else(|| unserved(signature))?)
-        }
+        false => Some(
+            comm.score_map().choose(kind, signature.bytes()).ok_or_else(|| unserved(signature))?,
+        ),
     };
 
     // Nothing can refuse the call from here on, so it may take its number.
     forget(replace(&mut parts.choice, choice.cloned()));
-    forget(parts.shape.replace(shape.clone()));
+    forget(parts.comm.replace(comm.clone()));
     parts.call.signature = signature;
     team.requests += 1;
     if choice.is_none() {

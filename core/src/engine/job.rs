@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
-use plenum_collectives::{Call, Outcome};
+use plenum_collectives::{CallState, Outcome};
 use plenum_components::{error, link::Patience};
 
 use super::{CallId, TeamId, run::Run, teams::TeamState};
@@ -51,7 +51,7 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(super) fn new(call: Call, shared: &Shared) -> Self {
+    pub(super) fn new(call: CallState, shared: &Shared) -> Self {
         let task = call.task;
         Self {
             run: Run::new(call),
@@ -71,7 +71,7 @@ impl Job {
         }
     }
 
-    pub(crate) fn call(&self) -> &Call {
+    pub(crate) fn call(&self) -> &CallState {
         &self.run.parts().call
     }
 

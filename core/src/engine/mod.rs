@@ -15,7 +15,7 @@ use std::{collections::VecDeque, rc::Rc, time::Duration};
 pub(crate) use clock::now;
 pub(crate) use job::{Job, Phase};
 pub(crate) use numbering::CallId;
-use plenum_collectives::mailbox::{Mailbox, Task};
+use plenum_collectives::matching::{Matcher, Task};
 use plenum_components::link::{Patience, Peer};
 use plenum_config::Level;
 pub(crate) use teams::{TeamId, Teams};
@@ -51,7 +51,7 @@ pub(crate) struct Engine {
     /// Callbacks that are due, to be run once the lock is released.
     pub(crate) callbacks: VecDeque<(Callback, Status)>,
     pub(crate) teams: Teams,
-    pub(crate) mailbox: Rc<Mailbox>,
+    pub(crate) matcher: Rc<Matcher>,
     pub(crate) directory: Directory,
     /// The members of the context, once they have met and until it is closed.
     roster: Option<Rc<Roster>>,
@@ -76,7 +76,7 @@ impl Engine {
             in_flight: 0,
             callbacks: VecDeque::new(),
             teams: Teams::default(),
-            mailbox: Rc::new(Mailbox::new(identity)),
+            matcher: Rc::new(Matcher::new(identity)),
             directory: Directory::new(identity),
             roster: None,
             watch: Watch::new(settings),
@@ -129,13 +129,13 @@ impl Engine {
         if self.directory.closed {
             return Pace::GoOn;
         }
-        let mut happened = self.mailbox.collect();
+        let mut happened = self.matcher.collect();
         let now = now();
         // A peer's word that a team has failed must count before its last messages do.
-        if self.mailbox.has_notices() {
+        if self.matcher.has_notices() {
             self.read_notices();
         }
-        while let Some(task) = self.mailbox.next_ready() {
+        while let Some(task) = self.matcher.next_ready() {
             self.resume(task, now);
             happened = true;
         }
@@ -160,7 +160,7 @@ impl Engine {
             self.sum_up();
             self.directory.closed = true;
             self.watch.board.close();
-            self.mailbox.close();
+            self.matcher.close();
         }
     }
 }

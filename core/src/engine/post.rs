@@ -2,7 +2,7 @@
 
 use std::{task::Poll, time::Duration};
 
-use plenum_collectives::{Outcome, mailbox::Task};
+use plenum_collectives::{Outcome, matching::Task};
 use plenum_components::{error, link::Patience};
 use plenum_config::Level;
 
@@ -143,8 +143,8 @@ impl Engine {
     pub(crate) fn abandon(&mut self, task: Task) {
         let job = &mut self.jobs[task as usize];
         job.run.stop();
-        self.mailbox.forget(task);
-        if !self.mailbox.is_lent(task, None) {
+        self.matcher.forget(task);
+        if !self.matcher.is_lent(task, None) {
             self.finish(task, Phase::Failed);
         } else if job.phase == Phase::Running {
             job.phase = Phase::Failing;

@@ -7,18 +7,19 @@ use std::{
 };
 
 use plenum_collectives::{
-    Barrier, Call, Collective, Eager, Outcome, Rest, Shape, device::Errand, selection::Choice,
+    Barrier, CallState, Collective, Communicator, Outcome, Rest, Started, device::GpuRequest,
+    selection::Plan,
 };
 
 /// What an algorithm borrows.
 pub(crate) struct Parts {
-    pub(crate) call: Call,
+    pub(crate) call: CallState,
     pub(super) collective: Collective,
-    pub(crate) shape: Option<Rc<Shape>>,
+    pub(crate) comm: Option<Rc<Communicator>>,
     /// `None` for a call that needs no peer: the team has one member, or there are no bytes.
-    pub(super) choice: Option<Rc<Choice>>,
+    pub(super) choice: Option<Rc<Plan>>,
     /// `None` for a call that no GPU has a bearing on.
-    pub(super) errand: Option<Box<Errand>>,
+    pub(super) errand: Option<Box<GpuRequest>>,
 }
 
 impl Parts {
@@ -36,13 +37,13 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(super) fn new(call: Call) -> Self {
+    pub(super) fn new(call: CallState) -> Self {
         Self {
             future: None,
             parts: Rc::new(Parts {
                 call,
                 collective: Collective::Barrier(Barrier),
-                shape: None,
+                comm: None,
                 choice: None,
                 errand: None,
             }),
@@ -75,11 +76,11 @@ impl Run {
         // SAFETY: the parts do not move, and are changed or dropped only after the future is.
         let parts = unsafe { &*Rc::as_ptr(&self.parts) };
         let Parts { call, collective, .. } = parts;
-        let shape = parts.shape.as_deref().expect("init set it");
-        let work: Eager = match (&parts.errand, &parts.choice) {
-            (None, Some(choice)) if !then_barrier => choice.start(call, shape, collective),
-            (None, Some(choice)) => choice.start_with_barrier(call, shape, collective),
-            (Some(errand), _) => errand.start(call, shape, collective, then_barrier).into(),
+        let comm = parts.comm.as_deref().expect("init set it");
+        let work: Started = match (&parts.errand, &parts.choice) {
+            (None, Some(choice)) if !then_barrier => choice.start(call, comm, collective),
+            (None, Some(choice)) => choice.start_with_barrier(call, comm, collective),
+            (Some(errand), _) => errand.start(call, comm, collective, then_barrier).into(),
             (None, None) => unreachable!("a local call is not started"),
         };
         if work.is_done() {

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use plenum_collectives::{Ranks, Shape, device::Survey};
+use plenum_collectives::{Communicator, Ranks, device::UsageVote};
 use plenum_components::{Kind, error, link::Peer, mix};
 use plenum_config::Layout;
 use rustc_hash::FxHashMap;
@@ -28,12 +28,12 @@ pub(crate) struct TeamState {
     pub(crate) key: u64,
     /// What people know the team by: the caller's id, if that is a small number.
     pub(crate) label: u32,
-    pub(crate) shape: Rc<Shape>,
+    pub(crate) comm: Rc<Communicator>,
     pub(crate) roster: Rc<Roster>,
-    active_sets: FxHashMap<ActiveSet, Rc<Shape>>,
+    active_sets: FxHashMap<ActiveSet, Rc<Communicator>>,
     pub(crate) numbering: Numbering,
     /// The latest GPU survey, with the number of its first call.
-    pub(super) survey: Option<(u64, Rc<Survey>)>,
+    pub(super) survey: Option<(u64, Rc<UsageVote>)>,
     /// As [`Teams::generations`], for subsets of this team. They are forgotten with it.
     generations: FxHashMap<u64, u32>,
     /// The first error, which every later call gets too.
@@ -94,7 +94,7 @@ impl Engine {
     ) -> Result<TeamId> {
         self.directory.check_open()?;
         let (roster, among) = match parent.map(|parent| &self.teams[parent]) {
-            Some(parent) => (parent.roster.clone(), parent.shape.members().clone()),
+            Some(parent) => (parent.roster.clone(), parent.comm.members().clone()),
             None => {
                 let roster = self.roster.clone().expect("a context has met its members");
                 (roster.clone(), (0..roster.size()).collect())
@@ -150,7 +150,7 @@ impl Engine {
         let team = self.teams.states.insert(TeamState {
             key,
             label: id.map_or(100_000 + (key % 900_000) as u32, u32::from),
-            shape: roster.shape(members, rank),
+            comm: roster.comm(members, rank),
             roster,
             active_sets: FxHashMap::default(),
             numbering: Numbering::default(),
@@ -188,12 +188,12 @@ impl TeamState {
     }
 
     pub(crate) fn layout(&self) -> Layout {
-        Layout::of(self.shape.members().iter().map(|peer| self.roster.place(peer).host))
+        Layout::of(self.comm.members().iter().map(|peer| self.roster.place(peer).host))
     }
 
     /// The rank of `peer`, which must be a member.
     pub(crate) fn rank_of(&self, peer: Peer) -> usize {
-        self.shape.members().position(peer).unwrap_or(usize::MAX)
+        self.comm.members().position(peer).unwrap_or(usize::MAX)
     }
 
     /// The shape of an active set, with its members in ascending order, and the place of `root` in it.
@@ -202,12 +202,12 @@ impl TeamState {
         set: ActiveSet,
         kind: Kind,
         root: usize,
-    ) -> Result<(Rc<Shape>, usize)> {
+    ) -> Result<(Rc<Communicator>, usize)> {
         if kind != Kind::Bcast {
             return Err(error!(Unsupported, "{kind}: only bcast takes an active set"));
         }
         let ActiveSet { start, stride, size } = set;
-        let team_size = self.shape.size();
+        let team_size = self.comm.size();
         let reach = (size as isize).wrapping_sub(1).checked_mul(stride);
         let last = reach.and_then(|reach| start.checked_add_signed(reach));
         let valid =
@@ -226,13 +226,13 @@ impl TeamState {
                 error!(Invalid, "bcast: {who}, rank {rank}, is not in the active set")
             })
         };
-        let (rank, root) = (place(self.shape.rank(), "the caller")?, place(root, "the root")?);
-        let shape = self.active_sets.entry(set).or_insert_with(|| {
-            self.roster.shape(
-                (0..size).map(|index| self.shape.members().get(lowest + index * gap)).collect(),
+        let (rank, root) = (place(self.comm.rank(), "the caller")?, place(root, "the root")?);
+        let comm = self.active_sets.entry(set).or_insert_with(|| {
+            self.roster.comm(
+                (0..size).map(|index| self.comm.members().get(lowest + index * gap)).collect(),
                 rank,
             )
         });
-        Ok((shape.clone(), root))
+        Ok((comm.clone(), root))
     }
 }

@@ -1,6 +1,6 @@
 //! The lines of `UCC_COLL_TRACE`.
 
-use plenum_collectives::mailbox::Task;
+use plenum_collectives::matching::Task;
 use plenum_config::{Level, logging};
 
 use super::{Engine, Job};
@@ -16,12 +16,12 @@ impl Engine {
 
     #[cold]
     fn print_trace(&self, job: &Job, event: &str, on_all_ranks: bool) {
-        let shape = job.run.parts().shape.as_ref().expect("init set it");
+        let comm = job.run.parts().comm.as_ref().expect("init set it");
         // An errand traces itself, once its transport is known.
-        if (shape.rank() == 0 || on_all_ranks) && job.run.parts().errand.is_none() {
+        if (comm.rank() == 0 || on_all_ranks) && job.run.parts().errand.is_none() {
             let (kind, bytes) = (job.call().signature.kind(), job.call().signature.bytes());
             let (transport, algorithm) = job.served_by();
-            let (team, size) = (self.teams[job.team].label, shape.size());
+            let (team, size) = (self.teams[job.team].label, comm.size());
             logging::print(
                 "TRACE",
                 format_args!(

@@ -1,7 +1,7 @@
 //! What each member tells the others about itself, and the places that follow from it.
 
 use bytemuck::{Pod, Zeroable};
-use plenum_collectives::Place;
+use plenum_collectives::Locality;
 use plenum_components::mix;
 use plenum_config::Crowded;
 use rustc_hash::FxHashMap;
@@ -76,7 +76,7 @@ impl Card {
 }
 
 /// The place of each member. Cores are counted per kernel, since containers compete for them too.
-pub(super) fn places(cards: &[Card]) -> Vec<Place> {
+pub(super) fn places(cards: &[Card]) -> Vec<Locality> {
     let mut kernels = FxHashMap::<u64, (u32, [u64; CPU_WORDS])>::default();
     let mut control_groups = FxHashMap::<(u64, u64), u64>::default();
     for card in cards {
@@ -95,7 +95,7 @@ pub(super) fn places(cards: &[Card]) -> Vec<Place> {
         } else {
             card.crowded == Crowded::Yes as u32
         };
-        Place { host: card.host, domain: card.domain, crowded }
+        Locality { host: card.host, domain: card.domain, crowded }
     };
     cards.iter().map(place).collect()
 }

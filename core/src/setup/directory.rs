@@ -1,6 +1,6 @@
 //! Every context that this one has met: who it is, where it runs, and how to reach it.
 
-use plenum_collectives::mailbox::{LinkId, Mailbox};
+use plenum_collectives::matching::{LinkId, Matcher};
 use plenum_components::{
     error,
     link::{Link, Peer},
@@ -55,7 +55,7 @@ impl Directory {
     }
 
     /// The peer that `card` describes, which is added if it is new.
-    pub(super) fn enter(&mut self, card: &Card, mailbox: &Mailbox) -> Peer {
+    pub(super) fn enter(&mut self, card: &Card, matcher: &Matcher) -> Peer {
         *self.by_identity.entry(card.identity).or_insert_with(|| {
             self.host_names.entry(card.host).or_insert_with(|| unpadded(&card.host_name));
             self.entries.push(Entry {
@@ -64,7 +64,7 @@ impl Directory {
                 process: card.process,
                 links: 0,
             });
-            mailbox.add_peer(card.identity)
+            matcher.add_peer(card.identity)
         })
     }
 
@@ -73,9 +73,9 @@ impl Directory {
         &mut self,
         link: Box<dyn Link>,
         name: Option<&str>,
-        mailbox: &Mailbox,
+        matcher: &Matcher,
     ) -> LinkId {
-        let link = mailbox.add_link(link);
+        let link = matcher.add_link(link);
         self.links.extend(name.map(|name| (name.into(), link)));
         link
     }

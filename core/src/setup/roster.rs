@@ -6,9 +6,9 @@ use std::{
 };
 
 use plenum_collectives::{
-    Place, Ranks, Shape,
+    Communicator, Locality, Ranks,
     device::Router,
-    selection::{Offer, Planner},
+    selection::{Selector, TransportInfo},
 };
 use plenum_components::{device::table::Imported, link::Peer};
 use rustc_hash::FxHashMap;
@@ -18,18 +18,18 @@ use crate::Settings;
 /// The outcome of a meeting, in a form that may change threads.
 pub(crate) struct Terms {
     pub(super) settings: Settings,
-    pub(super) transports: Vec<Offer>,
+    pub(super) transports: Vec<TransportInfo>,
     pub(super) devices: Vec<Imported>,
     /// By rank.
-    pub(super) places: Vec<Place>,
+    pub(super) places: Vec<Locality>,
 }
 
 pub(crate) struct Roster {
-    planner: Planner,
+    selector: Selector,
     pub(crate) router: Rc<Router>,
-    places: FxHashMap<Peer, Place>,
+    places: FxHashMap<Peer, Locality>,
     /// Teams of the same members share a shape, so that a duplicate costs next to nothing.
-    shapes: RefCell<FxHashMap<Ranks, Weak<Shape>>>,
+    shapes: RefCell<FxHashMap<Ranks, Weak<Communicator>>>,
 }
 
 impl Roster {
@@ -39,36 +39,37 @@ impl Roster {
     ) -> Self {
         Self {
             router: Rc::new(Router::new(devices, &settings)),
-            planner: Planner::new(settings, transports),
+            selector: Selector::new(settings, transports),
             places: members.iter().copied().zip(places).collect(),
             shapes: RefCell::default(),
         }
     }
 
     pub(crate) fn settings(&self) -> &Settings {
-        self.planner.settings()
+        self.selector.settings()
     }
 
     pub(crate) fn size(&self) -> usize {
         self.places.len()
     }
 
-    pub(crate) fn place(&self, peer: Peer) -> Place {
+    pub(crate) fn place(&self, peer: Peer) -> Locality {
         self.places[&peer]
     }
 
     /// The shape of `members`, among whom this context is `rank`.
-    pub(crate) fn shape(&self, members: Ranks, rank: usize) -> Rc<Shape> {
+    pub(crate) fn comm(&self, members: Ranks, rank: usize) -> Rc<Communicator> {
         let mut shapes = self.shapes.borrow_mut();
-        if let Some(shape) = shapes.get(&members).and_then(Weak::upgrade) {
-            return shape;
+        if let Some(comm) = shapes.get(&members).and_then(Weak::upgrade) {
+            return comm;
         }
         if shapes.len() == shapes.capacity() {
-            shapes.retain(|_, shape| shape.strong_count() > 0);
+            shapes.retain(|_, comm| comm.strong_count() > 0);
         }
-        let shape =
-            Rc::new(Shape::new(&self.planner, members.clone(), rank, &|peer| self.place(peer)));
-        shapes.insert(members, Rc::downgrade(&shape));
-        shape
+        let comm = Rc::new(Communicator::new(&self.selector, members.clone(), rank, &|peer| {
+            self.place(peer)
+        }));
+        shapes.insert(members, Rc::downgrade(&comm));
+        comm
     }
 }

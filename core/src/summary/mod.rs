@@ -9,7 +9,7 @@ mod tables;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
-use plenum_collectives::{Blocks, Collective, Signature, mailbox::Task};
+use plenum_collectives::{Blocks, Collective, Signature, matching::Task};
 use plenum_components::link::Peer;
 use plenum_config::logging;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -164,7 +164,7 @@ impl Engine {
         if summary.unsampled >= SAMPLE {
             let time = std::mem::take(&mut summary.unsampled);
             summary.waited += time;
-            for peer in self.mailbox.waits().iter().map(|wait| wait.peer).collect::<FxHashSet<_>>()
+            for peer in self.matcher.waits().iter().map(|wait| wait.peer).collect::<FxHashSet<_>>()
             {
                 *summary.blamed.entry(peer).or_default() += time;
             }
@@ -187,7 +187,7 @@ impl Engine {
         while self.summary.as_ref().is_some_and(|summary| summary.ended.len() < summary.ranks)
             && Instant::now() < deadline
         {
-            if !self.mailbox.collect() {
+            if !self.matcher.collect() {
                 std::thread::sleep(Duration::from_millis(1));
             }
             self.read_notices();

@@ -9,9 +9,9 @@ use std::{
 };
 
 use plenum_collectives::{
-    Buf, Call, Collective, Outcome, Place, Ranks, Rest, Shape,
-    mailbox::Mailbox,
-    selection::{Choice, Offer, Planner},
+    Buf, CallState, Collective, Communicator, Locality, Outcome, Ranks, Rest,
+    matching::Matcher,
+    selection::{Plan, Selector, TransportInfo},
 };
 use plenum_components::Kind;
 use plenum_config::Settings;
@@ -28,14 +28,14 @@ use crate::{
 /// Where the members of a job run, and with what settings.
 #[derive(Clone, Debug)]
 pub struct Setup {
-    places: Vec<Place>,
+    places: Vec<Locality>,
     settings: Vec<(String, String)>,
 }
 
 impl Setup {
     /// `size` members, on the hosts that `host` gives them. Hosts are numbered below `size`.
     pub fn new(size: usize, host: impl Fn(usize) -> usize) -> Self {
-        let place = |member| Place { host: host(member) as u64, domain: 0, crowded: false };
+        let place = |member| Locality { host: host(member) as u64, domain: 0, crowded: false };
         Self { places: (0..size).map(place).collect(), settings: Vec::new() }
     }
 
@@ -70,7 +70,7 @@ impl Setup {
         for (name, value) in &self.settings {
             settings.set(name, value).unwrap_or_else(|error| panic!("{name}: {error}"));
         }
-        let offer = |&(name, link, score): &(&str, _, _)| Offer {
+        let offer = |&(name, link, score): &(&str, _, _)| TransportInfo {
             name: name.into(),
             link,
             sizes: SIZES,
@@ -80,18 +80,19 @@ impl Setup {
         let offers = [("shm", SHARED, 20), ("ucp", NETWORK, 10)];
         let offers =
             offers.iter().filter(|(name, ..)| settings.tls.allows(name)).map(offer).collect();
-        let planner = Planner::new(settings, offers);
+        let selector = Selector::new(settings, offers);
         let network = Arc::new(Mutex::new(Network::new(Vec::new(), Model::ROUNDS, None)));
         let ranks: Ranks = (0..self.places.len()).collect();
         let member = |member| {
-            let mailbox = Mailbox::new(member as u64);
+            let matcher = Matcher::new(member as u64);
             for link in [SHARED, NETWORK] {
-                mailbox
+                matcher
                     .add_link(Box::new(SimulatedLink::new(End { member, link }, network.clone())));
             }
-            ranks.iter().for_each(|peer| _ = mailbox.add_peer(peer as u64));
-            let shape = Shape::new(&planner, ranks.clone(), member, &|peer| self.places[peer]);
-            (Rc::new(mailbox), shape)
+            ranks.iter().for_each(|peer| _ = matcher.add_peer(peer as u64));
+            let comm =
+                Communicator::new(&selector, ranks.clone(), member, &|peer| self.places[peer]);
+            (Rc::new(matcher), comm)
         };
         Job { members: ranks.iter().map(member).collect(), network, setup: self }
     }
@@ -116,7 +117,7 @@ pub struct Report {
 /// A team, ready for calls.
 pub struct Job {
     setup: Setup,
-    members: Vec<(Rc<Mailbox>, Shape)>,
+    members: Vec<(Rc<Matcher>, Communicator)>,
     network: Arc<Mutex<Network>>,
 }
 
@@ -139,7 +140,7 @@ impl Drop for Witness<'_> {
 impl Job {
     /// The transport and algorithm for a call that selection takes to be of `bytes`.
     pub fn choice(&self, kind: Kind, bytes: usize) -> Option<String> {
-        self.members[0].1.table().choose(kind, bytes).map(|choice| name_of(choice))
+        self.members[0].1.score_map().choose(kind, bytes).map(|choice| name_of(choice))
     }
 
     /// Runs `case` on awkward links, whose behaviour follows from `seed`.
@@ -180,15 +181,15 @@ impl Job {
         let size = self.members.len();
         let hosts = self.setup.places.iter().map(|place| place.host as usize).collect();
         with(&self.network, |network| *network = Network::new(hosts, model, seed));
-        let call = |(member, collective): (usize, &Collective)| Call {
+        let call = |(member, collective): (usize, &Collective)| CallState {
             id: 1,
             signature: collective.check(member, size).expect("the call is valid"),
-            ..Call::new(self.members[member].0.clone(), 0)
+            ..CallState::new(self.members[member].0.clone(), 0)
         };
         let calls: Vec<_> = collectives.iter().enumerate().map(call).collect();
         let (kind, bytes) = collectives[0].kind_and_bytes(size);
         let choose = |member: usize| {
-            self.members[member].1.table().choose(kind, bytes).expect("it is served")
+            self.members[member].1.score_map().choose(kind, bytes).expect("it is served")
         };
 
         let mut states: Vec<_> = (0..size).map(|_| State::Absent).collect();
@@ -198,14 +199,14 @@ impl Job {
             let was_done = matches!(state, State::Done);
             allocated[member] += meter::count(|| {
                 if starts {
-                    let shape = &self.members[member].1;
+                    let comm = &self.members[member].1;
                     *state = State::Running(
-                        choose(member).start(call, shape, &collectives[member]).into_future(),
+                        choose(member).start(call, comm, &collectives[member]).into_future(),
                     );
                     state.poll(call);
                 }
-                call.mailbox.collect();
-                while call.mailbox.next_ready().is_some() {
+                call.matcher.collect();
+                while call.matcher.next_ready().is_some() {
                     state.poll(call);
                 }
             });
@@ -224,9 +225,9 @@ impl Job {
             assert!(
                 matches!(state, State::Done),
                 "member {member} hangs: {:?}",
-                call.mailbox.waits()
+                call.matcher.waits()
             );
-            assert!(call.mailbox.unclaimed().is_empty(), "member {member} left a message unread");
+            assert!(call.matcher.unclaimed().is_empty(), "member {member} left a message unread");
         }
         with(&self.network, |network| {
             assert!(network.handed_out.is_empty(), "a payload was never released");
@@ -241,7 +242,7 @@ impl Job {
     }
 }
 
-fn name_of(choice: &Choice) -> String {
+fn name_of(choice: &Plan) -> String {
     format!("{}:{}", choice.transport, choice.algorithm.name)
 }
 
@@ -255,7 +256,7 @@ enum State<'a> {
 }
 
 impl State<'_> {
-    fn poll(&mut self, call: &Call) {
+    fn poll(&mut self, call: &CallState) {
         let has_ended =
             |poll: Poll<Outcome>| poll.map(|outcome| outcome.expect("no fault")).is_ready();
         if let Self::Running(future) = self

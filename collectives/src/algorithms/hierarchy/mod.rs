@@ -47,7 +47,7 @@ pub(super) async fn barrier(group: Group<'_>, _: &Barrier) -> Outcome {
 }
 
 fn split(group: Group<'_>) -> &Split {
-    group.shape().split().expect("selection offers a hierarchical algorithm only to a split team")
+    group.comm().split().expect("selection offers a hierarchical algorithm only to a split team")
 }
 
 /// Takes each of `segments` through the stages. They run at once, each a segment behind the one

@@ -13,13 +13,13 @@ pub(crate) async fn bcast(group: Group<'_>, call: &Bcast) -> Outcome {
     let way = Way::new(split, group.rank(), call.root);
     let segments = Slices::new(call.buf.len(), group.tuning().segment, 1);
     pipeline(group, segments, async |group, stage, segment| {
-        let (shape, root) = match (stage, split.rail(way.rail), way.stray_root) {
+        let (comm, root) = match (stage, split.rail(way.rail), way.stray_root) {
             (Stage::Before, _, Some(root)) => (&split.part, root),
             (Stage::Across, Some(rail), _) => (rail, way.root_part),
             (Stage::After, _, None) => (&split.part, way.rail),
             _ => return Ok(()),
         };
-        group.stage(shape, Collective::Bcast(Bcast { buf: segment.of(call.buf), root })).await
+        group.stage(comm, Collective::Bcast(Bcast { buf: segment.of(call.buf), root })).await
     })
     .await
 }
@@ -34,7 +34,7 @@ pub(crate) async fn reduce(group: Group<'_>, call: &Reduce) -> Outcome {
     pipeline(group, segments, async |group, stage, segment| {
         let (input, output) = (segment.of(call.src), segment.of(call.dst));
         let subtotal = slots.as_ref().map_or(Buf::EMPTY, |slots| slots.get(segment, segment.len));
-        let (shape, root, src, dst, is_last) = match (stage, rail, way.stray_root) {
+        let (comm, root, src, dst, is_last) = match (stage, rail, way.stray_root) {
             (Stage::Before, _, None) => (&split.part, way.rail, input, subtotal, false),
             (Stage::Across, Some(rail), None) => {
                 (rail, way.root_part, subtotal, output, way.has_root)
@@ -45,7 +45,7 @@ pub(crate) async fn reduce(group: Group<'_>, call: &Reduce) -> Outcome {
             _ => return Ok(()),
         };
         let reduction = if is_last { call.reduction.clone() } else { call.reduction.partial() };
-        group.stage(shape, Collective::Reduce(Reduce { src, dst, reduction, root })).await
+        group.stage(comm, Collective::Reduce(Reduce { src, dst, reduction, root })).await
     })
     .await
 }

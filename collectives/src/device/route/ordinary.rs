@@ -14,7 +14,7 @@ impl<'a> Route<'a> {
         let contest = self.errand.may_vote(self.call.signature).then(|| self.contest()).flatten();
         if let Some((contest, host)) = contest.zip(self.host) {
             let votes = match &self.errand.request.survey {
-                Some(survey) if is_first_run => survey.answer(self.call, self.shape, host).await?,
+                Some(survey) if is_first_run => survey.answer(self.call, self.comm, host).await?,
                 _ => true,
             };
             if votes && self.run_by_vote(contest).await? {
@@ -34,8 +34,8 @@ impl<'a> Route<'a> {
         let has_gpu = !self.found.on_host && (self.found.on_gpu || gpu().identity().is_ok());
         let lane = has_gpu.then(|| self.lane(None)).filter(|lane| lane.is_promising(&bids));
         let pairs =
-            if lane.is_some() { self.collective.pairs(self.shape) } else { Default::default() };
-        let tally = talk.sum([lane.is_none().into(), balance(self.shape.rank(), &pairs)]).await?;
+            if lane.is_some() { self.collective.pairs(self.comm) } else { Default::default() };
+        let tally = talk.sum([lane.is_none().into(), balance(self.comm.rank(), &pairs)]).await?;
         // If the counts do not fit together, the host's algorithm will name the two that differ.
         let Some(lane) = lane.filter(|_| tally == [0, 0]) else {
             self.errand.has_lost_vote.set(true);
@@ -43,14 +43,14 @@ impl<'a> Route<'a> {
         };
 
         let seat_at = |ticket| Seat::new(self.call, lane.clone(), ticket);
-        let drawn = (self.shape.rank() == 0).then(|| seat_at(lane.draw()));
+        let drawn = (self.comm.rank() == 0).then(|| seat_at(lane.draw()));
         let ticket = talk.announce(drawn.as_ref().map_or(0, Seat::ticket)).await?;
         let seat = drawn.unwrap_or_else(|| seat_at(ticket));
-        let chosen = seat.choose(&mut talk, self.shape, &bids, false).await?;
+        let chosen = seat.choose(&mut talk, self.comm, &bids, false).await?;
         if let Some(bid) = chosen {
             let (job, name) = (self.award(&question, bid, &pairs), bid.plugin.name);
             let work = async {
-                let _counted = self.call.mailbox.device.launches.clone();
+                let _counted = self.call.matcher.device.launches.clone();
                 let end = seat.launch(name, &job, lane.own_stream()?).await?;
                 Ok(seat.await_end(name, end).await?)
             };

@@ -16,7 +16,7 @@ use crate::{
 };
 use plenum_components::{
     Result,
-    device::{Job, Pair},
+    device::{GpuCall, Pair},
     error, mix,
 };
 
@@ -49,9 +49,9 @@ impl<'a> Route<'a> {
     ) -> Outcome<bool> {
         let lane = self.lane(Some(team));
         let seat = Seat::new(self.call, lane.clone(), lane.draw());
-        let chosen = seat.choose(&mut talk, self.shape, &bids, true).await?;
+        let chosen = seat.choose(&mut talk, self.comm, &bids, true).await?;
         if let Some(bid) = chosen {
-            let (name, pairs) = (bid.plugin.name, self.collective.pairs(self.shape));
+            let (name, pairs) = (bid.plugin.name, self.collective.pairs(self.comm));
             if self.found.on_host {
                 Err(error!(
                     Invalid,
@@ -74,8 +74,8 @@ impl<'a> Route<'a> {
 
     /// Makes sure that all members have the call in the same `place`, with counts that fit together.
     async fn check(&self, mut talk: Talk<'_>, place: u64, pairs: &[Pair]) -> Outcome {
-        let [places, balance] = talk.sum([place, balance(self.shape.rank(), pairs)]).await?;
-        let fault = if places != place.wrapping_mul(self.shape.size() as u64) {
+        let [places, balance] = talk.sum([place, balance(self.comm.rank(), pairs)]).await?;
+        let fault = if places != place.wrapping_mul(self.comm.size() as u64) {
             "the ranks did not make their triggered posts in the same order"
         } else if balance != 0 {
             "some rank sends another more or fewer bytes than that one receives"
@@ -87,10 +87,10 @@ impl<'a> Route<'a> {
 
     /// Waits until the caller's stream may be held up, and counts it as held.
     async fn await_stream(&self, trigger: Trigger) -> Result<Count> {
-        let mailbox = self.call.mailbox.clone();
-        let is_free = move || Ok(trigger.is_within_reach() && mailbox.device.set_ups.is_zero());
+        let matcher = self.call.matcher.clone();
+        let is_free = move || Ok(trigger.is_within_reach() && matcher.device.set_ups.is_zero());
         until(self.call, is_free).await?;
-        Ok(self.call.mailbox.device.held_streams.clone())
+        Ok(self.call.matcher.device.held_streams.clone())
     }
 
     /// Puts `job` in the order of the caller's stream. A transport may launch from a thread of its
@@ -99,7 +99,7 @@ impl<'a> Route<'a> {
         &self,
         seat: &Seat<'_>,
         name: &'static str,
-        job: &Job<'_>,
+        job: &GpuCall<'_>,
         trigger: Trigger,
     ) -> Result<Rc<Mark>> {
         if trigger.owner.is_none() {

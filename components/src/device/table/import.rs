@@ -5,7 +5,7 @@ use std::{ffi::CStr, ptr::dangling_mut};
 use super::{Connection, Gpu, OLDEST, Table, VERSION};
 use crate::{
     Result,
-    device::{Question, Setup},
+    device::{CallInfo, Setup},
     error,
     plugin::import::log,
 };
@@ -75,7 +75,7 @@ impl Imported {
     }
 
     /// Whether it can run such calls.
-    pub fn serves(&self, question: &Question) -> bool {
+    pub fn serves(&self, question: &CallInfo) -> bool {
         // SAFETY: see the parent module.
         unsafe { (self.table.serves)(question) }
     }

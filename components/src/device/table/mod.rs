@@ -6,7 +6,7 @@
 //! A plug-in may be older than the library, as when it lies in a prefix of its own. So the interface
 //! only grows, and each addition raises `VERSION`:
 //!
-//! - The three tables, [`Question`], [`Setup`] and [`Job`](super::Job) gain fields at their ends. Each
+//! - The three tables, [`CallInfo`], [`Setup`] and [`GpuCall`](super::GpuCall) gain fields at their ends. Each
 //!   is passed by address, so an older plug-in still finds what it knows. The other types are final.
 //! - Plenum reads a table no further than its version goes, and shows a plug-in no collective, type or
 //!   operation that is newer than that.
@@ -25,7 +25,7 @@ use traits::TransportCalls;
 pub use traits::{Connection, Gpu};
 pub use traits::{ServiceCalls, Services, Transport};
 
-use super::{Plugin, Question, Setup};
+use super::{CallInfo, Plugin, Setup};
 use crate::{
     Error, error,
     plugin::{
@@ -53,7 +53,7 @@ pub struct Table {
     last_error: unsafe extern "C" fn() -> Bytes,
     /// Leaves its description where `last_error` finds it.
     probe: unsafe extern "C" fn(insist: bool) -> bool,
-    serves: unsafe extern "C" fn(&Question) -> bool,
+    serves: unsafe extern "C" fn(&CallInfo) -> bool,
     open: unsafe extern "C" fn(&Setup) -> Handle,
     close: unsafe extern "C" fn(Handle),
     transport: &'static TransportCalls,
@@ -69,7 +69,7 @@ impl Table {
         extern "C" fn probe<P: Plugin>(insist: bool) -> bool {
             guarded(false, || P::probe(insist).map(answer).map(|_| true))
         }
-        extern "C" fn serves<P: Plugin>(question: &Question) -> bool {
+        extern "C" fn serves<P: Plugin>(question: &CallInfo) -> bool {
             guarded(false, || Ok(P::serves(question)))
         }
         extern "C" fn open<P: Plugin>(setup: &Setup) -> Handle {
@@ -122,7 +122,7 @@ mod tests {
     use super::*;
     use crate::{
         Datatype, Kind, Memory, Op,
-        device::{Job, Member, Pair},
+        device::{GpuCall, Member, Pair},
     };
 
     /// Whoever has to change these numbers must follow the rules at the top of the module.
@@ -131,8 +131,8 @@ mod tests {
         assert_eq!(VERSION, 3);
         let tables = [size_of::<Table>(), size_of::<TransportCalls>(), size_of::<ServiceCalls>()];
         assert_eq!(tables, [96, 40, 144]);
-        assert_eq!([offset_of!(Table, transport), offset_of!(Job, pairs)], [80, 32]);
-        assert_eq!([size_of::<Question>(), size_of::<Setup>(), size_of::<Job>()], [16, 24, 48]);
+        assert_eq!([offset_of!(Table, transport), offset_of!(GpuCall, pairs)], [80, 32]);
+        assert_eq!([size_of::<CallInfo>(), size_of::<Setup>(), size_of::<GpuCall>()], [16, 24, 48]);
         assert_eq!([size_of::<Pair>(), size_of::<Member>()], [32, 144]);
         // Their numbers are those of the C API, whose tests hold them.
         assert_eq!([Kind::VARIANTS.len(), Memory::VARIANTS.len()], [16, 5]);

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use super::Table;
 use crate::{
     Memory, Result,
-    device::{Address, Job, List, Member, Question, Region, Stream},
+    device::{Address, CallInfo, GpuCall, List, Member, Region, Stream},
     plugin::{export::guarded, table::Handle},
 };
 
@@ -75,7 +75,7 @@ interface! {
     /// Starts to copy within the GPU.
     fn copy(to: Region, from: Region) -> ();
     /// Starts to reduce `inputs` in order, dividing an average by `what.members`, if it can.
-    fn reduce(what: &Question, to: Region, inputs: List<'_, Region>) -> bool;
+    fn reduce(what: &CallInfo, to: Region, inputs: List<'_, Region>) -> bool;
     /// Waits for what was started. The four above take effect in order.
     fn flush() -> ();
 
@@ -84,13 +84,13 @@ interface! {
     /// Ends such a stream once its work is done.
     fn close_stream(stream: Stream) -> ();
     /// Marks the present end of `stream`.
-    fn mark(stream: Stream) -> usize;
+    fn record_event(stream: Stream) -> usize;
     /// Whether the work before `mark` is done.
-    fn reached(mark: usize) -> bool;
+    fn query_event(mark: usize) -> bool;
     /// Makes `stream`'s later work wait for `mark`.
-    fn follow(stream: Stream, mark: usize) -> ();
+    fn wait_event(stream: Stream, mark: usize) -> ();
     /// Gives `mark` back.
-    fn unmark(mark: usize) -> ();
+    fn release_event(mark: usize) -> ();
     /// Holds back `stream`'s later work, and gives the gate that does so.
     fn close_gate(stream: Stream) -> usize;
     /// Lets that work go on.
@@ -106,7 +106,7 @@ interface! {
     /// Starts to connect to `members`, which are in rank order.
     fn connect(members: List<'_, Member>) -> ();
     /// Starts to put `job` on `stream`. The job launched before it finishes first.
-    fn launch(job: &Job<'_>, stream: Stream) -> ();
+    fn launch(job: &GpuCall<'_>, stream: Stream) -> ();
     /// Whether the last `connect` or `launch` is through. Fails, for good, once the connection has.
     fn poll() -> bool;
     /// Makes launched work end without waiting for peers. Repeated until it has; nothing else follows.

@@ -100,7 +100,7 @@ impl<'a> Meeting<'a> {
         }
         let engine = &mut *self.shared.engine.lock()?;
         self.peers =
-            self.cards.iter().map(|card| engine.directory.enter(card, &engine.mailbox)).collect();
+            self.cards.iter().map(|card| engine.directory.enter(card, &engine.matcher)).collect();
         Ok(String::from_utf8_lossy(&all[0][size_of::<Card>()..]).into())
     }
 

@@ -1,8 +1,8 @@
 //! Opening a transport on all members, or on none.
 
 use plenum_collectives::{
-    mailbox::LinkId,
-    selection::{Offer, SHM_SCORE},
+    matching::LinkId,
+    selection::{SHM_SCORE, TransportInfo},
 };
 use plenum_components::{
     error,
@@ -29,7 +29,7 @@ impl Meeting<'_> {
         &mut self,
         backing: Backing,
         crowded: bool,
-    ) -> Result<Result<Offer, String>> {
+    ) -> Result<Result<TransportInfo, String>> {
         let (own, bypass) =
             (self.cards[self.bootstrap.rank()], self.shared.settings.tl_shm_bypass_cache);
 
@@ -61,7 +61,10 @@ impl Meeting<'_> {
         Ok(Err(obstacles.join("; ")))
     }
 
-    pub(super) async fn open_plugin(&mut self, name: &str) -> Result<Result<Offer, String>> {
+    pub(super) async fn open_plugin(
+        &mut self,
+        name: &str,
+    ) -> Result<Result<TransportInfo, String>> {
         let plugin = self.shared.library.plugins().find(|plugin| plugin.name() == name);
         let open = || {
             check_spare_descriptors()?;
@@ -87,7 +90,7 @@ impl Meeting<'_> {
             }
             // Other meetings may be under way or still to come, and peers expect the same link in all.
             None => {
-                Candidate::Open(engine.directory.add_link(open()?, Some(name), &engine.mailbox))
+                Candidate::Open(engine.directory.add_link(open()?, Some(name), &engine.matcher))
             }
         })
     }
@@ -98,7 +101,7 @@ impl Meeting<'_> {
         name: &str,
         score: u32,
         mut candidate: Result<Candidate>,
-    ) -> Result<Result<Offer, String>> {
+    ) -> Result<Result<TransportInfo, String>> {
         let mine = candidate.as_mut().map_err(|obstacle| obstacle.clone()).and_then(|candidate| {
             self.with_link(candidate, |link| {
                 Ok([bytemuck::bytes_of(&link.sizes()), &link.address()].concat())
@@ -137,11 +140,11 @@ impl Meeting<'_> {
         let link = match candidate {
             Candidate::Open(link) => link,
             Candidate::Fresh { link, reusable } => {
-                engine.directory.add_link(link, reusable.then_some(name), &engine.mailbox)
+                engine.directory.add_link(link, reusable.then_some(name), &engine.matcher)
             }
         };
         strangers.iter().for_each(|&member| engine.directory.note_link(self.peers[member], link));
-        Ok(Ok(Offer { name: name.into(), link, sizes, score, one_host }))
+        Ok(Ok(TransportInfo { name: name.into(), link, sizes, score, one_host }))
     }
 
     fn with_link<T>(
@@ -154,7 +157,7 @@ impl Meeting<'_> {
             Candidate::Open(link) => {
                 let engine = self.shared.engine.lock()?;
                 engine.directory.check_open()?;
-                engine.mailbox.with_link(*link, action)
+                engine.matcher.with_link(*link, action)
             }
         }
     }

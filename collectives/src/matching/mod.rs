@@ -36,7 +36,7 @@ pub type LinkId = usize;
 const BATCH: usize = 64;
 
 /// A context's links, and the messages and calls that wait on them.
-pub struct Mailbox {
+pub struct Matcher {
     identity: u64,
     pub(crate) pool: Rc<Pool>,
     state: RefCell<State>,
@@ -69,7 +69,7 @@ pub(crate) struct Route {
     pub(crate) task: Task,
 }
 
-impl Mailbox {
+impl Matcher {
     /// A mailbox for the context known to its peers as `identity`.
     pub fn new(identity: u64) -> Self {
         let pool = Pool::new();

@@ -1,6 +1,6 @@
 //! What a mailbox can tell about a wait that has grown long.
 
-use super::{Mailbox, Route, Task, Traffic, sorter::Slot};
+use super::{Matcher, Route, Task, Traffic, sorter::Slot};
 use crate::Signature;
 use plenum_components::link::Peer;
 
@@ -15,7 +15,7 @@ pub struct Wait {
     pub for_message: bool,
 }
 
-impl Mailbox {
+impl Matcher {
     /// Which task waits for which peer: for a message, for room, or for a lent buffer.
     pub fn waits(&self) -> Vec<Wait> {
         let state = self.state.borrow();

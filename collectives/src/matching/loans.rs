@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Mailbox, Route, State, Task};
+use super::{Matcher, Route, State, Task};
 use crate::{Buf, pool::Block};
 use plenum_components::{
     Error, Result,
@@ -75,7 +75,7 @@ impl Loans {
     }
 }
 
-impl Mailbox {
+impl Matcher {
     #[cold]
     pub(super) fn add_loan(&self, state: &mut State, route: Route, buf: Buf) {
         state.sorter.loans.add(route, buf);

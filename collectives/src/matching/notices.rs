@@ -2,7 +2,7 @@
 
 use bytemuck::Zeroable;
 
-use super::{LinkId, Mailbox, Route, State, Task};
+use super::{LinkId, Matcher, Route, State, Task};
 use crate::{Buf, Signature, pool::Block};
 use plenum_components::link::{Header, Outgoing, Peer, Sent};
 
@@ -18,7 +18,7 @@ pub(super) struct Unsent {
     text: Block,
 }
 
-impl Mailbox {
+impl Matcher {
     /// Sends `text` to `peer` as soon as there is room, if the peer can be reached at all.
     pub fn notify(&self, link: LinkId, peer: Peer, text: &[u8]) {
         let text = &text[..text.len().min(plenum_components::link::MAX_NOTICE)];

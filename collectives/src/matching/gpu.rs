@@ -1,13 +1,13 @@
 //! Payloads in GPU memory. They go straight to a link that reaches it, and are staged for any other.
 
-use super::{LinkId, Mailbox, Route, Task};
+use super::{LinkId, Matcher, Route, Task};
 use crate::{Buf, device::staging};
 use plenum_components::{
     Result,
     link::{Audience, Header},
 };
 
-impl Mailbox {
+impl Matcher {
     /// Whether `task` may give `link` that many bytes of GPU memory.
     pub(crate) fn reaches_gpu(&self, task: Task, link: LinkId, len: usize) -> bool {
         !self.device.is_gated(task) && self.with_link(link, |link| link.reaches_gpu(len))
