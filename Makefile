@@ -9,6 +9,7 @@
 # make lint            check formatting, Clippy, rustdoc, Python and shell
 # make gpu-bundle      pack the GPU tests and benchmarks, for a machine that has a GPU but no tools
 # make bench           run the Criterion benchmarks, then time the library beside its peers
+# make instructions    count the instructions of short calls, and compare them with those of BASE=path/to/libucc.so.1
 
 PREFIX ?= /usr/local
 # Absolute, or relative to PREFIX.
@@ -42,7 +43,7 @@ scratch := $(abspath $(CARGO_TARGET_DIR))
 scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
 python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
 
-.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test lint bench gpu-bundle
+.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test lint bench instructions gpu-bundle
 .NOTPARALLEL:
 
 all:
@@ -134,6 +135,10 @@ bench:
 	$(CARGO) bench $(CARGO_FLAGS) --workspace
 	$(MAKE) install PROFILE=release PREFIX='$(scratch)/bench' LIBDIR=lib DESTDIR=
 	benches/yardstick/compare --lib '$(scratch)/bench/lib/libucc.so.1' --bare
+
+instructions:
+	$(build) -p plenum-capi
+	benches/instructions $(BASE) '$(built)/libucc.so'
 
 gpu-bundle:
 	$(MAKE) install PREFIX='$(scratch)/bundled' LIBDIR=lib DESTDIR=
