@@ -68,12 +68,21 @@ impl Link for UcpLink {
         self.keeper.engine().connect(peer, address)
     }
 
-    #[inline]
+    /// Never keeps the payload: a send that UCX cannot finish at once goes on from a copy. It still
+    /// answers [`Sent::Lent`] then, so that [`Event::Returned`] can report how it ended.
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let Outgoing { to, header, payload, ticket, .. } = message;
         assert_eq!(header.len as usize, payload.len());
-        // SAFETY: `Sent::Lent` binds the caller to keep the payload.
-        unsafe { self.keeper.engine().send(to, header, payload.as_ptr(), ticket) }
+        // SAFETY: the payload is on the host, and is not read after this call.
+        unsafe { self.keeper.engine().send::<true>(to, header, payload.as_ptr(), ticket) }
+    }
+
+    #[inline]
+    unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        let Outgoing { to, header, payload, ticket, .. } = message;
+        assert_eq!(header.len as usize, payload.len());
+        // SAFETY: the caller has the same duty.
+        unsafe { self.keeper.engine().send::<false>(to, header, payload.as_ptr(), ticket) }
     }
 
     #[inline]
@@ -121,7 +130,7 @@ impl Link for UcpLink {
         ticket: Ticket,
     ) -> Result<Sent> {
         // SAFETY: the caller has the same duty.
-        unsafe { self.keeper.engine().send(to, header, start, ticket) }
+        unsafe { self.keeper.engine().send::<false>(to, header, start, ticket) }
     }
 
     fn is_gone(&mut self, peer: Peer) -> bool {

@@ -121,10 +121,10 @@ impl Engine {
     }
 
     /// # Safety
-    /// The payload is at `start`, and stays there if the answer is `Sent::Lent`. It is on the host,
-    /// unless [`Self::reaches_gpu`].
+    /// The payload is at `start`. With `COPY` it is on the host. Without, it stays there if the answer is
+    /// `Sent::Lent`, and is on the host unless [`Self::reaches_gpu`].
     #[inline]
-    pub(crate) unsafe fn send(
+    pub(crate) unsafe fn send<const COPY: bool>(
         &mut self,
         to: Peer,
         header: &Header,
@@ -143,11 +143,18 @@ impl Engine {
                 self.start(Purpose::Send { ticket, to, in_place }, |worker, transfer| {
                     transfer.envelope.header = *header;
                     transfer.source.set(start);
-                    if in_place {
+                    if COPY {
+                        transfer.detach();
+                    }
+                    let started = if in_place {
                         worker.send_in_place(endpoint, transfer)
                     } else {
                         worker.send_packed(endpoint, transfer)
+                    };
+                    if COPY && started.is_some() {
+                        transfer.clear();
                     }
+                    started
                 })
             })
         };

@@ -39,6 +39,32 @@ fn every_size_arrives_once_at_every_rank() {
 }
 
 #[test]
+fn the_safe_send_never_keeps_its_buffer() {
+    const LENGTHS: [usize; 4] = [200_000, 30_000, 4096, 8];
+    const COUNT: usize = 400;
+    run(2, EVERY_SETUP, 1, |job| {
+        let mut post = Post::open(&job, "link");
+        post.greet(1 - job.rank);
+        if job.rank == 1 {
+            job.publish("greeted", &[]);
+            return post.settle(COUNT);
+        }
+        // While the receiver is stopped, UCX has to queue sends and read their payloads later.
+        job.read(1, "greeted");
+        job.signal(1, libc::SIGSTOP);
+        let mut queued = vec![];
+        for (step, len) in (0..COUNT as u64).zip(LENGTHS.into_iter().cycle()) {
+            queued.extend((post.send_and_free(1, step, len) == Sent::Lent).then_some(len));
+        }
+        job.signal(1, libc::SIGCONT);
+        post.settle(0);
+        // A rendezvous puts too little in a socket to hold up the short messages behind it.
+        let must_queue = if env::var("UCX_RNDV_THRESH").is_ok() { &LENGTHS[..2] } else { &LENGTHS };
+        assert!(must_queue.iter().all(|len| queued.contains(len)), "{queued:?}");
+    });
+}
+
+#[test]
 fn short_messages_are_done_at_once_and_notices_are_never_remote() {
     run(2, &[SHM, TCP, &[("UCX_TLS", "tcp,self"), ("UCX_RNDV_THRESH", "1")]], 1, |job| {
         let (mut post, peer) = (Post::open(&job, "link"), 1 - job.rank);

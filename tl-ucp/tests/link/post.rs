@@ -27,6 +27,10 @@ pub(crate) struct Post {
     pub(crate) offers: Vec<(Header, u64)>,
 }
 
+fn header(sender: u64, step: u64, len: usize) -> Header {
+    Header { sender, call: 1, step, len: len as u32, ..Zeroable::zeroed() }
+}
+
 fn contents(header: &Header) -> Vec<u8> {
     let first = (header.sender * 31 + header.step) as usize;
     let period: Vec<u8> = (first..first + 251).map(|index| (index % 251) as u8).collect();
@@ -47,17 +51,31 @@ impl Post {
     }
 
     pub(crate) fn send(&mut self, to: usize, step: u64, len: usize) -> Result<Sent> {
-        let header =
-            Header { sender: self.rank, call: 1, step, len: len as u32, ..Zeroable::zeroed() };
+        let header = header(self.rank, step, len);
         let bytes = contents(&header);
         self.tickets += 1;
         let ticket = self.tickets;
         let message = Outgoing::new(to, &header, &bytes, ticket);
-        let sent = self.link.send(message)?;
+        // SAFETY: the bytes are kept until the ticket returns.
+        let sent = unsafe { self.link.send_zcopy(message) }?;
         if sent == Sent::Lent {
             self.lent.insert(ticket, (bytes, None));
         }
         Ok(sent)
+    }
+
+    /// Sends with the safe `Link::send`, and at once overwrites and frees the buffer.
+    pub(crate) fn send_and_free(&mut self, to: usize, step: u64, len: usize) -> Sent {
+        let header = header(self.rank, step, len);
+        let mut bytes = contents(&header);
+        self.tickets += 1;
+        let sent = self.link.send(Outgoing::new(to, &header, &bytes, self.tickets)).unwrap();
+        bytes.fill(0xff);
+        drop(std::hint::black_box(bytes));
+        if sent == Sent::Lent {
+            self.lent.insert(self.tickets, (vec![], None));
+        }
+        sent
     }
 
     pub(crate) fn fetch(&mut self, header: Header, handle: u64) {
@@ -78,8 +96,7 @@ impl Post {
 
     /// Waits for one message by the short cut, and checks it.
     pub(crate) fn expect(&mut self, from: usize, step: u64, len: usize) -> bool {
-        let header =
-            Header { sender: from as u64, call: 1, step, len: len as u32, ..Zeroable::zeroed() };
+        let header = header(from as u64, step, len);
         let mut room = vec![0; len * (step as usize % 2)];
         self.link
             .expect(from, &header, &mut room, &mut Patience::new(100, true))
