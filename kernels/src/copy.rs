@@ -1,11 +1,8 @@
-//! Copying, through the cache or around it.
+//! Copying, with ordinary stores or with non-temporal (streaming) ones, which bypass the cache.
 
 use std::{mem::MaybeUninit, ops::Range, ptr};
 
-use super::{
-    LINE,
-    prefetch::{self, AHEAD},
-};
+use crate::{line::LINE, prefetch};
 
 /// How results are written to memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,7 +14,7 @@ pub enum Store {
     Streaming,
 }
 
-/// Copies `bytes` bytes. Up to 64 cached bytes cost no call.
+/// Copies `bytes` bytes. Up to 64 bytes are copied inline, and always through the cache.
 ///
 /// # Safety
 /// `src` must be readable and `dst` writable for `bytes` bytes, at any alignment. They are either
@@ -28,9 +25,9 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, store: Store) {
     unsafe {
         if bytes > 64 {
             match store {
-                Store::Cached if bytes < AHEAD => ptr::copy(src, dst, bytes),
-                Store::Cached => by_lines(dst, src, bytes, |to, from| copy_line::<false>(to, from)),
-                Store::Streaming => Streamer.copy(dst, src, bytes),
+                Store::Cached if bytes < prefetch::AHEAD => ptr::copy(src, dst, bytes),
+                Store::Cached => by_lines::<false>(dst, src, bytes),
+                Store::Streaming => StreamingCopy.copy(dst, src, bytes),
             }
         } else if bytes > 32 {
             copy_ends::<[u128; 2]>(dst, src, bytes);
@@ -65,19 +62,14 @@ unsafe fn copy_ends<T>(dst: *mut u8, src: *const u8, bytes: usize) {
 
 /// The part of the `bytes` bytes at `dst` that fills aligned lines.
 #[inline(always)]
-pub(super) fn whole_lines(dst: *mut u8, bytes: usize) -> Range<usize> {
+pub(crate) fn whole_lines(dst: *mut u8, bytes: usize) -> Range<usize> {
     let head = (dst.addr().wrapping_neg() % LINE).min(bytes);
     head..bytes - (bytes - head) % LINE
 }
 
-/// Copies by whole, aligned lines of `dst`, each by `copy_line`, and the two ends plainly.
+/// Copies the whole, aligned lines of `dst` one at a time, and its two ends with ordinary stores.
 #[inline(never)]
-unsafe fn by_lines(
-    dst: *mut u8,
-    src: *const u8,
-    bytes: usize,
-    copy_line: impl Fn(*mut u8, *const u8),
-) {
+unsafe fn by_lines<const STREAMING: bool>(dst: *mut u8, src: *const u8, bytes: usize) {
     let Range { start: head, end: tail } = whole_lines(dst, bytes);
     // SAFETY: head, lines and tail divide the caller's range.
     unsafe {
@@ -85,14 +77,14 @@ unsafe fn by_lines(
         let mut at = head;
         while at < tail {
             prefetch::ahead(src, at, bytes);
-            copy_line(dst.add(at), src.add(at));
+            copy_line::<STREAMING>(dst.add(at), src.add(at));
             at += LINE;
         }
         copy(dst.add(tail), src.add(tail), bytes - tail, Store::Cached);
     }
 }
 
-/// Copies one line to an aligned one. It is assembly because the bytes may be uninitialised.
+/// Copies one line to an aligned `dst`. It is assembly because the bytes may be uninitialised.
 #[inline(always)]
 unsafe fn copy_line<const STREAMING: bool>(dst: *mut u8, src: *const u8) {
     #[cfg(target_arch = "x86_64")]
@@ -126,38 +118,25 @@ unsafe fn copy_line<const STREAMING: bool>(dst: *mut u8, src: *const u8) {
     }
 }
 
-/// Copies with non-temporal stores, and fences them when dropped.
-pub(super) struct Streamer;
+/// Makes any number of copies with non-temporal stores, and fences them all once, when it is dropped.
+pub(crate) struct StreamingCopy;
 
-#[cfg(target_arch = "x86_64")]
-impl Streamer {
-    /// Streams the whole lines of `dst`: a partial line would be flushed piece by piece.
+impl StreamingCopy {
+    /// Streams only the whole lines of `dst`: a partial line would reach memory in several slow writes.
     ///
     /// # Safety
-    /// As for [`copy`], and `dst` is left alone until `self` is dropped.
-    pub(super) unsafe fn copy(&self, dst: *mut u8, src: *const u8, bytes: usize) {
-        // SAFETY: the caller's promise, and each line is aligned.
-        unsafe {
-            by_lines(dst, src, bytes, |to, from| copy_line::<true>(to, from));
-        }
+    /// As for [`copy`], and nothing else accesses `dst` until `self` is dropped.
+    pub(crate) unsafe fn copy(&self, dst: *mut u8, src: *const u8, bytes: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { by_lines::<true>(dst, src, bytes) }
     }
 }
 
 #[cfg(target_arch = "x86_64")]
-impl Drop for Streamer {
+impl Drop for StreamingCopy {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: every x86-64 CPU has SSE.
         unsafe { std::arch::x86_64::_mm_sfence() }
-    }
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-impl Streamer {
-    /// # Safety
-    /// As for [`copy`].
-    pub(super) unsafe fn copy(&self, dst: *mut u8, src: *const u8, bytes: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { copy(dst, src, bytes, Store::Cached) }
     }
 }

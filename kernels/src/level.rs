@@ -1,10 +1,12 @@
-//! The instruction sets that the loops are built for.
+//! The instruction sets that the loops are compiled for, and which of them this CPU has.
+
+#![forbid(unsafe_code)]
 
 use strum::{IntoStaticStr, VariantArray};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase")]
-pub(super) enum Level {
+pub(crate) enum Level {
     Baseline,
     #[cfg(target_arch = "x86_64")]
     Avx2,
@@ -14,11 +16,11 @@ pub(super) enum Level {
 
 impl Level {
     /// The levels that this CPU runs, narrowest first.
-    pub(super) fn available() -> impl Iterator<Item = Level> {
+    pub(crate) fn available() -> impl Iterator<Item = Level> {
         Self::VARIANTS.iter().copied().filter(|level| level.runs_here())
     }
 
-    pub(super) fn widest() -> Level {
+    pub(crate) fn widest() -> Level {
         Self::available().last().unwrap_or(Level::Baseline)
     }
 
@@ -36,30 +38,6 @@ impl Level {
         }
     }
 }
-
-/// Builds `$body::<$rule>`, an always-inlined loop, for every level, and gives the one for `$level`.
-macro_rules! built_for {
-    ($level:expr, $body:ident::<$rule:ident: $bound:path>($($arg:ident: $type:ty),*)) => {
-        match $level {
-            Level::Baseline => $body::<$rule>,
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => built_for!(@ "avx2,f16c", $body::<$rule: $bound>($($arg: $type),*)),
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => built_for!(
-                @ "avx512bw,avx512dq,avx512vl", $body::<$rule: $bound>($($arg: $type),*)
-            ),
-        }
-    };
-    (@ $features:literal, $body:ident::<$rule:ident: $bound:path>($($arg:ident: $type:ty),*)) => {{
-        #[target_feature(enable = $features)]
-        unsafe fn vectorised<$rule: $bound>($($arg: $type),*) {
-            // SAFETY: the caller keeps the promises that the loop asks for.
-            unsafe { $body::<$rule>($($arg),*) }
-        }
-        vectorised::<$rule>
-    }};
-}
-pub(super) use built_for;
 
 /// The instruction set that reductions use on this CPU: `baseline`, `avx2` or `avx512`.
 pub fn vector_level() -> &'static str {

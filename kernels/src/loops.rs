@@ -1,29 +1,53 @@
-//! The two loops that arithmetic runs in: combining two inputs, and dividing in place.
+//! The inner loops: combining two inputs, dividing in place, and converting 16-bit floats.
 //!
-//! Each takes pointers of any alignment to `bytes` bytes of whole elements, and may only be called
-//! on a CPU that runs the level it was built for.
+//! Each takes pointers of any alignment to whole elements, and may only be called on a CPU that has
+//! the instruction set that it was compiled for.
 
-use super::level::{Level, built_for};
-use super::prefetch;
-use super::rules::{Divisible, Rule};
-use super::{LINE, Line};
 use std::sync::atomic::{Ordering, compiler_fence};
 
-/// `dst[i] = a[i] op b[i]`. `dst` may equal either input, and otherwise overlaps neither.
-#[derive(Clone, Copy)]
-pub(super) struct Pair {
-    pub(super) long: PairLoop,
-    /// Does the same, and is quicker for less than a line.
-    pub(super) short: PairLoop,
-    /// Does the same with streaming stores, for a `dst` that is aligned to its elements.
-    pub(super) streaming: Option<PairLoop>,
+use crate::level::Level;
+use crate::line::{LINE, Line};
+use crate::ops::{BinaryOp, Conversion, Divisible};
+use crate::prefetch;
+
+/// Compiles `$body::<$param>`, an always-inlined loop, for every level, and gives the one for `$level`.
+macro_rules! built_for {
+    ($level:expr, $body:ident::<$param:ident: $bound:path>($($arg:ident: $type:ty),*)) => {
+        match $level {
+            Level::Baseline => $body::<$param>,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => built_for!(@ "avx2,f16c", $body::<$param: $bound>($($arg: $type),*)),
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => built_for!(
+                @ "avx512bw,avx512dq,avx512vl", $body::<$param: $bound>($($arg: $type),*)
+            ),
+        }
+    };
+    (@ $features:literal, $body:ident::<$param:ident: $bound:path>($($arg:ident: $type:ty),*)) => {{
+        #[target_feature(enable = $features)]
+        unsafe fn vectorised<$param: $bound>($($arg: $type),*) {
+            // SAFETY: the caller keeps the promises that the loop asks for.
+            unsafe { $body::<$param>($($arg),*) }
+        }
+        vectorised::<$param>
+    }};
 }
 
-type PairLoop = unsafe fn(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize);
+/// Three loops for `dst[i] = a[i] op b[i]`. `dst` may equal either input, and otherwise overlaps neither.
+#[derive(Clone, Copy)]
+pub(crate) struct BinaryLoops {
+    pub(crate) long: BinaryLoop,
+    /// Quicker than `long` for less than a cache line.
+    pub(crate) short: BinaryLoop,
+    /// Uses streaming stores. Its `dst` must be aligned to the size of an element.
+    pub(crate) streaming: Option<BinaryLoop>,
+}
 
-impl Pair {
+type BinaryLoop = unsafe fn(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize);
+
+impl BinaryLoops {
     #[inline]
-    pub(super) unsafe fn run(&self, dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+    pub(crate) unsafe fn run(&self, dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
         let chosen = if bytes < LINE { self.short } else { self.long };
         // SAFETY: the caller's promise.
         unsafe { chosen(dst, a, b, bytes) }
@@ -31,75 +55,77 @@ impl Pair {
 }
 
 /// `data[i] /= divisor`, for a divisor above zero.
-pub(super) type Divide = unsafe fn(data: *mut u8, bytes: usize, divisor: usize);
+pub(crate) type Divide = unsafe fn(data: *mut u8, bytes: usize, divisor: usize);
 
-pub(super) fn pair<R: Rule>(level: Level) -> Pair {
-    let long = built_for!(level, by_lines::<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize));
-    Pair { long, streaming: streaming::<R>(level), ..scalar::<R>(level) }
+/// Converts `count` elements, between ranges that do not overlap.
+pub(crate) type Convert = unsafe fn(dst: *mut u8, src: *const u8, count: usize);
+
+pub(crate) fn vector<O: BinaryOp>(level: Level) -> BinaryLoops {
+    let long = built_for!(level, by_lines::<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize));
+    let streaming: Option<BinaryLoop> = match level {
+        Level::Baseline => None,
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2 | Level::Avx512 => Some(by_streamed_lines::<O>),
+    };
+    BinaryLoops { long, short: by_words::<O>, streaming }
 }
 
-/// Stands in for [`pair`] where no level has vectors of the type.
-pub(super) fn scalar<R: Rule>(_: Level) -> Pair {
-    Pair { long: by_words::<R>, short: by_words::<R>, streaming: None }
+/// Stands in for [`vector`] where no level has vectors of the type.
+pub(crate) fn scalar<O: BinaryOp>(_: Level) -> BinaryLoops {
+    BinaryLoops { long: by_words::<O>, short: by_words::<O>, streaming: None }
 }
 
-#[cfg(target_arch = "x86_64")]
-fn streaming<R: Rule>(level: Level) -> Option<PairLoop> {
-    (level != Level::Baseline).then_some(by_streamed_lines::<R>)
+pub(crate) fn convert<C: Conversion>(level: Level) -> Convert {
+    built_for!(level, convert_each::<C: Conversion>(dst: *mut u8, src: *const u8, count: usize))
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-fn streaming<R: Rule>(_: Level) -> Option<PairLoop> {
-    None
-}
-
-pub(super) fn divide<T: Divisible>(level: Level) -> Divide {
+pub(crate) fn divide<T: Divisible>(level: Level) -> Divide {
     built_for!(level, divide_each::<T: Divisible>(data: *mut u8, bytes: usize, divisor: usize))
 }
 
 #[inline(always)]
-unsafe fn by_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+unsafe fn by_lines<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
     // SAFETY: the two calls divide the caller's range between elements.
     unsafe {
-        let done = in_steps::<R, LINE>(dst, a, b, bytes);
+        let done = in_steps::<O, LINE>(dst, a, b, bytes);
         if done < bytes {
-            by_words::<R>(dst.add(done), a.add(done), b.add(done), bytes - done);
+            by_words::<O>(dst.add(done), a.add(done), b.add(done), bytes - done);
         }
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-unsafe fn by_streamed_lines<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
-    use super::copy::{Streamer, whole_lines};
+unsafe fn by_streamed_lines<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+    use crate::copy::{StreamingCopy, whole_lines};
     use std::arch::x86_64::{__m256i, _mm256_setzero_si256, _mm256_stream_si256};
     use std::ops::Range;
     let Range { start: head, end: tail } = whole_lines(dst, bytes);
-    let _fence = Streamer;
+    let _fence = StreamingCopy;
     // SAFETY: head, lines and tail divide the caller's range between elements, and lines are aligned.
     unsafe {
-        by_words::<R>(dst, a, b, head);
+        by_words::<O>(dst, a, b, head);
         for at in (head..tail).step_by(LINE) {
             prefetch::ahead(a, at, bytes);
             prefetch::ahead(b, at, bytes);
             let mut line = [_mm256_setzero_si256(); 2];
-            in_steps::<R, LINE>(line.as_mut_ptr().cast(), a.add(at), b.add(at), LINE);
+            in_steps::<O, LINE>(line.as_mut_ptr().cast(), a.add(at), b.add(at), LINE);
             let to = dst.add(at).cast::<__m256i>();
             _mm256_stream_si256(to, line[0]);
             _mm256_stream_si256(to.add(1), line[1]);
         }
-        by_words::<R>(dst.add(tail), a.add(tail), b.add(tail), bytes - tail);
+        by_words::<O>(dst.add(tail), a.add(tail), b.add(tail), bytes - tail);
     }
 }
 
 /// For what vectors do not help: less than a line, or very wide elements. All levels share it.
 #[inline(never)]
-unsafe fn by_words<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+unsafe fn by_words<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
     // SAFETY: the two calls divide the caller's range between elements.
     unsafe {
-        let done = in_steps::<R, 8>(dst, a, b, bytes);
-        if const { size_of::<R::Element>() < 8 } {
-            in_steps::<R, 1>(dst.add(done), a.add(done), b.add(done), bytes - done);
+        let done = in_steps::<O, 8>(dst, a, b, bytes);
+        if const { size_of::<O::Element>() < 8 } {
+            in_steps::<O, 1>(dst.add(done), a.add(done), b.add(done), bytes - done);
         }
     }
 }
@@ -109,13 +135,13 @@ unsafe fn by_words<R: Rule>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usi
 /// A step reads all its inputs before it writes. So the compiler can make vectors of it without
 /// asking whether `dst` is an input, which would send in-place calls down a scalar path.
 #[inline(always)]
-unsafe fn in_steps<R: Rule, const STEP: usize>(
+unsafe fn in_steps<O: BinaryOp, const STEP: usize>(
     dst: *mut u8,
     a: *const u8,
     b: *const u8,
     bytes: usize,
 ) -> usize {
-    let size = size_of::<R::Element>();
+    let size = size_of::<O::Element>();
     let step = if STEP > size { STEP } else { size };
     let end = bytes - bytes % step;
     let mut at = 0;
@@ -128,12 +154,12 @@ unsafe fn in_steps<R: Rule, const STEP: usize>(
         let results = line.0.as_mut_ptr().cast::<u8>();
         // SAFETY: `at + step` is within the caller's range, and a step fits in `line`.
         unsafe {
-            let mut lane = 0;
-            while lane < step {
-                let a = a.add(at + lane).cast::<R::Element>().read_unaligned();
-                let b = b.add(at + lane).cast::<R::Element>().read_unaligned();
-                results.add(lane).cast::<R::Element>().write(R::apply(a, b));
-                lane += size;
+            let mut offset = 0;
+            while offset < step {
+                let a = a.add(at + offset).cast::<O::Element>().read_unaligned();
+                let b = b.add(at + offset).cast::<O::Element>().read_unaligned();
+                results.add(offset).cast::<O::Element>().write(O::apply(a, b));
+                offset += size;
             }
             dst.add(at).copy_from_nonoverlapping(results, step);
         }
@@ -144,14 +170,26 @@ unsafe fn in_steps<R: Rule, const STEP: usize>(
     end
 }
 
-/// The [`Divide`] for the baseline.
+/// The [`Divide`] loop. Used without [`divide`], it is compiled for the baseline only.
 #[inline(always)]
-pub(super) unsafe fn divide_each<T: Divisible>(data: *mut u8, bytes: usize, divisor: usize) {
+pub(crate) unsafe fn divide_each<T: Divisible>(data: *mut u8, bytes: usize, divisor: usize) {
     for index in 0..bytes / size_of::<T>() {
         // SAFETY: the element is within the caller's range.
         unsafe {
             let element = data.cast::<T>().add(index);
             element.write_unaligned(element.read_unaligned().divided_by(divisor));
+        }
+    }
+}
+
+/// The [`Convert`] loop. Used without [`convert`], it is compiled for the baseline only.
+#[inline(always)]
+pub(crate) unsafe fn convert_each<C: Conversion>(dst: *mut u8, src: *const u8, count: usize) {
+    for index in 0..count {
+        // SAFETY: both ranges hold `count` elements.
+        unsafe {
+            let value = src.cast::<C::From>().add(index).read_unaligned();
+            dst.cast::<C::To>().add(index).write_unaligned(C::apply(value));
         }
     }
 }

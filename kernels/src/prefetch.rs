@@ -1,11 +1,11 @@
-//! Asking for cache lines before they are needed.
+//! Software prefetch.
 //!
-//! Ask only for what will be used: a line in a page that was never touched costs a walk of the page
-//! tables every time, which in a virtual machine is dearer than the miss that was to be saved.
+//! Prefetch only what will be used: a line in a page that was never touched costs a walk of the page
+//! tables every time, which in a virtual machine takes longer than the miss that was to be saved.
 
-use super::LINE;
+use crate::line::LINE;
 
-/// How far ahead of a read its line is asked for. The processor's own prefetch stops at each page.
+/// The prefetch distance in bytes. The hardware prefetcher is not enough: it stops at each page.
 pub const AHEAD: usize = 1024;
 
 #[inline(always)]
@@ -19,9 +19,9 @@ fn prefetch(address: *const u8) {
     let _ = address;
 }
 
-/// Asks for the line [`AHEAD`] of `at`, if that is still among the `bytes` bytes at `start`.
+/// Prefetches the line [`AHEAD`] of `at`, if that is still among the `bytes` bytes at `start`.
 #[inline(always)]
-pub(super) fn ahead(start: *const u8, at: usize, bytes: usize) {
+pub(crate) fn ahead(start: *const u8, at: usize, bytes: usize) {
     if at + AHEAD < bytes {
         prefetch(start.wrapping_add(at + AHEAD));
     }
@@ -32,7 +32,7 @@ fn lines(start: *const u8, bytes: usize) -> impl Iterator<Item = *const u8> {
     (0..bytes.div_ceil(LINE)).map(move |line| start.wrapping_add(line * LINE))
 }
 
-/// Asks for the `bytes` bytes at `start`, which are soon to be read.
+/// Prefetches the `bytes` bytes at `start`, which are soon to be read.
 #[inline]
 pub fn for_reading(start: *const u8, bytes: usize) {
     lines(start, bytes).for_each(prefetch);

@@ -1,49 +1,49 @@
 //! A reduction as the algorithms see it, built in or user-defined.
 
-use super::copy::Store;
-use super::custom::{self, Combine};
-use super::recipe::Recipe;
-use super::table;
-use plenum_components::{Datatype, Error, Op, Result, error};
 use std::{fmt, sync::Arc};
 
-/// An operation on a type of element, ready to run. See [the module](super) for the arithmetic.
+use plenum_components::{Datatype, Error, Op, Result, error};
+
+use crate::table::{self, Kernel};
+use crate::{blocks, copy::Store, custom::Combine};
+
+/// An operation on a type of element, ready to run. See [the crate](crate) for the arithmetic.
 #[derive(Clone)]
-pub struct Reduction(pub(super) Method);
+pub struct Reduction(pub(crate) Kind);
 
 #[derive(Clone)]
-pub(super) enum Method {
-    Builtin { recipe: &'static Recipe, divisor: usize },
+pub(crate) enum Kind {
+    Builtin { kernel: &'static Kernel, divisor: usize },
     Custom(Arc<dyn Combine>),
 }
 
 const _: () = assert!(size_of::<Reduction>() <= 32);
 
 impl Reduction {
-    /// The predefined reduction, or an `Unsupported` error if the pair has no meaning here.
+    /// The predefined reduction, or an `Unsupported` error if `op` is not defined for `datatype`.
     #[inline(always)]
     pub fn builtin(datatype: Datatype, op: Op) -> Result<Self> {
         #[cold]
-        fn refusal(datatype: Datatype, op: Op) -> Error {
+        fn unsupported(datatype: Datatype, op: Op) -> Error {
             error!(Unsupported, "the reduction {op} is not supported for {datatype}")
         }
         match table::look_up(datatype, op) {
-            Some(recipe) => Ok(Self(Method::Builtin { recipe, divisor: 1 })),
-            None => Err(refusal(datatype, op)),
+            Some(kernel) => Ok(Self(Kind::Builtin { kernel, divisor: 1 })),
+            None => Err(unsupported(datatype, op)),
         }
     }
 
     /// A user-defined reduction.
     pub fn custom(combine: Arc<dyn Combine>) -> Self {
-        Self(Method::Custom(combine))
+        Self(Kind::Custom(combine))
     }
 
     /// Bytes in one element.
     #[inline(always)]
     pub fn element_size(&self) -> usize {
         match &self.0 {
-            Method::Builtin { recipe, .. } => recipe.size,
-            Method::Custom(custom) => custom.element_size(),
+            Kind::Builtin { kernel, .. } => kernel.size,
+            Kind::Custom(custom) => custom.element_size(),
         }
     }
 
@@ -51,8 +51,8 @@ impl Reduction {
     #[inline(always)]
     pub fn predefined(&self) -> Option<(Datatype, Op)> {
         match &self.0 {
-            Method::Builtin { recipe, .. } => Some((recipe.datatype, recipe.op)),
-            Method::Custom(_) => None,
+            Kind::Builtin { kernel, .. } => Some((kernel.datatype, kernel.op)),
+            Kind::Custom(_) => None,
         }
     }
 
@@ -60,7 +60,7 @@ impl Reduction {
     #[inline(always)]
     #[must_use]
     pub fn over(mut self, members: usize) -> Self {
-        if let Method::Builtin { recipe: Recipe { op: Op::Avg, .. }, divisor } = &mut self.0 {
+        if let Kind::Builtin { kernel: Kernel { op: Op::Avg, .. }, divisor } = &mut self.0 {
             *divisor = members;
         }
         self
@@ -68,7 +68,7 @@ impl Reduction {
 
     /// What an average divides by.
     pub fn divisor(&self) -> usize {
-        if let Method::Builtin { divisor, .. } = self.0 { divisor } else { 1 }
+        if let Kind::Builtin { divisor, .. } = self.0 { divisor } else { 1 }
     }
 
     /// The same reduction without an average's division, for intermediate sums.
@@ -79,7 +79,8 @@ impl Reduction {
     }
 
     /// Sets `dst[i] = ((inputs[0][i] op inputs[1][i]) op inputs[2][i]) ...`, in that order and in
-    /// one pass over memory. A lone input is still normalised and divided.
+    /// one pass over memory. With a lone input, a logical operation still gives 0 or 1, and an
+    /// average still divides.
     ///
     /// Fails if there is no input, if `bytes` is not whole elements, or if the user's function
     /// fails, which leaves `dst` partly written.
@@ -95,20 +96,20 @@ impl Reduction {
         bytes: usize,
         store: Store,
     ) -> Result<()> {
-        if let Method::Builtin { recipe, divisor: 1 } = self.0
-            && let (Some(direct), &[a, b], Store::Cached) = (&recipe.direct, inputs, store)
-            && bytes & (recipe.size - 1) == 0
+        if let Kind::Builtin { kernel, divisor: 1 } = self.0
+            && let (Some(direct), &[a, b], Store::Cached) = (&kernel.direct, inputs, store)
+            && bytes & (kernel.size - 1) == 0
         {
             // SAFETY: the caller's promise, for whole elements.
             unsafe { direct.run(dst, a, b, bytes) };
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        unsafe { self.fold_in_blocks(dst, inputs, bytes, store) }
+        unsafe { self.reduce_in_blocks(dst, inputs, bytes, store) }
     }
 
     #[inline(never)]
-    unsafe fn fold_in_blocks(
+    unsafe fn reduce_in_blocks(
         &self,
         dst: *mut u8,
         inputs: &[*const u8],
@@ -125,11 +126,13 @@ impl Reduction {
         // SAFETY: the caller's promise, and the two checks above.
         unsafe {
             match &self.0 {
-                Method::Builtin { recipe, divisor } => {
-                    recipe.fold(dst, inputs, bytes, *divisor, store);
+                Kind::Builtin { kernel, divisor } => {
+                    blocks::reduce_builtin(kernel, dst, inputs, bytes, *divisor, store);
                     Ok(())
                 }
-                Method::Custom(custom) => custom::fold(&**custom, size, dst, inputs, bytes, store),
+                Kind::Custom(custom) => {
+                    blocks::reduce_custom(&**custom, size, dst, inputs, bytes, store)
+                }
             }
         }
     }

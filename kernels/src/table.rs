@@ -1,65 +1,129 @@
 //! Which pairs of datatype and operation exist, and which loops serve each.
 
-use super::halves::Half;
-use super::level::Level;
-use super::loops::{Divide, Pair, divide, divide_each, pair, scalar};
-use super::recipe::{Arithmetic, Recipe};
-use super::rules::{Band, Bor, Bxor, ComplexProd, Land, Lor, Lxor, Max, Min, Prod, Sum};
-use plenum_components::{Datatype, Op};
+#![forbid(unsafe_code)]
+
 use std::sync::LazyLock;
+
+use half::{bf16, f16};
+use plenum_components::{Datatype, Op};
 use strum::VariantArray;
 
-type Row = [Option<Recipe>; Op::VARIANTS.len()];
+use crate::level::Level;
+use crate::loops::{self, BinaryLoops, Convert, Divide, divide, divide_each, scalar, vector};
+use crate::ops::*;
+#[cfg(target_arch = "x86_64")]
+use crate::x86::{self, LongDouble};
+
+/// The loops for one datatype and operation, all of a level that this CPU runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernel {
+    pub(crate) datatype: Datatype,
+    pub(crate) op: Op,
+    /// Bytes in an element: a power of two.
+    pub(crate) size: usize,
+    /// Reduces two inputs with no scratch space, where one loop can.
+    pub(crate) direct: Option<BinaryLoops>,
+    pub(crate) arithmetic: Arithmetic,
+    /// For a 16-bit float, whose `arithmetic` is that of float32.
+    pub(crate) half: Option<HalfLoops>,
+}
+
+/// The loops over the type that accumulates the result.
+#[derive(Clone, Copy)]
+pub(crate) struct Arithmetic {
+    pub(crate) combine: BinaryLoops,
+    /// Applied to a lone input and itself, where a copy would be wrong: a logical operation must give
+    /// 0 or 1, and a `long double` zero padding.
+    pub(crate) normalise: Option<BinaryLoops>,
+    /// For an average.
+    pub(crate) divide: Option<Divide>,
+}
+
+/// The loops of a 16-bit format.
+#[derive(Clone, Copy)]
+pub(crate) struct HalfLoops {
+    pub(crate) widen: Convert,
+    /// Rounds to nearest even.
+    pub(crate) narrow: Convert,
+    /// Widens, adds and narrows in registers: the commonest case needs no scratch space.
+    pub(crate) sum: BinaryLoops,
+}
+
+type Row = [Option<Kernel>; Op::VARIANTS.len()];
 
 static TABLE: LazyLock<[Row; Datatype::VARIANTS.len()]> = LazyLock::new(|| {
     let level = Level::widest();
     std::array::from_fn(|row| {
-        std::array::from_fn(|column| recipe(Datatype::VARIANTS[row], Op::VARIANTS[column], level))
+        std::array::from_fn(|column| kernel(Datatype::VARIANTS[row], Op::VARIANTS[column], level))
     })
 });
 
-/// The recipe at the widest level that this CPU runs.
+/// The kernel at the widest level that this CPU runs.
 #[inline(always)]
-pub(super) fn look_up(datatype: Datatype, op: Op) -> Option<&'static Recipe> {
+pub(crate) fn look_up(datatype: Datatype, op: Op) -> Option<&'static Kernel> {
     TABLE[datatype as usize][op as usize].as_ref()
 }
 
 #[inline(never)]
-pub(super) fn recipe(datatype: Datatype, op: Op, level: Level) -> Option<Recipe> {
+pub(crate) fn kernel(datatype: Datatype, op: Op, level: Level) -> Option<Kernel> {
     let arithmetic = arithmetic(datatype, op, level)?;
     let half = match datatype {
-        Datatype::Float16 => Some(Half::float16(level)),
-        Datatype::Bfloat16 => Some(Half::bfloat16(level)),
+        Datatype::Float16 => Some(float16(level)),
+        Datatype::Bfloat16 => Some(bfloat16(level)),
         _ => None,
     };
     let direct = match half {
         None => Some(arithmetic.combine),
         Some(half) => matches!(op, Op::Sum | Op::Avg).then_some(half.sum),
     };
-    Some(Recipe { datatype, op, size: datatype.size(), direct, arithmetic, half })
+    Some(Kernel { datatype, op, size: datatype.size(), direct, arithmetic, half })
+}
+
+fn bfloat16(level: Level) -> HalfLoops {
+    HalfLoops {
+        widen: loops::convert::<Widen<bf16>>(level),
+        narrow: loops::convert::<Narrow<bf16>>(level),
+        sum: vector::<Sum<bf16>>(level),
+    }
+}
+
+fn float16(level: Level) -> HalfLoops {
+    match level {
+        Level::Baseline => HalfLoops {
+            widen: loops::convert_each::<Widen<f16>>,
+            narrow: loops::convert_each::<Narrow<f16>>,
+            sum: scalar::<Sum<f16>>(level),
+        },
+        #[cfg(target_arch = "x86_64")]
+        Level::Avx2 | Level::Avx512 => HalfLoops {
+            widen: x86::widen_f16,
+            narrow: x86::narrow_f16,
+            sum: BinaryLoops { long: x86::sum_f16, short: x86::sum_f16, streaming: None },
+        },
+    }
 }
 
 fn arithmetic(datatype: Datatype, op: Op, level: Level) -> Option<Arithmetic> {
-    let finish = |combine: Pair, normalise: Option<Pair>, divide: Divide| {
+    let finish = |combine: BinaryLoops, normalise: Option<BinaryLoops>, divide: Divide| {
         Some(Arithmetic { combine, normalise, divide: (op == Op::Avg).then_some(divide) })
     };
     macro_rules! integer {
-        ($type:ty, $unsigned:ty, $pair:ident) => {{
+        ($type:ty, $unsigned:ty, $loops:ident) => {{
             let combine = match op {
-                Op::Sum | Op::Avg => $pair::<Sum<$unsigned>>(level),
-                Op::Prod => $pair::<Prod<$unsigned>>(level),
-                Op::Max => $pair::<Max<$type>>(level),
-                Op::Min => $pair::<Min<$type>>(level),
-                Op::Land => $pair::<Land<$unsigned>>(level),
-                Op::Lor => $pair::<Lor<$unsigned>>(level),
-                Op::Lxor => $pair::<Lxor<$unsigned>>(level),
-                Op::Band => pair::<Band<u8>>(level),
-                Op::Bor => pair::<Bor<u8>>(level),
-                Op::Bxor => pair::<Bxor<u8>>(level),
+                Op::Sum | Op::Avg => $loops::<Sum<$unsigned>>(level),
+                Op::Prod => $loops::<Prod<$unsigned>>(level),
+                Op::Max => $loops::<Max<$type>>(level),
+                Op::Min => $loops::<Min<$type>>(level),
+                Op::Land => $loops::<Land<$unsigned>>(level),
+                Op::Lor => $loops::<Lor<$unsigned>>(level),
+                Op::Lxor => $loops::<Lxor<$unsigned>>(level),
+                Op::Band => vector::<Band<u8>>(level),
+                Op::Bor => vector::<Bor<u8>>(level),
+                Op::Bxor => vector::<Bxor<u8>>(level),
                 _ => return None,
             };
             let logical = matches!(op, Op::Land | Op::Lor | Op::Lxor);
-            let normalise = logical.then_some($pair::<Lor<$unsigned>>(level));
+            let normalise = logical.then_some($loops::<Lor<$unsigned>>(level));
             finish(combine, normalise, divide_each::<$type>)
         }};
     }
@@ -68,13 +132,13 @@ fn arithmetic(datatype: Datatype, op: Op, level: Level) -> Option<Arithmetic> {
         Datatype::Float32Complex | Datatype::Float64Complex | Datatype::Float128Complex
     );
     macro_rules! float {
-        ($type:ty, $pair:ident, $normalise:expr, $divide:expr) => {{
+        ($type:ty, $loops:ident, $normalise:expr, $divide:expr) => {{
             let combine = match (op, complex) {
-                (Op::Sum | Op::Avg, _) => $pair::<Sum<$type>>(level),
-                (Op::Prod, true) => $pair::<ComplexProd<$type>>(level),
-                (Op::Prod, false) => $pair::<Prod<$type>>(level),
-                (Op::Max, false) => $pair::<Max<$type>>(level),
-                (Op::Min, false) => $pair::<Min<$type>>(level),
+                (Op::Sum | Op::Avg, _) => $loops::<Sum<$type>>(level),
+                (Op::Prod, true) => $loops::<ComplexProd<$type>>(level),
+                (Op::Prod, false) => $loops::<Prod<$type>>(level),
+                (Op::Max, false) => $loops::<Max<$type>>(level),
+                (Op::Min, false) => $loops::<Min<$type>>(level),
                 _ => return None,
             };
             finish(combine, $normalise, $divide)
@@ -83,23 +147,22 @@ fn arithmetic(datatype: Datatype, op: Op, level: Level) -> Option<Arithmetic> {
 
     use Datatype::*;
     match datatype {
-        Int8 => integer!(i8, u8, pair),
-        Int16 => integer!(i16, u16, pair),
-        Int32 => integer!(i32, u32, pair),
-        Int64 => integer!(i64, u64, pair),
+        Int8 => integer!(i8, u8, vector),
+        Int16 => integer!(i16, u16, vector),
+        Int32 => integer!(i32, u32, vector),
+        Int64 => integer!(i64, u64, vector),
         Int128 => integer!(i128, u128, scalar),
-        Uint8 => integer!(u8, u8, pair),
-        Uint16 => integer!(u16, u16, pair),
-        Uint32 => integer!(u32, u32, pair),
-        Uint64 => integer!(u64, u64, pair),
+        Uint8 => integer!(u8, u8, vector),
+        Uint16 => integer!(u16, u16, vector),
+        Uint32 => integer!(u32, u32, vector),
+        Uint64 => integer!(u64, u64, vector),
         Uint128 => integer!(u128, u128, scalar),
         Float16 | Bfloat16 | Float32 | Float32Complex => {
-            float!(f32, pair, None, divide::<f32>(level))
+            float!(f32, vector, None, divide::<f32>(level))
         }
-        Float64 | Float64Complex => float!(f64, pair, None, divide::<f64>(level)),
+        Float64 | Float64Complex => float!(f64, vector, None, divide::<f64>(level)),
         #[cfg(target_arch = "x86_64")]
         Float128 | Float128Complex => {
-            use super::x87::LongDouble;
             let clear_padding = scalar::<Max<LongDouble>>(level);
             float!(LongDouble, scalar, Some(clear_padding), divide_each::<LongDouble>)
         }

@@ -7,7 +7,7 @@ use plenum_components::{
     Result, error,
     link::{Audience, Event, Header, Link, Outgoing, Patience, Peer, Sent, Sizes},
 };
-use plenum_kernels::Handover;
+use plenum_kernels::AdaptiveCopy;
 
 use crate::{
     address::{Address, LABEL},
@@ -72,7 +72,7 @@ impl Shm {
     /// even the nearest caches, the link touches as little memory as it can.
     #[must_use]
     pub fn tuned(mut self, bypass_cache: Option<bool>, crowded: bool) -> Self {
-        self.stock.handover = Handover::new(bypass_cache);
+        self.stock.handover = AdaptiveCopy::new(bypass_cache);
         if crowded {
             self.stock.keep_compact();
         }

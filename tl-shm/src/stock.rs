@@ -6,7 +6,7 @@ use plenum_components::{
     Result, error,
     link::{Audience, Header, Outgoing},
 };
-use plenum_kernels::{Handover, LINE};
+use plenum_kernels::{AdaptiveCopy, LINE};
 
 use crate::{
     arena::{Arena, Geometry, PAGE},
@@ -25,7 +25,7 @@ pub(crate) struct Stock {
     last: Filled,
     /// The pages of a chunk within which short payloads move on.
     span: u32,
-    pub(crate) handover: Handover,
+    pub(crate) handover: AdaptiveCopy,
 }
 
 /// The last payload that was copied to a chunk.
@@ -44,7 +44,7 @@ impl Stock {
             shuttles: 0..geometry.shuttles,
             last: Filled::default(),
             span: (geometry.chunk_size().min(USUAL_PIECE) / PAGE) as u32,
-            handover: Handover::default(),
+            handover: AdaptiveCopy::default(),
         }
     }
 

@@ -12,7 +12,7 @@ use std::{
 
 use plenum_components::link::{Header, Ticket};
 use plenum_kernels as kernels;
-use plenum_kernels::{Handover, Store};
+use plenum_kernels::{AdaptiveCopy, Store};
 use plenum_ucx_sys::*;
 
 use crate::{envelope, transfer::Transfer, worker::Endpoint};
@@ -86,7 +86,7 @@ pub(crate) struct Inbox {
     /// would otherwise be copied to a parcel lands there instead, and clears this.
     pub(crate) awaited: Cell<Option<(NonNull<Header>, *mut u8)>>,
     spare: RefCell<Vec<Vec<u8>>>,
-    pub(crate) handover: RefCell<Handover>,
+    pub(crate) handover: RefCell<AdaptiveCopy>,
 }
 
 impl Inbox {

@@ -1,7 +1,7 @@
 //! Seeded inputs, and buffers with guard bytes.
 
 use super::oracle;
-use crate::{Reduction, Store};
+use crate::{Reduction, Store, copy};
 use plenum_components::{
     Datatype::{self, *},
     Result,
@@ -24,7 +24,17 @@ impl Guarded {
         Self { memory, data }
     }
 
-    pub(super) fn pointer(&mut self) -> *mut u8 {
+    /// Copies `src` here, and then onto itself, which must change nothing.
+    pub(super) fn copy_from(&mut self, src: &mut Self, store: Store) {
+        let bytes = self.data.len().min(src.data.len());
+        // SAFETY: both buffers hold `bytes` bytes, and are distinct or the same.
+        unsafe {
+            copy(self.pointer(), src.pointer(), bytes, store);
+            copy(src.pointer(), src.pointer(), bytes, store);
+        }
+    }
+
+    fn pointer(&mut self) -> *mut u8 {
         self.memory.as_mut_ptr().wrapping_add(self.data.start)
     }
 
@@ -35,9 +45,9 @@ impl Guarded {
     }
 }
 
-pub(super) struct Dice(fastrand::Rng);
+pub(super) struct Random(fastrand::Rng);
 
-impl Dice {
+impl Random {
     pub(super) fn new() -> Self {
         Self(fastrand::Rng::with_seed(1))
     }
@@ -56,7 +66,7 @@ impl Dice {
         bytes
     }
 
-    /// The bits of an integer or a real number, often a remarkable one.
+    /// The bits of an integer or a real number, often an edge case.
     pub(super) fn value(&mut self, part: Datatype) -> u128 {
         let bits = 8 * part.size();
         let (any, ones) = (self.0.u128(..) >> (128 - bits), !0 >> (128 - bits));
@@ -89,9 +99,10 @@ impl Dice {
         sign_and_padding | exponent << fraction_bits | leading_one | fraction & fraction_mask
     }
 
-    /// Folds with random alignment, aliasing and kind of store, and checks all but the result.
-    pub(super) fn fold(&mut self, reduction: &Reduction, inputs: &[Vec<u8>]) -> Result<Vec<u8>> {
-        let (count, bytes) = (inputs.len(), inputs[0].len());
+    /// Reduces with random alignment, aliasing and kind of store, and checks that only the output changed.
+    pub(super) fn reduce(&mut self, reduction: &Reduction, inputs: &[Vec<u8>]) -> Result<Vec<u8>> {
+        let (count, bytes) = (inputs.len(), inputs.first().map_or(4, Vec::len));
+        assert!(inputs.iter().all(|input| input.len() == bytes));
         let junk = vec![0x5a; bytes];
         let place = |data: &Vec<u8>| {
             let any = self.below(64);
@@ -101,7 +112,7 @@ impl Dice {
         let pointers: Vec<_> = buffers.iter_mut().map(Guarded::pointer).collect();
         let sources: Vec<_> =
             pointers[..count].iter().map(|pointer| pointer.cast_const()).collect();
-        let dst = self.below(2 * count).min(count);
+        let dst = self.below((2 * count).max(1)).min(count);
         let store = self.pick(&[Store::Cached, Store::Cached, Store::Streaming]);
 
         // SAFETY: the buffers are distinct and `bytes` long.
@@ -113,14 +124,18 @@ impl Dice {
         outcome.map(|()| result)
     }
 
-    /// As [`Self::fold`], over the oracle's form of inputs.
-    pub(super) fn fold_values(&mut self, reduction: &Reduction, inputs: &[Vec<u128>]) -> Vec<u128> {
+    /// As [`Self::reduce`], over the oracle's form of inputs.
+    pub(super) fn reduce_values(
+        &mut self,
+        reduction: &Reduction,
+        inputs: &[Vec<u128>],
+    ) -> Vec<u128> {
         let size = oracle::part(reduction.predefined().unwrap().0).size();
         let pack = |values: &Vec<u128>| {
             values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect()
         };
         let unpack = |bytes: &[u8]| bytes.iter().rfold(0, |high, &low| high << 8 | u128::from(low));
         let packed: Vec<Vec<u8>> = inputs.iter().map(pack).collect();
-        self.fold(reduction, &packed).unwrap().chunks(size).map(unpack).collect()
+        self.reduce(reduction, &packed).unwrap().chunks(size).map(unpack).collect()
     }
 }

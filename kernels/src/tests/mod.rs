@@ -4,10 +4,11 @@ mod extended;
 mod harness;
 mod oracle;
 
+use super::blocks::{BLOCK, CUSTOM_BLOCK};
 use super::level::Level;
-use super::reduction::Method;
-use super::{Combine, Reduction, Store, copy, custom, recipe, table};
-use harness::{Dice, Guarded};
+use super::reduction::Kind;
+use super::{Combine, Reduction, Store, table};
+use harness::{Guarded, Random};
 use plenum_components::{
     Datatype::{self, *},
     ErrorKind, Op, Result, error,
@@ -22,13 +23,18 @@ fn pairs() -> impl Iterator<Item = (Datatype, Op)> {
 }
 
 /// Checks the result of every level, which must agree bit for bit but for NaNs from arithmetic.
-fn check(dice: &mut Dice, (datatype, op): (Datatype, Op), inputs: &[Vec<u128>], members: usize) {
-    let (expected, part) = (oracle::fold(datatype, op, inputs, members), oracle::part(datatype));
+fn check(
+    random: &mut Random,
+    (datatype, op): (Datatype, Op),
+    inputs: &[Vec<u128>],
+    members: usize,
+) {
+    let (expected, part) = (oracle::reduce(datatype, op, inputs, members), oracle::part(datatype));
     let mut first = None;
     for level in Level::available() {
-        let recipe = Box::leak(Box::new(table::recipe(datatype, op, level).unwrap()));
-        let reduction = Reduction(Method::Builtin { recipe, divisor: 1 }).over(members);
-        let result = dice.fold_values(&reduction, inputs);
+        let kernel = Box::leak(Box::new(table::kernel(datatype, op, level).unwrap()));
+        let reduction = Reduction(Kind::Builtin { kernel, divisor: 1 }).over(members);
+        let result = random.reduce_values(&reduction, inputs);
         for (index, (&got, &wanted)) in result.iter().zip(&expected).enumerate() {
             assert!(
                 got == wanted || oracle::is_nan(part, got) && oracle::is_nan(part, wanted),
@@ -45,28 +51,28 @@ fn check(dice: &mut Dice, (datatype, op): (Datatype, Op), inputs: &[Vec<u128>], 
 
 #[test]
 fn every_pair_matches_the_oracle() {
-    let mut dice = Dice::new();
+    let mut random = Random::new();
     for (datatype, op) in pairs().filter(|&(datatype, op)| oracle::supports(datatype, op)) {
         let part = oracle::part(datatype);
         for count in [1, 2, 2, 3, 4, 9].repeat(8) {
-            let bytes = dice.pick(&[64, 300, 300, 3 * recipe::BLOCK]);
-            let values = dice.below(bytes / datatype.size() + 1) * datatype.size() / part.size();
-            let input = |_| (0..values).map(|_| dice.value(part)).collect();
+            let bytes = random.pick(&[64, 300, 300, 3 * BLOCK]);
+            let values = random.below(bytes / datatype.size() + 1) * datatype.size() / part.size();
+            let input = |_| (0..values).map(|_| random.value(part)).collect();
             let inputs: Vec<Vec<u128>> = (0..count).map(input).collect();
-            let members = dice.pick(&[1, count, count, 7, 200, 70_001]);
-            check(&mut dice, (datatype, op), &inputs, members);
+            let members = random.pick(&[1, count, count, 7, 200, 70_001]);
+            check(&mut random, (datatype, op), &inputs, members);
         }
     }
 }
 
 #[test]
 fn every_16_bit_float_is_converted_and_rounded_right() {
-    let mut dice = Dice::new();
+    let mut random = Random::new();
     for datatype in [Float16, Bfloat16] {
         let all: Vec<u128> = (0..=0xffff).collect();
-        let neighbours = all.iter().map(|bits| bits ^ 1).collect();
-        check(&mut dice, (datatype, Op::Sum), &[all.clone(), neighbours], 1);
-        check(&mut dice, (datatype, Op::Avg), &[all], 3);
+        let adjacent = all.iter().map(|bits| bits ^ 1).collect();
+        check(&mut random, (datatype, Op::Sum), &[all.clone(), adjacent], 1);
+        check(&mut random, (datatype, Op::Avg), &[all], 3);
     }
 }
 
@@ -94,7 +100,7 @@ fn other_pairs_are_refused_by_name() {
 fn reduce(datatype: Datatype, op: Op, values: &[u128]) -> u128 {
     let reduction = Reduction::builtin(datatype, op).unwrap().over(values.len());
     let inputs: Vec<_> = values.iter().map(|&value| vec![value]).collect();
-    Dice::new().fold_values(&reduction, &inputs)[0]
+    Random::new().reduce_values(&reduction, &inputs)[0]
 }
 
 #[test]
@@ -128,8 +134,8 @@ fn known_long_doubles() {
 fn a_partial_average_is_the_sum() {
     let average = Reduction::builtin(Int32, Op::Avg).unwrap().over(5);
     let inputs = [vec![10], vec![20]];
-    assert_eq!(Dice::new().fold_values(&average.partial(), &inputs), [30]);
-    assert_eq!(Dice::new().fold_values(&average, &inputs), [6]);
+    assert_eq!(Random::new().reduce_values(&average.partial(), &inputs), [30]);
+    assert_eq!(Random::new().reduce_values(&average, &inputs), [6]);
 }
 
 /// A reduction of elements of this many bytes, in which the order matters.
@@ -146,7 +152,7 @@ impl Combine for Polynomial {
 
     fn combine(&self, total: &mut [u8], next: &[u8]) -> Result<()> {
         assert_eq!(total.len(), next.len());
-        assert!(total.len().is_multiple_of(self.0) && total.len() <= custom::BLOCK.max(self.0));
+        assert!(total.len().is_multiple_of(self.0) && total.len() <= CUSTOM_BLOCK.max(self.0));
         assert_eq!((total.as_ptr().addr() % 64, next.as_ptr().addr() % 64), (0, 0));
         assert!(total.as_ptr().addr().abs_diff(next.as_ptr().addr()) >= total.len());
         total.iter_mut().zip(next).for_each(|(total, &next)| *total = horner(*total, next));
@@ -156,17 +162,17 @@ impl Combine for Polynomial {
 
 #[test]
 fn user_functions_get_whole_aligned_elements_in_order() {
-    let mut dice = Dice::new();
-    for size in [1, 3, 12, 64, 1000, custom::BLOCK, custom::BLOCK + 1] {
+    let mut random = Random::new();
+    for size in [1, 3, 12, 64, 1000, CUSTOM_BLOCK, CUSTOM_BLOCK + 1] {
         let reduction = Reduction::custom(Arc::new(Polynomial(size))).over(4);
         assert_eq!((reduction.predefined(), reduction.element_size()), (None, size));
         for count in [1, 2, 3, 5].repeat(4) {
-            let bytes = size * dice.below(4 * custom::BLOCK / size + 1);
-            let inputs: Vec<_> = (0..count).map(|_| dice.bytes(bytes)).collect();
+            let bytes = size * random.below(4 * CUSTOM_BLOCK / size + 1);
+            let inputs: Vec<_> = (0..count).map(|_| random.bytes(bytes)).collect();
             let at = |index: usize| inputs.iter().map(|input| input[index]).fold(0, horner);
             let expected: Vec<_> = (0..bytes).map(at).collect();
             assert!(
-                dice.fold(&reduction, &inputs).unwrap() == expected,
+                random.reduce(&reduction, &inputs).unwrap() == expected,
                 "{count} of {reduction:?}"
             );
         }
@@ -185,31 +191,25 @@ fn bad_calls_and_failing_user_functions_are_errors() {
         }
     }
     let failure = |reduction: Reduction| {
-        Dice::new().fold(&reduction, &[vec![1; 6], vec![2; 6]]).unwrap_err().kind()
+        Random::new().reduce(&reduction, &[vec![1; 6], vec![2; 6]]).unwrap_err().kind()
     };
     let sum = Reduction::builtin(Int32, Op::Sum).unwrap();
     assert_eq!(failure(Reduction::custom(Arc::new(Failing))), ErrorKind::Transport);
     assert_eq!(failure(Reduction::custom(Arc::new(Polynomial(0)))), ErrorKind::Invalid);
     assert_eq!(failure(sum.clone()), ErrorKind::Invalid);
-    // SAFETY: the output holds four bytes.
-    let no_inputs = unsafe { sum.fold([0; 4].as_mut_ptr(), &[], 4, Store::Cached) };
-    assert_eq!(no_inputs.unwrap_err().kind(), ErrorKind::Invalid);
+    assert_eq!(Random::new().reduce(&sum, &[]).unwrap_err().kind(), ErrorKind::Invalid);
 }
 
 #[test]
 fn copies_are_exact_at_any_size_and_alignment() {
-    let mut dice = Dice::new();
+    let mut random = Random::new();
     for bytes in (0..260).chain([4095, 4096, 10_001]) {
-        let data = dice.bytes(bytes);
+        let data = random.bytes(bytes);
         for (offset, store) in (0..64).flat_map(|at| [(at, Store::Cached), (at, Store::Streaming)])
         {
-            let mut src = Guarded::new(&data, dice.below(64));
+            let mut src = Guarded::new(&data, random.below(64));
             let mut dst = Guarded::new(&vec![0; bytes], offset);
-            // SAFETY: both buffers are `bytes` long, and are distinct or the same.
-            unsafe {
-                copy(dst.pointer(), src.pointer(), bytes, store);
-                copy(src.pointer(), src.pointer(), bytes, store);
-            }
+            dst.copy_from(&mut src, store);
             assert!(
                 dst.checked() == data && src.checked() == data,
                 "{bytes} at {offset} {store:?}"

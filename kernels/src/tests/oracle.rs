@@ -27,15 +27,20 @@ pub(super) fn supports(datatype: Datatype, op: Op) -> bool {
 }
 
 /// Reduces inputs that hold one `u128` of bits for each real number or integer.
-pub(super) fn fold(datatype: Datatype, op: Op, inputs: &[Vec<u128>], divisor: usize) -> Vec<u128> {
-    let job = Job { op, inputs, divisor, complex: part(datatype) != datatype };
+pub(super) fn reduce(
+    datatype: Datatype,
+    op: Op,
+    inputs: &[Vec<u128>],
+    divisor: usize,
+) -> Vec<u128> {
+    let case = Case { op, inputs, divisor, complex: part(datatype) != datatype };
     match part(datatype) {
-        Float16 => job.floats(|x| widen(x, 10), |x| narrow(x, 10)),
-        Bfloat16 => job.floats(|x| widen(x, 7), |x| narrow(x, 7)),
-        Float32 => job.floats(|x| f32::from_bits(x as u32), |x| x.to_bits().into()),
-        Float64 => job.floats(|x| f64::from_bits(x as u64), |x| x.to_bits().into()),
-        Float128 => job.floats(Extended::decode, Extended::encode),
-        _ => job.integers(8 * datatype.size(), datatype.to_string().starts_with("int")),
+        Float16 => case.floats(|x| widen(x, 10), |x| narrow(x, 10)),
+        Bfloat16 => case.floats(|x| widen(x, 7), |x| narrow(x, 7)),
+        Float32 => case.floats(|x| f32::from_bits(x as u32), |x| x.to_bits().into()),
+        Float64 => case.floats(|x| f64::from_bits(x as u64), |x| x.to_bits().into()),
+        Float128 => case.floats(Extended::decode, Extended::encode),
+        _ => case.integers(8 * datatype.size(), datatype.to_string().starts_with("int")),
     }
 }
 
@@ -73,14 +78,14 @@ macro_rules! native {
 }
 native!(f32 f64);
 
-struct Job<'a> {
+struct Case<'a> {
     op: Op,
     inputs: &'a [Vec<u128>],
     divisor: usize,
     complex: bool,
 }
 
-impl Job<'_> {
+impl Case<'_> {
     fn integers(&self, bits: usize, signed: bool) -> Vec<u128> {
         let spare = 128 - bits;
         let extend = |x: u128| (x << spare) as i128 >> spare;
