@@ -1,4 +1,4 @@
-//! `ucc_lib_config_h` and `ucc_context_config_h`: settings on their way to a library or context.
+//! `ucc_lib_config_h` and `ucc_context_config_h`: reading, changing and printing settings.
 
 use std::sync::Mutex;
 
@@ -14,6 +14,7 @@ use crate::{
 
 pub(crate) struct LibraryConfig {
     pub(crate) settings: Mutex<Settings>,
+    /// Whether the caller named the file to read. Contexts then inherit all of these settings.
     pub(crate) from_named_file: bool,
 }
 
@@ -85,7 +86,7 @@ extern "C" fn ucc_context_config_read(
     })
 }
 
-/// Reads afresh, since variables may have changed, but keeps what is the library's to decide.
+/// Reads the environment again, since it may have changed, but keeps the library-scope settings.
 fn context_settings(library: &Library, file: Text) -> Result<Settings> {
     let inherited = library.core.settings();
     if library.from_named_file && file.path().is_none() {

@@ -1,25 +1,26 @@
-//! `ucc_context_h`.
+//! `ucc_context_h`: creating, progressing, querying and destroying a context.
 
-use plenum::{Bootstrap, raw::Status};
+use plenum::raw::Status;
 
 use crate::{
     abi::{self, ContextAttr, ContextParams},
     config::ContextConfig,
     handle::{Class, Handle, Object, lock},
     library::{Contexts, Library},
-    oob::Oob,
+    params::create_context,
     pointers::{In, InOut, Out},
     status::guard,
 };
 
-/// No collective needs a work buffer, but OpenSHMEM allocates this many longs, and cannot allocate none.
+/// No collective needs a work buffer, but OpenSHMEM allocates this many longs, and fails on zero.
 const WORK_BUFFER_LONGS: u64 = 1;
 
 pub(crate) struct Context {
     pub(crate) core: plenum::Context,
+    /// The open contexts of its library, itself among them.
     siblings: Contexts,
     r#type: u32,
-    /// The process id and the rank. It names the context; no call takes it.
+    /// The `ctx_addr` attribute: the process id and the rank. It only has to be unique.
     address: [u64; 2],
 }
 
@@ -35,25 +36,13 @@ extern "C" fn ucc_context_create(
     mut context: Out<Handle<Context>>,
 ) -> Status {
     guard("ucc_context_create", || {
-        let (library, params) = (library.get()?, params.get("params")?);
-        let (settings, context) = (lock(&config.get()?.0).clone(), context.get("context")?);
-        // SAFETY: these are the fields' bits.
-        let (r#type, oob) = unsafe {
-            (
-                params.r#type.get_if(params.mask, abi::CONTEXT_PARAM_FIELD_TYPE),
-                params.oob.get_if(params.mask, abi::CONTEXT_PARAM_FIELD_OOB),
-            )
-        };
-        let mut oob = oob.map(Oob::new).transpose()?;
-        let bootstrap = oob.as_mut().map(|oob| oob as &mut dyn Bootstrap);
-        let concurrent = library.thread_mode == abi::THREAD_MULTIPLE;
-        // SAFETY: in the other thread modes, the caller has promised to call from one thread.
-        let core =
-            unsafe { plenum::Context::with(&library.core, settings, bootstrap, concurrent) }?;
+        let (library, context) = (library.get()?, context.get("context")?);
+        let settings = lock(&config.get()?.0).clone();
+        let (core, r#type) = create_context(&params, &library.core, library.thread_mode, settings)?;
         let handle = context.write(Handle::new(Context {
             core: core.clone(),
             siblings: library.contexts.clone(),
-            r#type: r#type.unwrap_or(abi::CONTEXT_SHARED),
+            r#type,
             address: [std::process::id().into(), core.rank() as u64],
         }));
         lock(&library.contexts).insert(handle.address(), core);

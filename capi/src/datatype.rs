@@ -12,8 +12,8 @@ use crate::{
     abi::{self, GenericDtOps, ReduceCb, ReduceCbParams},
     handle::{Class, Handle, Object},
     pointers::{In, Out, null},
-    quirks::Quirks,
     status::{describe, guard},
+    workarounds::Workarounds,
 };
 
 /// A datatype as the caller passed it.
@@ -21,6 +21,7 @@ use crate::{
 #[repr(transparent)]
 pub(crate) struct Type(pub(crate) u64);
 
+/// What `ucc_dt_create_generic` was given.
 struct Generic {
     /// Bytes in an element, if it is contiguous.
     size: Option<usize>,
@@ -34,7 +35,7 @@ impl Object for Generic {
 impl Type {
     #[inline]
     pub(crate) fn predefined(self) -> Option<Datatype> {
-        // The class bits move to the top, where any that is set puts the number out of range.
+        // Rotating moves the class bits to the top, so any other class gives a number out of range.
         let number = self.0.rotate_right(abi::DATATYPE_SHIFT as u32);
         Datatype::from_repr(number.try_into().ok()?)
     }
@@ -60,11 +61,15 @@ impl Type {
         size.ok_or_else(|| error!(Unsupported, "the generic datatype is not contiguous"))
     }
 
-    /// The reduction of this type by `op`, which a generic type's callback replaces.
+    /// The reduction of this type by `op`. A generic type uses its callback, and `op` is not read.
     #[inline(always)]
-    pub(crate) fn reduction(self, op: impl FnOnce() -> u32, quirks: Quirks) -> Result<Reduction> {
+    pub(crate) fn reduction(
+        self,
+        op: impl FnOnce() -> u32,
+        workarounds: Workarounds,
+    ) -> Result<Reduction> {
         let Some(datatype) = self.predefined() else { return self.generic_reduction() };
-        quirks.check_reduction(datatype)?;
+        workarounds.check_reduction(datatype)?;
         let number = op();
         match number.try_into().ok().and_then(Op::from_repr) {
             Some(op) => Reduction::builtin(datatype, op),
@@ -83,6 +88,7 @@ impl Type {
     }
 }
 
+/// A generic datatype's reduce callback, as a custom reduction.
 struct Reducer {
     size: usize,
     callback: ReduceCb,
@@ -124,7 +130,7 @@ extern "C" fn ucc_dt_create_generic(
 ) -> Status {
     guard("ucc_dt_create_generic", || {
         let (ops, datatype) = (ops.get("ops")?, datatype.get("datatype")?);
-        // SAFETY: these are the fields' bits.
+        // SAFETY: each field is paired with its own bit.
         let (size, reduce) = unsafe {
             let flags = ops.flags.get_if(ops.mask, abi::GENERIC_DT_OPS_FIELD_FLAGS).unwrap_or(0);
             let reduce = ops.reduce.get_if(flags, abi::GENERIC_DT_OPS_FLAG_REDUCE);

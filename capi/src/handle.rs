@@ -1,6 +1,6 @@
-//! Handles that notice when they are NULL, destroyed or of another kind.
+//! Opaque C handles that detect when they are NULL, destroyed or of the wrong class.
 //!
-//! A handle points to a slot that is never freed, so a stale one can always be looked at. A slot is
+//! A handle points to a slot that is never freed, so a stale one can always be checked. A slot is
 //! reused only after [`QUARANTINE`] more have been vacated.
 
 use std::{
@@ -32,7 +32,7 @@ pub(crate) enum Class {
     Engine,
 }
 
-/// What C holds handles to. No two types have the same class.
+/// A type that C holds handles to. Each has a class of its own, which makes `Handle::get` type-safe.
 pub(crate) trait Object {
     const CLASS: Class;
 }
@@ -43,7 +43,7 @@ struct Slot {
     object: AtomicPtr<()>,
 }
 
-/// An opaque pointer of the C API. As there, nobody may destroy an object while another call uses it.
+/// An opaque pointer of the C API. The API forbids destroying an object while another call uses it.
 #[repr(transparent)]
 pub(crate) struct Handle<T>(Option<&'static Slot>, PhantomData<T>);
 

@@ -1,22 +1,24 @@
 //! `libucc.so.1`: the UCC 1.8 C API, which `include/ucc/api/ucc.h` documents.
 //!
 //! Each function checks its arguments, converts them and calls the `plenum` crate, inside
-//! `status::guard`. There is one module for each C object.
+//! `status::guard`. The functions are in one module for each C object: `config`, `library`, `context`,
+//! `team`, `collective` (init), `request` (post and finalize), `datatype`, `engine` and `mapping`.
+//! The other modules turn what C passes into checked Rust values.
 
 mod abi;
-mod arguments;
+mod buffers;
 mod collective;
 mod config;
 mod context;
 mod datatype;
+mod engine;
 mod handle;
 mod library;
 mod mapping;
-mod members;
 mod oob;
+mod params;
 mod pointers;
-mod quirks;
-mod side;
+mod request;
 mod status;
 mod team;
-mod trigger;
+mod workarounds;

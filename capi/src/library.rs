@@ -1,4 +1,4 @@
-//! `ucc_lib_h`, and the version.
+//! `ucc_lib_h`: initialising, querying and finalizing the library. Also its version.
 
 use std::{
     collections::BTreeMap,
@@ -7,22 +7,22 @@ use std::{
 };
 
 use plenum::{Datatype, Op, raw::Reduction, raw::Status};
-use plenum_components::error;
 
 use crate::{
     abi::{self, LibAttr},
     config::LibraryConfig,
     handle::{Class, Handle, Object, lock},
+    params::ThreadMode,
     pointers::{In, InOut, Out},
     status::guard,
 };
 
-/// A library's contexts, by the address of their handle, to be closed if it goes first.
+/// A library's open contexts, by handle address, so that `ucc_finalize` can close any that remain.
 pub(crate) type Contexts = Arc<Mutex<BTreeMap<usize, plenum::Context>>>;
 
 pub(crate) struct Library {
     pub(crate) core: plenum::Library,
-    pub(crate) thread_mode: u32,
+    pub(crate) thread_mode: ThreadMode,
     pub(crate) from_named_file: bool,
     pub(crate) contexts: Contexts,
 }
@@ -54,20 +54,13 @@ extern "C" fn ucc_init_version(
     mut library: Out<Handle<Library>>,
 ) -> Status {
     guard("ucc_init", || {
-        let (params, config, library) = (params.get("params")?, config.get()?, library.get("lib")?);
+        let (config, library) = (config.get()?, library.get("lib")?);
         if major != abi::API_MAJOR || minor > abi::API_MINOR {
             log::warn!("the program was built for UCC {major}.{minor}, and this is UCC 1.8");
         }
-        // SAFETY: this is the field's bit.
-        let asked =
-            unsafe { params.thread_mode.get_if(params.mask, abi::LIB_PARAM_FIELD_THREAD_MODE) };
-        let thread_mode = asked.unwrap_or(abi::THREAD_SINGLE);
-        if thread_mode > abi::THREAD_MULTIPLE {
-            return Err(error!(Invalid, "there is no thread mode {thread_mode}"));
-        }
         library.write(Handle::new(Library {
+            thread_mode: ThreadMode::read(&params)?,
             core: plenum::Library::with_settings(lock(&config.settings).clone()),
-            thread_mode,
             from_named_file: config.from_named_file,
             contexts: Contexts::default(),
         }));
@@ -78,12 +71,12 @@ extern "C" fn ucc_init_version(
 #[unsafe(no_mangle)]
 extern "C" fn ucc_lib_get_attr(library: Handle<Library>, mut attr: InOut<LibAttr>) -> Status {
     guard("ucc_lib_get_attr", || {
-        let (library, attr) = (library.get()?, attr.get("attr")?);
+        let (thread_mode, attr) = (library.get()?.thread_mode.number(), attr.get("attr")?);
         let operations = (0..=u8::MAX)
             .map_while(Op::from_repr)
             .filter(|&op| Reduction::builtin(Datatype::Int32, op).is_ok())
             .fold(0, |bits, op| bits | 1 << op as u8);
-        attr.thread_mode.set_if(attr.mask, abi::LIB_ATTR_FIELD_THREAD_MODE, library.thread_mode);
+        attr.thread_mode.set_if(attr.mask, abi::LIB_ATTR_FIELD_THREAD_MODE, thread_mode);
         attr.coll_types.set_if(attr.mask, abi::LIB_ATTR_FIELD_COLL_TYPES, u16::MAX.into());
         attr.reduction_types.set_if(attr.mask, abi::LIB_ATTR_FIELD_REDUCTION_TYPES, operations);
         attr.sync_type.set_if(attr.mask, abi::LIB_ATTR_FIELD_SYNC_TYPE, abi::NO_SYNC_COLLECTIVES);

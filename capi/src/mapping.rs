@@ -1,4 +1,4 @@
-//! `ucc_mem_map_mem_h`. No transport needs memory announced, so a handle only records its segment.
+//! `ucc_mem_map_mem_h`. No transport needs memory registered in advance, so a handle only records its segment.
 
 use plenum::{Result, raw::Status};
 use plenum_components::error;
@@ -13,7 +13,7 @@ use crate::{
 
 const MAGIC: [u8; 8] = *b"plenumMM";
 
-/// It lives in memory from `malloc`, because an import adopts a copy that the caller made with that.
+/// Allocated with `malloc`, because an import takes ownership of a copy that the caller `malloc`ed.
 #[repr(C)]
 struct Mapping {
     magic: [u8; 8],

@@ -1,4 +1,4 @@
-//! The caller's out-of-band allgather as a [`Bootstrap`].
+//! Adapts the caller's out-of-band allgather (`ucc_oob_coll_t`) to the core's [`Bootstrap`].
 
 use std::{ffi::c_void, mem, ptr};
 
@@ -16,7 +16,7 @@ pub(crate) struct Oob {
     exchange: Option<Exchange>,
 }
 
-/// The caller may read `mine` and write `all` until its `req_test` has succeeded.
+/// An allgather in flight. The callbacks may use both buffers until `req_test` has succeeded.
 struct Exchange {
     request: *mut c_void,
     _mine: Vec<u8>,
@@ -27,7 +27,9 @@ struct Exchange {
 unsafe impl Send for Oob {}
 
 impl Oob {
-    pub(crate) fn new(given: OobColl) -> Result<Self> {
+    /// # Safety
+    /// The callbacks in `given` behave as the header requires.
+    pub(crate) unsafe fn new(given: OobColl) -> Result<Self> {
         let (rank, size) = (given.oob_ep, given.n_oob_eps);
         if rank >= size {
             return Err(error!(Invalid, "oob_ep {rank} is not below n_oob_eps {size}"));
@@ -85,7 +87,7 @@ impl Bootstrap for Oob {
 }
 
 impl Drop for Oob {
-    /// An exchange cannot be cancelled, and `req_free` may wait for a dead rank: leak it.
+    /// An exchange cannot be cancelled, and `req_free` may wait for a dead rank, so it is leaked.
     fn drop(&mut self) {
         mem::forget(self.exchange.take());
     }

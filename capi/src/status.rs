@@ -1,4 +1,4 @@
-//! The way out of every function: errors and panics become a line in the log and a status.
+//! `ucc_status_t`: turns the errors and panics of every C function into a log line and a status.
 
 use std::{
     ffi::{CStr, c_char},
@@ -7,7 +7,7 @@ use std::{
 
 use plenum::{Error, ErrorKind, Result, raw::Status};
 
-/// What a function's body gives when it succeeds.
+/// What a function's body returns on success: nothing, which means `UCC_OK`, or another status.
 pub(crate) trait Success {
     fn status(self) -> Status;
 }
@@ -26,7 +26,7 @@ impl Success for Status {
     }
 }
 
-/// Runs the body of the C `function`.
+/// Runs the body of the C `function`, and keeps a panic from unwinding into C.
 #[inline(always)]
 pub(crate) fn guard<T: Success>(function: &str, body: impl FnOnce() -> Result<T>) -> Status {
     match panic::catch_unwind(AssertUnwindSafe(body)) {
@@ -39,7 +39,7 @@ pub(crate) fn guard<T: Success>(function: &str, body: impl FnOnce() -> Result<T>
 
 #[cold]
 fn report(function: &str, error: Error) -> Status {
-    // A refusal is routine: the caller does the collective another way.
+    // A refusal is routine: the caller falls back to another implementation.
     let refused = error.kind() == ErrorKind::Unsupported;
     log::log!(if refused { log::Level::Debug } else { log::Level::Error }, "{function}: {error}");
     error.kind().into()

@@ -1,4 +1,4 @@
-//! `ucc_team_h`.
+//! `ucc_team_h`: creating, querying and destroying a team.
 
 use std::{
     ptr,
@@ -12,25 +12,25 @@ use crate::{
     abi::{self, MemMapParams, TeamAttr, TeamParams},
     context::Context,
     handle::{Class, Handle, Object},
-    members::Members,
+    params::Members,
     pointers::{In, InOut, Out},
-    quirks::Quirks,
     status::guard,
+    workarounds::Workarounds,
 };
 
 #[derive(Default)]
 pub(crate) struct Team {
-    made: OnceLock<Made>,
-    /// Only for a team that brings its own allgather.
+    ready: OnceLock<ReadyTeam>,
+    /// The wire-up in progress, for a team that was given an out-of-band allgather.
     creation: Mutex<Option<TeamCreation>>,
-    /// The answer to the `eps` query, once somebody has asked.
+    /// The `eps` attribute, built on the first query and kept because C holds a pointer to it.
     eps: OnceLock<Box<[u64]>>,
 }
 
-/// A team on which collectives can run.
-pub(crate) struct Made {
+/// A team whose creation has succeeded.
+pub(crate) struct ReadyTeam {
     pub(crate) core: plenum::Team,
-    pub(crate) quirks: Quirks,
+    pub(crate) workarounds: Workarounds,
 }
 
 impl Object for Team {
@@ -39,12 +39,12 @@ impl Object for Team {
 
 impl Team {
     #[inline]
-    pub(crate) fn made(&self) -> Result<&Made> {
-        self.made.get().ok_or_else(|| error!(Invalid, "the team's creation has not succeeded yet"))
+    pub(crate) fn ready(&self) -> Result<&ReadyTeam> {
+        self.ready.get().ok_or_else(|| error!(Invalid, "the team's creation has not succeeded yet"))
     }
 
     fn finish(&self, core: plenum::Team) -> Result<()> {
-        _ = self.made.set(Made { quirks: Quirks::of(&core)?, core });
+        _ = self.ready.set(ReadyTeam { workarounds: Workarounds::of(&core)?, core });
         Ok(())
     }
 }
@@ -63,9 +63,9 @@ extern "C" fn ucc_team_create_post(
             _ => return Err(error!(Unsupported, "a team has one context, not {count}")),
         };
         let (handle, mut team) = (handle.get("team")?, Team::default());
-        match Members::read(params.get("params")?, context.rank())? {
+        match Members::read(&params, context.rank())? {
             Members::Listed { ranks, id } => team.finish(context.team(ranks, id)?)?,
-            Members::Meeting { oob, rank } => {
+            Members::OutOfBand { oob, rank } => {
                 team.creation = Some(context.meet(Box::new(oob), rank)).into();
             }
         }
@@ -84,8 +84,8 @@ extern "C" fn ucc_team_create_test(team: Handle<Team>) -> Status {
             Err(TryLockError::WouldBlock) => return Ok(Status::IN_PROGRESS),
             Err(TryLockError::Poisoned(_)) => return Err(error!(Invalid, "it has already failed")),
         };
-        if let Some(meeting) = &mut *creation {
-            let Some(core) = meeting.poll()? else { return Ok(Status::IN_PROGRESS) };
+        if let Some(wire_up) = &mut *creation {
+            let Some(core) = wire_up.poll()? else { return Ok(Status::IN_PROGRESS) };
             team.finish(core)?;
             *creation = None;
         }
@@ -97,14 +97,10 @@ extern "C" fn ucc_team_create_test(team: Handle<Team>) -> Status {
 extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -> Status {
     guard("ucc_team_get_attr", || {
         let (team, attr) = (team.get()?, attr.get("attr")?);
-        let (core, mask) = (&team.made()?.core, attr.mask);
-        let (limit, no_memory) =
-            (MAX_REQUESTS as u64, MemMapParams { segments: ptr::null(), n_segments: 0 });
-        attr.ordering.set_if(
-            mask,
-            abi::TEAM_ATTR_FIELD_POST_ORDERING,
-            abi::COLLECTIVE_INIT_ORDERED,
-        );
+        let (core, mask) = (&team.ready()?.core, attr.mask);
+        let (ordering, limit) = (abi::COLLECTIVE_INIT_ORDERED, MAX_REQUESTS as u64);
+        let no_memory = MemMapParams { segments: ptr::null(), n_segments: 0 };
+        attr.ordering.set_if(mask, abi::TEAM_ATTR_FIELD_POST_ORDERING, ordering);
         attr.outstanding_colls.set_if(mask, abi::TEAM_ATTR_FIELD_OUTSTANDING_CALLS, limit);
         attr.ep.set_if(mask, abi::TEAM_ATTR_FIELD_EP, core.rank() as u64);
         attr.ep_range.set_if(mask, abi::TEAM_ATTR_FIELD_EP_RANGE, abi::COLLECTIVE_EP_RANGE_CONTIG);
@@ -122,8 +118,9 @@ extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -
 #[unsafe(no_mangle)]
 extern "C" fn ucc_team_destroy(team: Handle<Team>) -> Status {
     guard("ucc_team_destroy", || {
-        let must_be_idle = team.get()?.made.get().filter(|made| !made.quirks.frees_teams_early());
-        match must_be_idle.map_or(Ok(0), |made| made.core.in_flight())? {
+        let must_be_idle =
+            team.get()?.ready.get().filter(|team| !team.workarounds.frees_teams_early());
+        match must_be_idle.map_or(Ok(0), |team| team.core.in_flight())? {
             0 => team.destroy(),
             calls => Err(error!(Invalid, "the team still has {calls} collectives in flight")),
         }

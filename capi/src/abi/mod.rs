@@ -1,46 +1,18 @@
-//! The header's constants and structs. Enumerations stay integers, because C may store any number
-//! in them.
+//! The header's constants and structs, which `tests.rs` checks against it. Enumerations stay
+//! integers, because C may store any number in them.
 
 mod constants;
 #[cfg(test)]
 mod tests;
 
-use std::{ffi::c_void, mem::MaybeUninit, ptr::NonNull};
+use std::ffi::c_void;
 
 pub(crate) use constants::*;
-use plenum::raw::{Handle, Status};
+use plenum::raw::Status;
 
-/// A field that holds junk unless a mask, a flag or the caller's role says otherwise.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub(crate) struct Maybe<T: Copy>(MaybeUninit<T>);
+use crate::pointers::{Maybe, RequestHandle};
 
-impl<T: Copy> Maybe<T> {
-    /// # Safety
-    /// The API obliges the caller to have set the field.
-    #[inline]
-    pub(crate) unsafe fn get(&self) -> T {
-        // SAFETY: the caller's promise.
-        unsafe { self.0.assume_init() }
-    }
-
-    /// # Safety
-    /// `bit` in `mask` obliges the caller to have set the field.
-    #[inline]
-    pub(crate) unsafe fn get_if(&self, mask: u64, bit: u64) -> Option<T> {
-        // SAFETY: the caller's promise.
-        (mask & bit != 0).then(|| unsafe { self.get() })
-    }
-
-    /// Answers a query, if `bit` in `mask` asks it.
-    pub(crate) fn set_if(&mut self, mask: u64, bit: u64, value: T) {
-        if mask & bit != 0 {
-            self.0.write(value);
-        }
-    }
-}
-
-/// So many words that the library never looks at.
+/// Stands for `WORDS` 64-bit words of fields that the library never reads.
 type Unread<const WORDS: usize> = Maybe<[u64; WORDS]>;
 
 #[repr(C)]
@@ -74,7 +46,7 @@ pub(crate) struct GenericDtOps {
     pub(crate) reduce: Maybe<Reduce>,
 }
 
-/// The parameters of a library, and its attributes too.
+/// Both `ucc_lib_params_t` and `ucc_lib_attr_t`, which have the same layout.
 #[repr(C)]
 pub(crate) struct LibAttr {
     pub(crate) mask: u64,
@@ -217,6 +189,7 @@ pub(crate) struct BufferInfoV {
     pub(crate) mem_type: u32,
 }
 
+/// A collective's `src` or `dst`.
 #[repr(C)]
 pub(crate) union Side {
     pub(crate) info: BufferInfo,
@@ -239,7 +212,7 @@ pub(crate) struct ActiveSet {
     pub(crate) size: usize,
 }
 
-/// It ends before the two memory handles, which callers built for older versions do not have.
+/// Leaves out the header's last two fields, which callers built for older versions do not have.
 #[repr(C)]
 pub(crate) struct CollArgs {
     pub(crate) mask: u64,
@@ -257,8 +230,6 @@ pub(crate) struct CollArgs {
     pub(crate) active_set: Maybe<ActiveSet>,
 }
 
-pub(crate) type CollReq = Option<NonNull<Handle>>;
-
 #[repr(C)]
 pub(crate) struct EeParams {
     pub(crate) ee_type: u32,
@@ -271,13 +242,5 @@ pub(crate) struct Event {
     pub(crate) ev_type: u32,
     pub(crate) ev_context: Maybe<usize>,
     pub(crate) ev_context_size: Maybe<usize>,
-    pub(crate) req: Maybe<CollReq>,
-}
-
-impl Event {
-    pub(crate) fn new(ev_type: u32, req: CollReq) -> Self {
-        let nothing = Maybe(MaybeUninit::new(0));
-        let req = Maybe(MaybeUninit::new(req));
-        Self { ev_type, ev_context: nothing, ev_context_size: nothing, req }
-    }
+    pub(crate) req: Maybe<RequestHandle>,
 }

@@ -7,7 +7,7 @@ use plenum_components::Memory;
 use plenum_config as settings;
 use plenum_tests::{Install, in_repository, output_of};
 
-use super::*;
+use crate::abi::*;
 
 #[derive(Default)]
 struct Assertions(String);

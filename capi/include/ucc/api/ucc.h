@@ -103,7 +103,7 @@ typedef enum {
     UCC_GENERIC_DT_OPS_FLAG_REDUCE = UCC_BIT(1)  /* `reduce` is set, and replaces a collective's `op` */
 } ucc_generic_dt_ops_flags_t;
 
-/* One job for a reduction callback: fold `src1` and the vectors at `src2` into `dst`, element by element.
+/* One call of a reduction callback: reduce `src1` and the vectors at `src2` into `dst`, element by element.
  * A call that it makes on the collective's context is refused. */
 typedef struct ucc_reduce_cb_params {
     uint64_t mask;
@@ -471,7 +471,7 @@ typedef enum {
     UCC_COLL_ARGS_HINT_CONTIG_DST_BUFFER = UCC_COLL_ARGS_FLAG_CONTIG_DST_BUFFER
 } ucc_coll_args_hints_t;
 
-/* One run of elements. */
+/* Contiguous elements. */
 typedef struct ucc_coll_buffer_info {
     void *buffer;
     ucc_count_t count;

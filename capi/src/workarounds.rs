@@ -1,31 +1,34 @@
-//! Calls that Open MPI and OpenSHMEM get wrong. Most are refused on every rank, and so go to the
-//! client's own collectives, which get them right.
+//! Workarounds for calls that Open MPI and OpenSHMEM get wrong. The client is known by its prefix.
+//!
+//! Most such calls are refused on every rank, so the client falls back to its own collectives.
+
+#![forbid(unsafe_code)]
 
 use plenum::{Datatype, Kind, Result, Team};
 use plenum_components::error;
 
-/// What a team does differently because of its caller.
+/// The workarounds that apply to one team.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Quirks {
-    /// One bit for each [`Kind`].
-    kinds: u16,
+pub(crate) struct Workarounds {
+    /// One bit for each [`Kind`] of collective to refuse.
+    refused: u16,
     open_mpi: bool,
 }
 
-impl Quirks {
+impl Workarounds {
     pub(crate) fn of(team: &Team) -> Result<Self> {
-        let bit = |kind: Kind, refused: bool| u16::from(refused) << kind as u8;
+        let bit = |kind: Kind| 1 << kind as u8;
         let (prefix, ompi_scatter) =
             team.with_settings(|agreed| (agreed.prefix().map(String::from), agreed.ompi_scatter))?;
         Ok(match prefix.as_deref() {
             Some("OMPI") => {
-                let kinds = bit(Kind::Scatter, !ompi_scatter) | bit(Kind::Scatterv, !ompi_scatter);
-                Self { kinds, open_mpi: true }
+                let scatters = bit(Kind::Scatter) | bit(Kind::Scatterv);
+                Self { refused: if ompi_scatter { 0 } else { scatters }, open_mpi: true }
             }
             Some("OSHMEM") => {
                 let ranks = team.context_ranks()?.into_iter();
                 let shifted = ranks.enumerate().any(|(rank, pe)| pe != Some(rank));
-                Self { kinds: bit(Kind::Bcast, shifted), open_mpi: false }
+                Self { refused: if shifted { bit(Kind::Bcast) } else { 0 }, open_mpi: false }
             }
             _ => Self::default(),
         })
@@ -33,7 +36,7 @@ impl Quirks {
 
     #[inline]
     pub(crate) fn check_kind(self, kind: Kind) -> Result<()> {
-        if self.kinds >> kind as u8 & 1 == 0 {
+        if self.refused >> kind as u8 & 1 == 0 {
             return Ok(());
         }
         let reason = match kind {
@@ -48,10 +51,10 @@ impl Quirks {
         self.open_mpi
     }
 
-    /// The root's `count` of all blocks, which Open MPI 5.0 lets overflow an `int`. The other ranks
-    /// cannot see that, so it is repaired, not refused. `implied` is what the root's own block gives.
+    /// Repairs the root's `count` of all blocks, which Open MPI 5.0 lets overflow an `int`. Refusing
+    /// would hang the other ranks, which cannot see it. `implied` is the root's own count times the size.
     #[inline]
-    pub(crate) fn total(self, count: u64, implied: impl FnOnce() -> Option<u64>) -> u64 {
+    pub(crate) fn total_count(self, count: u64, implied: impl FnOnce() -> Option<u64>) -> u64 {
         let as_int = |count: u64| count as i32 as u64;
         if !self.open_mpi || count != as_int(count) {
             return count;
@@ -62,10 +65,7 @@ impl Quirks {
     #[inline]
     pub(crate) fn check_reduction(self, datatype: Datatype) -> Result<()> {
         if datatype == Datatype::Float128 && self.open_mpi {
-            return Err(error!(
-                Unsupported,
-                "from Open MPI, float128 may be either of two formats"
-            ));
+            return Err(error!(Unsupported, "Open MPI's float128 may be either of two formats"));
         }
         Ok(())
     }

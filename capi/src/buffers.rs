@@ -1,4 +1,4 @@
-//! The source or destination of a collective: from elements, counts and displacements to bytes.
+//! A collective's `src` or `dst`: converts elements, counts and displacements to checked byte ranges.
 
 use std::{ffi::c_void, ptr};
 
@@ -15,10 +15,10 @@ use crate::{
     pointers::null,
 };
 
-/// Memory that holds elements of one size.
+/// A buffer's base address, element size and memory type.
 #[derive(Clone, Copy)]
 pub(crate) struct Elements {
-    /// An integer, because it may be NULL with absolute addresses for displacements.
+    /// Not a pointer, because PyTorch passes NULL here and absolute addresses as displacements.
     base: usize,
     size: usize,
     memory: u32,
@@ -33,23 +33,23 @@ impl Elements {
     /// The `count` elements that start `displacement` elements from the base.
     ///
     /// # Safety
-    /// The caller of the collective has named them.
+    /// The caller of the collective has passed them as a buffer.
     #[inline(always)]
-    unsafe fn run(self, displacement: i64, count: u64) -> Result<Buf> {
-        let is_reachable = needs_no_gpu(self.memory) || self.is_on_our_gpu();
-        // A kind of memory that the ranks with data refuse is refused by those with none too.
-        if count == 0 && (is_reachable || self.memory().is_none()) {
+    unsafe fn slice(self, displacement: i64, count: u64) -> Result<Buf> {
+        let is_supported = needs_no_gpu(self.memory) || self.is_on_our_gpu();
+        // An unsupported memory type is refused even for no elements, so that all ranks refuse it.
+        if count == 0 && (is_supported || self.memory().is_none()) {
             return Ok(Buf::EMPTY);
         }
         let len = (count as usize).checked_mul(self.size).filter(|&len| len <= Buf::MAX_LEN);
         let offset = (displacement as isize).checked_mul(self.size as isize);
         let start = offset.and_then(|offset| self.base.checked_add_signed(offset));
         match (start, len) {
-            (Some(start @ 1..), Some(len)) if is_reachable && start.checked_add(len).is_some() => {
+            (Some(start @ 1..), Some(len)) if is_supported && start.checked_add(len).is_some() => {
                 // SAFETY: the caller's promise.
                 Ok(unsafe { region(start, len, self.memory) })
             }
-            _ => Err(self.fault(displacement, count)),
+            _ => Err(self.explain(displacement, count)),
         }
     }
 
@@ -62,8 +62,9 @@ impl Elements {
         matches!(self.memory(), Some(Memory::Cuda | Memory::CudaManaged)) && device::is_present()
     }
 
+    /// Why [`Self::slice`] failed.
     #[cold]
-    fn fault(self, displacement: i64, count: u64) -> Error {
+    fn explain(self, displacement: i64, count: u64) -> Error {
         let Self { base, size, memory } = self;
         match self.memory() {
             None if memory != abi::MEMORY_TYPE_UNKNOWN => {
@@ -96,7 +97,7 @@ fn needs_no_gpu(memory: u32) -> bool {
 }
 
 /// # Safety
-/// The caller of the collective has named these bytes.
+/// The caller of the collective has passed these bytes as a buffer.
 #[inline(always)]
 unsafe fn region(start: usize, len: usize, memory: u32) -> Buf {
     // SAFETY: the API leaves a collective's buffers to the library while it runs.
@@ -113,15 +114,15 @@ impl BufferInfo {
     pub(crate) unsafe fn whole(&self) -> Result<Buf> {
         let size = Type(self.datatype).predefined().map_or(0, Datatype::size);
         // Within these bounds nothing can overflow, so there is no more to check.
-        let is_usual = size != 0
+        let is_common = size != 0
             && needs_no_gpu(self.mem_type)
             && (1..=u32::MAX.into()).contains(&self.count)
             && self.buffer.cast_signed() > 0;
         // SAFETY: the caller's promise.
         unsafe {
-            match is_usual {
+            match is_common {
                 true => Ok(region(self.buffer, self.count as usize * size, self.mem_type)),
-                false => self.unusual_whole(),
+                false => self.checked_whole(),
             }
         }
     }
@@ -130,12 +131,12 @@ impl BufferInfo {
     /// As for [`Self::whole`].
     #[cold]
     #[inline(never)]
-    unsafe fn unusual_whole(&self) -> Result<Buf> {
+    unsafe fn checked_whole(&self) -> Result<Buf> {
         // SAFETY: the caller's promise.
-        unsafe { Elements::new(self.buffer, self.datatype, self.mem_type)?.run(0, self.count) }
+        unsafe { Elements::new(self.buffer, self.datatype, self.mem_type)?.slice(0, self.count) }
     }
 
-    /// The elements as one equal block for each of `members`. The core checks that none is left over.
+    /// The elements as `members` equal blocks. The core checks that the count divides evenly.
     ///
     /// # Safety
     /// As for [`Self::whole`].
@@ -152,8 +153,8 @@ impl BufferInfo {
     }
 }
 
-/// An array of counts or displacements, whose entries have 32 bits whatever its C type says, unless
-/// a flag widens them.
+/// An array of counts or displacements. Whatever its C type says, its entries have 32 bits unless
+/// the call sets the array's `64BIT` flag.
 #[derive(Clone, Copy)]
 struct Array {
     start: *const c_void,
@@ -201,7 +202,7 @@ impl BufferInfoV {
             let displacements = Array::new(self.displacements.get(), wide, "displacements")?;
             for member in 0..members {
                 let count = counts.get::<u32>(member) as u64;
-                list.push(elements.run(displacements.get::<i32>(member), count)?);
+                list.push(elements.slice(displacements.get::<i32>(member), count)?);
             }
         }
         Ok(Blocks::Varied(list))
@@ -222,7 +223,7 @@ impl BufferInfoV {
             // SAFETY: the caller's promise.
             let count = unsafe { counts.get::<u32>(member) };
             // SAFETY: as above.
-            list.push(unsafe { elements.run(at, count as u64) }?);
+            list.push(unsafe { elements.slice(at, count as u64) }?);
             at += count;
         }
         Ok(Blocks::Varied(list))
@@ -234,6 +235,6 @@ impl BufferInfoV {
     /// As for [`Self::blocks`], without the displacements.
     pub(crate) unsafe fn block_at_start(self, member: usize, flags: u64) -> Result<Buf> {
         // SAFETY: the caller's promise.
-        unsafe { self.elements()?.run(0, self.counts(flags)?.get::<u32>(member) as u64) }
+        unsafe { self.elements()?.slice(0, self.counts(flags)?.get::<u32>(member) as u64) }
     }
 }

@@ -1,26 +1,98 @@
-//! The many ways in which `ucc_team_params_t` names a team's members.
+//! Reads the parameter structs that C passes when it creates an object or triggers a request.
+//!
+//! Only the fields that a struct's mask names are initialised. These functions take the struct as an
+//! [`In`], which only C can supply, so they can trust its mask and return plain Rust values.
 
-use plenum::{MAX_MEMBERS, Result};
+use plenum::{Bootstrap, MAX_MEMBERS, Result, Settings, raw::Stream};
+use plenum_collectives::device;
 use plenum_components::error;
 
 use crate::{
-    abi::{self, EpMap, EpMapArray, EpMapStrided, TeamParams},
+    abi::{self, ContextParams, EpMap, EpMapArray, EpMapStrided, TeamParams},
     oob::Oob,
-    pointers::null,
+    pointers::{In, RequestHandle, null},
 };
 
+/// The thread mode of a library: the caller's promise about which threads will use its contexts.
+#[derive(Clone, Copy)]
+pub(crate) struct ThreadMode(u32);
+
+impl ThreadMode {
+    pub(crate) fn read(params: &In<abi::LibAttr>) -> Result<Self> {
+        let abi::LibAttr { mask, thread_mode, .. } = params.get("params")?;
+        // SAFETY: the field is paired with its own bit.
+        let mode = unsafe { thread_mode.get_if(*mask, abi::LIB_PARAM_FIELD_THREAD_MODE) };
+        match mode.unwrap_or(abi::THREAD_SINGLE) {
+            mode @ ..=abi::THREAD_MULTIPLE => Ok(Self(mode)),
+            mode => Err(error!(Invalid, "there is no thread mode {mode}")),
+        }
+    }
+
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
+}
+
+/// Creates the context that `params` describes, and returns it with its `ucc_context_type_t`.
+pub(crate) fn create_context(
+    params: &In<ContextParams>,
+    library: &plenum::Library,
+    thread_mode: ThreadMode,
+    settings: Settings,
+) -> Result<(plenum::Context, u32)> {
+    let ContextParams { mask, r#type, oob, .. } = params.get("params")?;
+    // SAFETY: each field is paired with its own bit, and the oob is the caller's. Unless the mode is
+    // MULTIPLE, the caller has promised to call from one thread, so the context needs no lock.
+    unsafe {
+        let r#type = r#type.get_if(*mask, abi::CONTEXT_PARAM_FIELD_TYPE);
+        let oob = oob.get_if(*mask, abi::CONTEXT_PARAM_FIELD_OOB);
+        let mut oob = oob.map(|oob| Oob::new(oob)).transpose()?;
+        let bootstrap = oob.as_mut().map(|oob| oob as &mut dyn Bootstrap);
+        let concurrent = thread_mode.0 == abi::THREAD_MULTIPLE;
+        let context = plenum::Context::with(library, settings, bootstrap, concurrent)?;
+        Ok((context, r#type.unwrap_or(abi::CONTEXT_SHARED)))
+    }
+}
+
+/// The CUDA stream of an execution engine, or `None` if the engine is a CPU thread.
+pub(crate) fn engine_stream(params: &In<abi::EeParams>) -> Result<Option<Stream>> {
+    let params = params.get("params")?;
+    match params.ee_type {
+        abi::EE_CPU_THREAD => Ok(None),
+        abi::EE_CUDA_STREAM if device::is_present() => {
+            // SAFETY: for this type, the header requires a stream that outlives the engine.
+            Ok(Some(unsafe { Stream::new(params.ee_context.get()) }))
+        }
+        abi::EE_CUDA_STREAM => Err(error!(Unsupported, "no GPU is in use: `plenum info` says why")),
+        n => Err(error!(Unsupported, "engine type {n} is not a CPU thread or a CUDA stream")),
+    }
+}
+
+/// The event given to `ucc_collective_triggered_post`. Unlike other events, it must name a request.
+#[repr(transparent)]
+pub(crate) struct Trigger(In<abi::Event>);
+
+impl Trigger {
+    pub(crate) fn request(&self) -> Result<RequestHandle> {
+        // SAFETY: the header requires the field in a trigger.
+        Ok(unsafe { self.0.get("the event")?.req.get() })
+    }
+}
+
+/// A team's members, which `ucc_team_params_t` can name in many ways.
 pub(crate) enum Members {
-    /// Those who answer this allgather, with the caller as `rank`.
-    Meeting { oob: Oob, rank: usize },
+    /// Whoever takes part in this allgather. The caller is `rank` among them.
+    OutOfBand { oob: Oob, rank: usize },
     /// These ranks of the context.
     Listed { ranks: Vec<usize>, id: u64 },
 }
 
 impl Members {
     /// Reads `params` for the caller, which is `context_rank` in its context.
-    pub(crate) fn read(params: &TeamParams, context_rank: usize) -> Result<Self> {
+    pub(crate) fn read(params: &In<TeamParams>, context_rank: usize) -> Result<Self> {
+        let params = params.get("params")?;
         let mask = params.mask;
-        // SAFETY: these are the fields' bits.
+        // SAFETY: each field is paired with its own bit.
         let (ep, range, list, size, oob, map, id) = unsafe {
             (
                 params.ep.get_if(mask, abi::TEAM_PARAM_FIELD_EP),
@@ -33,7 +105,7 @@ impl Members {
             )
         };
         let size =
-            one_size([size, oob.map(|oob| oob.n_oob_eps.into()), map.map(|map| map.ep_num)])?;
+            team_size([size, oob.map(|oob| oob.n_oob_eps.into()), map.map(|map| map.ep_num)])?;
         let rank = ep.filter(|_| range == Some(abi::COLLECTIVE_EP_RANGE_CONTIG));
         let rank = rank.map(|rank| rank as usize);
         if let Some(rank) = rank.filter(|&rank| rank >= size) {
@@ -41,7 +113,8 @@ impl Members {
         }
         if let Some(oob) = oob {
             let rank = rank.unwrap_or(oob.oob_ep as usize);
-            return Ok(Self::Meeting { oob: Oob::new(oob)?, rank });
+            // SAFETY: the oob is the caller's.
+            return Ok(Self::OutOfBand { oob: unsafe { Oob::new(oob) }?, rank });
         }
 
         // SAFETY: the caller's map or list has an entry for each member.
@@ -63,7 +136,8 @@ impl Members {
     }
 }
 
-fn one_size(given: [Option<u64>; 3]) -> Result<usize> {
+/// The team's size, on which all the fields that give one must agree.
+fn team_size(given: [Option<u64>; 3]) -> Result<usize> {
     let mut sizes = given.into_iter().flatten();
     let size =
         sizes.next().ok_or_else(|| error!(Invalid, "no oob, ep_map or team_size is given"))?;
@@ -77,7 +151,7 @@ fn one_size(given: [Option<u64>; 3]) -> Result<usize> {
 }
 
 /// # Safety
-/// `map` has the form that its type names, and answers for `ep_num` members.
+/// `map` has the form that its type names, and covers `ep_num` members.
 unsafe fn mapped(map: EpMap) -> Result<Vec<usize>> {
     let members = 0..map.ep_num;
     // SAFETY: the caller's promise.

@@ -1,7 +1,7 @@
-//! `ucc_ee_h`: collectives that start when a thread of the caller's says that its work is done.
+//! `ucc_ee_h`: execution engines, which hold a collective back until the caller's own work is done.
 //!
-//! Each `ucc_ee_set_event` lets one triggered post start, in order, whichever of the two comes first.
-//! An engine that is a CUDA stream needs no such call: its posts follow the stream's work.
+//! On a CPU thread, each `ucc_ee_set_event` starts one triggered post, in order, whichever of the two
+//! calls comes first. On a CUDA stream no such call is needed: the post is ordered on the stream.
 
 use std::{
     collections::VecDeque,
@@ -13,14 +13,13 @@ use plenum::{
     ErrorKind,
     raw::{Request, Status, Stream},
 };
-use plenum_collectives::device;
 use plenum_components::error;
 
 use crate::{
     abi::{self, EeParams, Event},
-    collective::request_of,
     handle::{Class, Handle, Object, lock},
-    pointers::{In, Out},
+    params::{Trigger, engine_stream},
+    pointers::{In, Maybe, Out},
     status::guard,
     team::Team,
 };
@@ -29,7 +28,7 @@ use crate::{
 struct Engine {
     stream: Option<Stream>,
     queues: Mutex<Queues>,
-    announced: Condvar,
+    event_added: Condvar,
 }
 
 #[derive(Default)]
@@ -41,7 +40,7 @@ struct Queues {
     events: VecDeque<Event>,
     /// Events that the caller has yet to acknowledge.
     #[allow(clippy::vec_box, reason = "the caller holds their addresses")]
-    lent: Vec<Box<Event>>,
+    unacked: Vec<Box<Event>>,
 }
 
 impl Object for Engine {
@@ -55,24 +54,8 @@ extern "C" fn ucc_ee_create(
     mut engine: Out<Handle<Engine>>,
 ) -> Status {
     guard("ucc_ee_create", || {
-        team.get()?.made()?;
-        let params = params.get("params")?;
-        let stream = match params.ee_type {
-            abi::EE_CPU_THREAD => None,
-            abi::EE_CUDA_STREAM if device::is_present() => {
-                // SAFETY: the caller's stream outlives its engine.
-                Some(unsafe { Stream::new(params.ee_context.get()) })
-            }
-            abi::EE_CUDA_STREAM => {
-                return Err(error!(Unsupported, "no GPU is in use: `plenum info` says why"));
-            }
-            other => {
-                return Err(error!(
-                    Unsupported,
-                    "engine type {other} is not a CPU thread or a CUDA stream"
-                ));
-            }
-        };
+        team.get()?.ready()?;
+        let stream = engine_stream(&params)?;
         engine.get("ee")?.write(Handle::new(Engine { stream, ..Engine::default() }));
         Ok(())
     })
@@ -90,18 +73,15 @@ extern "C" fn ucc_ee_destroy(engine: Handle<Engine>) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn ucc_collective_triggered_post(engine: Handle<Engine>, trigger: In<Event>) -> Status {
+extern "C" fn ucc_collective_triggered_post(engine: Handle<Engine>, trigger: Trigger) -> Status {
     guard("ucc_collective_triggered_post", || {
-        let engine = engine.get()?;
-        // SAFETY: the header asks for a request in the trigger.
-        let (handle, request) = unsafe {
-            let handle = trigger.get("the event")?.req.get();
-            (handle, request_of(handle)?)
-        };
+        let (engine, handle) = (engine.get()?, trigger.request()?);
+        let request = handle.get()?;
         engine.stream.map_or_else(|| request.hold(), |stream| request.post_on(stream))?;
         let mut queues = lock(&engine.queues);
-        queues.events.push_back(Event::new(abi::EVENT_COLLECTIVE_POST, handle));
-        engine.announced.notify_one();
+        let (ev_type, zero, req) = (abi::EVENT_COLLECTIVE_POST, Maybe::new(0), Maybe::new(handle));
+        queues.events.push_back(Event { ev_type, ev_context: zero, ev_context_size: zero, req });
+        engine.event_added.notify_one();
         if engine.stream.is_some() {
             return Ok(());
         }
@@ -110,7 +90,7 @@ extern "C" fn ucc_collective_triggered_post(engine: Handle<Engine>, trigger: In<
             return Ok(());
         }
         queues.early_triggers -= 1;
-        // The request's callback may use the engine.
+        // Unlock first, because the request's callback may use the engine.
         drop(queues);
         request.release()
     })
@@ -132,11 +112,11 @@ extern "C" fn ucc_ee_set_event(engine: Handle<Engine>, event: In<Event>) -> Stat
 extern "C" fn ucc_ee_get_event(engine: Handle<Engine>, mut event: Out<*mut Event>) -> Status {
     guard("ucc_ee_get_event", || {
         let (mut queues, event) = (lock(&engine.get()?.queues), event.get("the event")?);
-        // Callers poll, so an empty queue is nothing to log.
+        // Callers poll, so an empty queue is returned as a status and not logged as an error.
         let Some(oldest) = queues.events.pop_front() else { return Ok(ErrorKind::NotFound.into()) };
-        let place = queues.lent.len();
-        queues.lent.push(Box::new(oldest));
-        event.write(&raw mut *queues.lent[place]);
+        let place = queues.unacked.len();
+        queues.unacked.push(Box::new(oldest));
+        event.write(&raw mut *queues.unacked[place]);
         Ok(Status::OK)
     })
 }
@@ -144,9 +124,9 @@ extern "C" fn ucc_ee_get_event(engine: Handle<Engine>, mut event: Out<*mut Event
 #[unsafe(no_mangle)]
 extern "C" fn ucc_ee_ack_event(engine: Handle<Engine>, event: *const Event) -> Status {
     guard("ucc_ee_ack_event", || {
-        let lent = &mut lock(&engine.get()?.queues).lent;
-        let place = lent.iter().position(|lent| ptr::eq(&raw const **lent, event));
-        lent.swap_remove(place.ok_or_else(|| error!(Invalid, "the event is not on loan"))?);
+        let unacked = &mut lock(&engine.get()?.queues).unacked;
+        let place = unacked.iter().position(|ours| ptr::eq(&raw const **ours, event));
+        unacked.swap_remove(place.ok_or_else(|| error!(Invalid, "the event is not outstanding"))?);
         Ok(())
     })
 }
@@ -161,7 +141,7 @@ extern "C" fn ucc_ee_wait(engine: Handle<Engine>, mut event: Out<Event>) -> Stat
                 event.write(oldest);
                 return Ok(());
             }
-            queues = engine.announced.wait(queues).unwrap_or_else(PoisonError::into_inner);
+            queues = engine.event_added.wait(queues).unwrap_or_else(PoisonError::into_inner);
         }
     })
 }
