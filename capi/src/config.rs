@@ -7,22 +7,12 @@ use plenum_config::{Scope, logging};
 
 use crate::{
     handle::{Class, Handle, Object, lock},
-    library::Library,
+    library::{Library, LibraryConfig},
     pointers::{Out, Stream, Text},
     status::guard,
 };
 
-pub(crate) struct LibraryConfig {
-    pub(crate) settings: Mutex<Settings>,
-    /// Whether the caller named the file to read. Contexts then inherit all of these settings.
-    pub(crate) from_named_file: bool,
-}
-
 pub(crate) struct ContextConfig(pub(crate) Mutex<Settings>);
-
-impl Object for LibraryConfig {
-    const CLASS: Class = Class::LibraryConfig;
-}
 
 impl Object for ContextConfig {
     const CLASS: Class = Class::ContextConfig;

@@ -6,11 +6,10 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use plenum::{Datatype, Op, raw::Reduction, raw::Status};
+use plenum::{Datatype, Op, Settings, raw::Reduction, raw::Status};
 
 use crate::{
     abi::{self, LibAttr},
-    config::LibraryConfig,
     handle::{Class, Handle, Object, lock},
     params::ThreadMode,
     pointers::{In, InOut, Out},
@@ -19,6 +18,16 @@ use crate::{
 
 /// A library's open contexts, by handle address, so that `ucc_finalize` can close any that remain.
 pub(crate) type Contexts = Arc<Mutex<BTreeMap<usize, plenum::Context>>>;
+
+pub(crate) struct LibraryConfig {
+    pub(crate) settings: Mutex<Settings>,
+    /// Whether the caller named the file to read. Contexts then inherit all of these settings.
+    pub(crate) from_named_file: bool,
+}
+
+impl Object for LibraryConfig {
+    const CLASS: Class = Class::LibraryConfig;
+}
 
 pub(crate) struct Library {
     pub(crate) core: plenum::Library,
