@@ -6,7 +6,7 @@ use plotters::{coord::Shift, prelude::*};
 
 use crate::{output::counted, saved::Row};
 
-/// Colours that stay apart for most who are colour-blind.
+/// Colours that most colour-blind readers can tell apart.
 const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),

@@ -56,7 +56,7 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
         note!("the runs differ: {}, against {}", conditions(old), conditions(new));
     }
     let changes = pairs.iter().map(|(old, new)| Change {
-        what: old.collective.clone(),
+        collective: old.collective.clone(),
         bytes: old.bytes,
         sides: [old, new]
             .map(|row| (format!("{} {}", row.transport, row.algorithm), row.median_us)),
@@ -74,9 +74,9 @@ fn conditions(row: &Row) -> String {
     facts.join(" ")
 }
 
-/// One call before and after: what served it, and in how many microseconds.
+/// One call before and after. Each side has the transport and algorithm, and the microseconds.
 pub(crate) struct Change {
-    pub(crate) what: String,
+    pub(crate) collective: String,
     pub(crate) bytes: Option<usize>,
     pub(crate) sides: [(String, f64); 2],
 }
@@ -88,15 +88,8 @@ pub(crate) fn changes_table(changes: &[Change]) -> String {
         let [(old, old_time), (new, new_time)] = change.sides.clone();
         let size = change.bytes.map_or("-".into(), |bytes| format_size(bytes as u64));
         let [old_time, new_time] = [old_time, new_time].map(|time| format!("{time:.2}"));
-        [
-            change.what.clone(),
-            size,
-            old,
-            old_time,
-            new,
-            new_time,
-            format!("{:.2}x", speed_up(change)),
-        ]
+        let speed_up = format!("{:.2}x", speed_up(change));
+        [change.collective.clone(), size, old, old_time, new, new_time, speed_up]
     });
     let headings = ["Collective", ">Size", "Before", ">us", "After", ">us", ">Speed-up"];
     let mean =

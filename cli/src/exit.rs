@@ -23,14 +23,11 @@ pub(crate) fn bad_command_line(why: &str) -> anyhow::Error {
     anyhow!(Reported(2))
 }
 
-/// Prints `error`, unless it has been or is only a reader that has left, and gives the exit status.
+/// Prints `error`, unless it has been printed or is a closed pipe, and returns the exit status.
 pub(crate) fn report(error: &anyhow::Error) -> u8 {
     if let Some(Reported(status)) = error.downcast_ref() {
         *status
-    } else if error
-        .downcast_ref()
-        .is_some_and(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe)
-    {
+    } else if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
         0
     } else {
         note!("{error:#}");

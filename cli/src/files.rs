@@ -1,4 +1,4 @@
-//! Saving a file whole or not at all, wherever its path leads.
+//! Saves a file atomically, following links, and writes through to streams and devices.
 
 use std::{
     fs::{self, File},
@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// What a path to save to leads to.
+/// What the path of an output file turns out to be.
 enum Target {
     /// Our stdout or stderr. Replacing its file would lose what is there, and what is yet to come.
     Stream(File),
@@ -37,7 +37,7 @@ impl Target {
         if old.as_ref().is_some_and(|old| !old.is_file() && !old.is_dir()) {
             return Ok(Self::Special);
         }
-        // `metadata` has refused links that go round in a circle.
+        // This ends, because `metadata` has already failed on a loop of links.
         let mut path = path.to_owned();
         while let Ok(next) = fs::read_link(&path) {
             path = folder_of(&path).join(next);

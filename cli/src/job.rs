@@ -1,4 +1,4 @@
-//! What the ranks of a command tell each other between measurements.
+//! Connects the ranks of `perftest` or `tune`, and exchanges results and errors between them.
 
 use anyhow::Result;
 use bytemuck::Pod;
@@ -10,17 +10,17 @@ use crate::exit::{Reported, report};
 pub(crate) struct Job {
     pub(crate) library: Library,
     pub(crate) world: Team,
-    /// The same ranks without the TUNE rules, if those refuse what the tool itself needs.
-    spare: Option<Team>,
+    /// The same ranks without the TUNE rules, if those disable the tool's own barrier or allgather.
+    untuned: Option<Team>,
 }
 
-/// The team of all ranks, in a context of its own.
+/// Creates a context, and returns its team of all ranks.
 fn connect(library: &Library, settings: Settings, bootstrap: &mut dyn Bootstrap) -> Result<Team> {
     // SAFETY: the tools call the library from one thread, as most MPI programs do.
     Ok(unsafe { Context::with(library, settings, Some(bootstrap), false) }?.world()?)
 }
 
-/// The text of some settings, less its TUNE lines.
+/// The text of some settings, without its TUNE lines.
 pub(crate) fn without_rules(settings: &str) -> String {
     settings.split_inclusive('\n').filter(|line| !line.contains("TUNE=")).collect()
 }
@@ -34,20 +34,20 @@ impl Job {
                 table.ranges(kind).iter().any(|range| range.choice.is_none())
             })
         };
-        let mut spare = None;
+        let mut untuned = None;
         if world.size() > 1 && (refuses(Kind::Barrier)? || refuses(Kind::Allgather)?) {
             let (mut settings, shared) =
                 (library.settings().clone(), world.with_settings(Settings::shared_text)?);
             settings.adopt(&without_rules(&shared));
             settings.summary = false;
-            spare = Some(connect(&library, settings, bootstrap)?);
+            untuned = Some(connect(&library, settings, bootstrap)?);
         }
-        Ok(Self { library, world, spare })
+        Ok(Self { library, world, untuned })
     }
 
     /// The team for the tool's own barriers and exchanges.
     pub(crate) fn control(&self) -> &Team {
-        self.spare.as_ref().unwrap_or(&self.world)
+        self.untuned.as_ref().unwrap_or(&self.world)
     }
 
     /// Another team of all ranks, in a context with `settings`.
@@ -55,20 +55,20 @@ impl Job {
         connect(&self.library, settings, &mut ThroughWorld { job: self, all: None })
     }
 
-    /// Whether this is the rank that prints and saves.
-    pub(crate) fn speaks(&self) -> bool {
+    /// Only rank 0 prints and saves.
+    pub(crate) fn is_rank_0(&self) -> bool {
         self.world.rank() == 0
     }
 
-    /// Everybody's `mine`, by rank.
+    /// Allgathers `mine`.
     pub(crate) fn gather<T: Pod>(&self, mine: &[T]) -> plenum::Result<Vec<T>> {
         let mut all = mine.repeat(self.world.size());
         self.control().allgather(mine, &mut all).run()?;
         Ok(all)
     }
 
-    /// Makes a failure on any rank one on all. Only the first of those that failed says why.
-    pub(crate) fn together<T>(&self, outcome: Result<T>) -> Result<T> {
+    /// Fails on all ranks if `outcome` is an error on any. The lowest such rank prints its error.
+    pub(crate) fn fail_together<T>(&self, outcome: Result<T>) -> Result<T> {
         let Ok(failed) = self.gather(&[u8::from(outcome.is_err())]) else {
             return outcome.and(Err(anyhow::anyhow!("the ranks can no longer reach each other")));
         };
@@ -78,9 +78,9 @@ impl Job {
         Err(Reported(statuses[first]).into())
     }
 
-    /// Has rank 0 do `action`. If that fails, all ranks do.
+    /// Runs `action` on rank 0. If it fails, this fails on all ranks.
     pub(crate) fn on_rank_0(&self, action: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.together(if self.speaks() { action() } else { Ok(()) })
+        self.fail_together(if self.is_rank_0() { action() } else { Ok(()) })
     }
 }
 
@@ -97,7 +97,7 @@ pub(crate) fn choice(
     })?)
 }
 
-/// The job's own allgather as a bootstrap, which is far quicker than the launcher's.
+/// Wires up a further context through the job's own allgather, which is far quicker than the launcher's.
 struct ThroughWorld<'a> {
     job: &'a Job,
     all: Option<Vec<u8>>,

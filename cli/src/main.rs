@@ -1,13 +1,15 @@
 //! The `plenum` tool. Under the names `ucc_perftest` and `ucc_info` it is those programs.
 
+#![deny(unsafe_code)]
+
 mod bench;
 mod chart;
 mod compare;
 mod exit;
 mod files;
 mod info;
+#[allow(unsafe_code)]
 mod job;
-mod manual;
 mod output;
 mod perftest;
 mod preload;
@@ -19,12 +21,13 @@ mod tune;
 mod values;
 
 use std::{
-    env,
+    env, fs,
+    io::Write,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::{CommandFactory, Parser, error::ErrorKind};
 use exit::{Reported, bad_command_line, report};
 
@@ -73,7 +76,7 @@ fn run() -> Result<()> {
         Some("ucc_perftest") => perftest::run(parse()?, env::args_os().len() == 1),
         Some("ucc_info") if env::args_os().len() == 1 => {
             info::Flags::command().name("ucc_info").print_help()?;
-            // Scripts know the reference by this status.
+            // The reference's `ucc_info` exits with this status, and scripts check for it.
             Err(anyhow!(Reported(254)))
         }
         Some("ucc_info") => info::run(parse()?),
@@ -84,13 +87,33 @@ fn run() -> Result<()> {
             Command::Tune(flags) => tune::run(flags),
             Command::Run(flags) => run::run(flags),
             Command::Status(flags) => status::run(flags),
-            Command::Completions { shell, program } => manual::print_completions(shell, &program),
-            Command::Man { folder } => manual::write_pages(&folder),
+            Command::Completions { shell, program } => print_completions(shell, &program),
+            Command::Man { folder } => write_man_pages(&folder),
         },
     }
 }
 
-/// Reads the command line. A mistake in it takes one line to explain, and ends with status 2.
+/// `plenum`, and the two programs that are links to it.
+fn programs() -> [clap::Command; 3] {
+    let perftest = perftest::Flags::command().name("ucc_perftest");
+    [Command::command(), perftest, info::Flags::command().name("ucc_info")]
+}
+
+fn print_completions(shell: clap_complete::Shell, program: &str) -> Result<()> {
+    let command = programs().into_iter().find(|command| command.get_name() == program);
+    let (mut command, mut script) = (command.expect("it is one of them"), Vec::new());
+    clap_complete::generate(shell, &mut command, program, &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}
+
+fn write_man_pages(folder: &Path) -> Result<()> {
+    let write = |command| clap_mangen::generate_to(command, folder);
+    fs::create_dir_all(folder)
+        .and_then(|()| programs().into_iter().try_for_each(write))
+        .with_context(|| format!("cannot write to {}", folder.display()))
+}
+
+/// Reads the command line. A mistake in it is reported in one line, with exit status 2.
 fn parse<T: Parser>() -> Result<T> {
     T::try_parse().map_err(|error| {
         if !error.use_stderr()

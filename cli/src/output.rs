@@ -12,7 +12,7 @@ macro_rules! say {
     }};
 }
 
-/// A remark on stderr, in one write so that those of several ranks stay whole.
+/// Prints a line to stderr, in one write so that the lines of several ranks do not mix.
 macro_rules! note {
     ($($text:tt)*) => {{
         use std::io::Write as _;
@@ -23,7 +23,7 @@ macro_rules! note {
 
 pub(crate) use {note, say};
 
-/// Lines whose cells stand in columns. A heading that starts with `>` sets its column flush right.
+/// Formats `rows` in columns. A heading that starts with `>` aligns its column to the right.
 pub(crate) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,

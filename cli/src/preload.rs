@@ -27,7 +27,7 @@ pub(crate) fn installed_library() -> Option<PathBuf> {
     places.iter().find_map(|place| folder.join(place).canonicalize().ok())
 }
 
-/// Gives `command` its `arguments`, and whatever else makes its ranks run on `library`.
+/// Adds `arguments` to `command`, with the flags and variables that make its ranks use `library`.
 pub(crate) fn preload(
     command: &mut Command,
     arguments: &[OsString],
@@ -42,19 +42,17 @@ pub(crate) fn preload(
              (a Rust program needs --ranks instead)",
         )?,
     };
+    let shown = library.display();
     let library =
         library.to_str().filter(|path| !path.contains([' ', ':'])).with_context(|| {
-            format!(
-                "LD_PRELOAD cannot hold {}: move it to a path with no space or colon",
-                library.display()
-            )
+            format!("LD_PRELOAD cannot hold {shown}: move it to a path with no space or colon")
         })?;
-    let before = |others: &str| {
+    let prepended = |others: &str| {
         if others.is_empty() { library.into() } else { format!("{library}:{others}") }
     };
-    let preload = before(&env::var("LD_PRELOAD").unwrap_or_default());
+    let preload = prepended(&env::var("LD_PRELOAD").unwrap_or_default());
 
-    // The user's own choice of a switch stands.
+    // Leave a switch alone if the user has set it.
     for (name, value) in SWITCHES {
         let variable = format!("OMPI_MCA_{name}");
         if env::var_os(&variable).is_none() && !arguments.iter().any(|argument| argument == name) {
@@ -78,7 +76,7 @@ pub(crate) fn preload(
     let is_ours = |name: &String| name.to_ascii_uppercase().split('_').any(|part| part == "UCC");
     let names = names.filter_map(|name| name.into_string().ok()).filter(is_ours);
     let exported: Vec<_> = names.chain([format!("LD_PRELOAD={preload}")]).collect();
-    // Each program of `a : b` has exports of its own.
+    // In `mpirun a : b`, each program needs its own `-x` flags.
     for (number, part) in arguments.split(|argument| argument == ":").enumerate() {
         command.args((number > 0).then_some(":"));
         let exports_itself = |export: &str| {
@@ -94,7 +92,7 @@ pub(crate) fn preload(
             match export.and_then(|export| export.strip_prefix("LD_PRELOAD")) {
                 Some("") => command.arg(format!("LD_PRELOAD={preload}")),
                 Some(rest) if rest.starts_with('=') => {
-                    command.arg(format!("LD_PRELOAD={}", before(&rest[1..])))
+                    command.arg(format!("LD_PRELOAD={}", prepended(&rest[1..])))
                 }
                 _ => command.arg(argument),
             };
@@ -103,7 +101,7 @@ pub(crate) fn preload(
     Ok(())
 }
 
-/// Open MPI says nothing if it has no UCC component: the job would just run without Plenum.
+/// Fails if this Open MPI has no UCC component, because the job would silently run without Plenum.
 fn check_open_mpi(launcher: &Path, lister: &str, framework: &str, library: &str) -> Result<()> {
     let output = |command: &mut Command| {
         let output = command.stdin(Stdio::null()).output()?;
@@ -124,7 +122,7 @@ fn check_open_mpi(launcher: &Path, lister: &str, framework: &str, library: &str)
         env::split_paths(&path).map(|folder| folder.join(launcher)).find(|file| file.is_file());
     let file = on_path.filter(|_| launcher.components().count() == 1).unwrap_or(launcher.into());
     let lister_file = file.canonicalize().unwrap_or(file).with_file_name(lister);
-    // A component that is a file of its own is listed only if some libucc.so.1 can be loaded.
+    // Preload here too: a dynamic UCC component is listed only if some libucc.so.1 can be loaded.
     match output(Command::new(&lister_file).arg("--parsable").env("LD_PRELOAD", library)) {
         Ok(listing) => ensure!(
             listing.contains(&format!("mca:{framework}:ucc:")),

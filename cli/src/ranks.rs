@@ -27,9 +27,13 @@ impl RankFlags {
         Launcher::new(ranks).bind(!self.no_bind)
     }
 
-    /// Runs `rank` if this process is one. Otherwise runs this command line again as the ranks that
-    /// were asked for, or as `usual` many.
-    pub(crate) fn run(&self, usual: usize, rank: impl FnOnce(Job) -> Result<()>) -> Result<()> {
+    /// Calls `rank` if a launcher started this process. Otherwise runs this command line again as
+    /// `--ranks` processes, or else `default_ranks` of them.
+    pub(crate) fn run(
+        &self,
+        default_ranks: usize,
+        rank: impl FnOnce(Job) -> Result<()>,
+    ) -> Result<()> {
         if launch::is_rank() {
             let mut bootstrap = launch::bootstrap()?;
             match (self.ranks.filter(|&ranks| ranks != bootstrap.size()), bootstrap.size()) {
@@ -42,13 +46,13 @@ impl RankFlags {
             }
         }
         let program = env::current_exe().context("cannot find this program's own file")?;
-        let ranks = self.launcher(self.ranks.unwrap_or(usual)).start(|_| {
+        let ranks = self.launcher(self.ranks.unwrap_or(default_ranks)).start(|_| {
             let (mut command, mut line) = (Command::new(&program), env::args_os());
             command.arg0(line.next().unwrap_or_default()).args(line).stdin(Stdio::null());
             command
         })?;
         let ending = ranks.wait();
-        // A rank that exits with 1 has said why.
+        // A rank that exits with 1 has already printed its error.
         if ending.exit_code() > 1 {
             note!("{ending}");
         }

@@ -40,7 +40,7 @@ pub(crate) struct Row {
 
 /// What a JSON file and each line of a CSV file start with.
 #[derive(Serialize, Deserialize)]
-struct Stamp {
+struct FormatTag {
     format: String,
     version: u32,
 }
@@ -48,19 +48,19 @@ struct Stamp {
 #[derive(Serialize, Deserialize)]
 struct Document {
     #[serde(flatten)]
-    stamp: Stamp,
+    tag: FormatTag,
     rows: Vec<Row>,
 }
 
-impl Stamp {
+impl FormatTag {
     fn current() -> Self {
         Self { format: FORMAT.into(), version: VERSION }
     }
 
-    fn check(stamp: Option<Self>) -> Result<()> {
-        let stamp = stamp.filter(|stamp| stamp.format == FORMAT);
+    fn check(tag: Option<Self>) -> Result<()> {
+        let tag = tag.filter(|tag| tag.format == FORMAT);
         let Self { version, .. } =
-            stamp.context("it is not a whole run from perftest --json or --csv")?;
+            tag.context("it is not a whole run from perftest --json or --csv")?;
         ensure!(
             (1..=VERSION).contains(&version),
             "it has format version {version}, and this tool reads up to {VERSION}"
@@ -70,13 +70,13 @@ impl Stamp {
 }
 
 pub(crate) fn to_json(rows: &[Row]) -> Result<String> {
-    Ok(serde_json::to_string_pretty(&Document { stamp: Stamp::current(), rows: rows.into() })?
-        + "\n")
+    let document = Document { tag: FormatTag::current(), rows: rows.into() };
+    Ok(serde_json::to_string_pretty(&document)? + "\n")
 }
 
 pub(crate) fn to_csv(rows: &[Row]) -> Result<String> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    rows.iter().try_for_each(|row| writer.serialize((Stamp::current(), row)))?;
+    rows.iter().try_for_each(|row| writer.serialize((FormatTag::current(), row)))?;
     Ok(String::from_utf8(writer.into_inner()?)?)
 }
 
@@ -86,11 +86,11 @@ pub(crate) fn load(path: &Path) -> Result<Vec<Row>> {
         let text = fs::read_to_string(path)?;
         if text.trim_start_matches('\u{feff}').trim_start().starts_with('{') {
             let text = text.trim_start_matches('\u{feff}');
-            Stamp::check(serde_json::from_str(text).ok())?;
+            FormatTag::check(serde_json::from_str(text).ok())?;
             return Ok(serde_json::from_str::<Document>(text)?.rows);
         }
         let reader = || csv::Reader::from_reader(text.as_bytes());
-        Stamp::check(reader().deserialize().next().and_then(Result::ok))?;
+        FormatTag::check(reader().deserialize().next().and_then(Result::ok))?;
         anyhow::Ok(reader().deserialize().collect::<Result<_, _>>()?)
     };
     read().with_context(|| format!("cannot read {}", path.display()))

@@ -1,9 +1,8 @@
-//! The memory that a workload runs on. Nothing else in the tool knows what kind it is.
+//! The host or GPU memory that a workload runs on.
 
 use std::{borrow::Cow, ops::Range};
 
 use anyhow::{Result, anyhow, bail};
-use plenum::raw::Buf;
 use plenum_components::Memory;
 use plenum_cuda_sys::caller::{Allocation, Source};
 
@@ -17,7 +16,7 @@ pub(crate) const MEMORIES: [(&str, Memory); 4] = [
 
 pub(super) const PAGE: usize = 4096;
 
-/// Bytes that start on a page. Those from `split` on may be in another kind of memory.
+/// Page-aligned bytes. Those from `split` on may be in another kind of memory.
 pub(super) struct Buffer {
     parts: [Part; 2],
     split: usize,
@@ -55,7 +54,7 @@ impl Buffer {
         Ok(Self { parts: [first, second], split })
     }
 
-    /// The part that holds `range`, and where.
+    /// The index of the part that holds `range`, and the range within that part.
     #[inline]
     fn locate(&self, range: Range<usize>) -> (usize, Range<usize>) {
         if range.start < self.split {
@@ -65,28 +64,21 @@ impl Buffer {
         }
     }
 
-    /// The bytes at `range`, for a collective.
-    ///
-    /// # Safety
-    /// The buffer must outlive every collective that is given them, and rest while one runs.
+    /// The address of `range`, and whether that is on a GPU.
     #[inline]
-    pub(super) unsafe fn region(&mut self, range: Range<usize>) -> Buf {
+    pub(super) fn address(&mut self, range: Range<usize>) -> (*mut u8, bool) {
         let (part, range) = self.locate(range);
-        // SAFETY: it lies in the part, and the caller promises the rest.
-        unsafe {
-            match &mut self.parts[part] {
-                Part::Host { storage, start } => {
-                    assert!(*start + range.end <= storage.len());
-                    Buf::new(storage.as_mut_ptr().add(*start + range.start), range.len())
-                }
-                Part::Gpu(allocation) => {
-                    Buf::new(allocation.address(range.clone()), range.len()).anywhere()
-                }
+        match &mut self.parts[part] {
+            Part::Host { storage, start } => {
+                assert!(*start + range.end <= storage.len());
+                // Slicing would invalidate the addresses that earlier calls returned.
+                (storage.as_mut_ptr().wrapping_add(*start + range.start), false)
             }
+            Part::Gpu(allocation) => (allocation.address(range), true),
         }
     }
 
-    /// Fills `range` with `tile`, over and over.
+    /// Fills `range` with copies of `tile`.
     pub(super) fn fill(&mut self, range: Range<usize>, tile: &[u8]) -> Result<()> {
         let tiles = |bytes: &mut [u8]| {
             for part in bytes.chunks_mut(tile.len().max(1)) {

@@ -1,6 +1,8 @@
 //! What `perftest` and `tune` measure with: memory, data with known results, and timed calls.
 
 mod buffer;
+#[allow(unsafe_code)]
+mod calls;
 mod pattern;
 mod timing;
 mod workload;

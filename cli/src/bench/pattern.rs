@@ -1,6 +1,6 @@
 //! Inputs whose results are known without asking the library.
 //!
-//! Data repeats with a prime period, which no piece or slice of an algorithm shares. In a reduction
+//! Data repeats with a prime period, so a fragment or block at the wrong offset shows. In a reduction
 //! at most four ranks give an element a value from 1 to 3, and the rest give a neutral one, so the
 //! result is exact in every type, in any order and with any number of ranks.
 
@@ -18,14 +18,14 @@ pub(super) fn moved(seed: u64, from: usize, block: usize) -> Vec<u8> {
     tile
 }
 
-/// The offset of the first of `bytes` that is not that of `tile`, repeated.
+/// The first offset at which `bytes` differ from `tile` repeated.
 pub(super) fn first_difference(bytes: &[u8], tile: &[u8]) -> Option<usize> {
     let (number, part) =
         bytes.chunks(PERIOD).enumerate().find(|(_, part)| !tile.starts_with(part))?;
     Some(number * PERIOD + part.iter().zip(tile).position(|(got, wanted)| got != wanted)?)
 }
 
-/// One block of a reduction over `inputs` ranks.
+/// The inputs and the expected result of one block of a reduction over `inputs` ranks.
 pub(super) struct Reduced {
     pub(super) seed: u64,
     pub(super) datatype: Datatype,
@@ -59,7 +59,7 @@ impl Reduced {
         }
     }
 
-    /// One period of what `input` gives, or all of it if that is shorter than `len` bytes.
+    /// One period of the data of rank `input`, cut to at most `len` bytes.
     pub(super) fn input(&self, input: usize, len: usize) -> Vec<u8> {
         let size = self.datatype.size();
         let mut tile = vec![0; len.min(PERIOD * size)];
@@ -70,7 +70,7 @@ impl Reduced {
     }
 
     /// What is wrong with `bytes` as the result, if anything.
-    pub(super) fn fault(&self, bytes: &[u8]) -> Option<String> {
+    pub(super) fn mismatch(&self, bytes: &[u8]) -> Option<String> {
         let size = self.datatype.size();
         let wanted: Vec<_> =
             (0..PERIOD.min(bytes.len() / size)).map(|at| self.result(at)).collect();
@@ -79,7 +79,7 @@ impl Reduced {
             (Op::Avg, _) => 1e-6,
             _ => 0.0,
         };
-        // A period with the same bytes as the first needs no second look.
+        // A period with the same bytes as the first need not be decoded again.
         let periods = bytes.chunks(PERIOD * size).enumerate();
         let mut periods =
             periods.filter(|&(number, period)| number == 0 || !bytes.starts_with(period));
@@ -133,7 +133,7 @@ fn encode(datatype: Datatype, value: f64, element: &mut [u8]) {
     element[..datatype.size()].copy_from_slice(&bits.to_le_bytes()[..datatype.size()]);
 }
 
-/// The value of `element`. What no pattern can give, such as an imaginary part, may come out as NaN.
+/// The value of `element`. One that no pattern can give, as with an imaginary part, may read as NaN.
 fn decode(datatype: Datatype, element: &[u8]) -> f64 {
     if let Some(part) = part_of(datatype) {
         let (real, imaginary) = element.split_at(part.size());
@@ -173,12 +173,12 @@ mod tests {
             let (block, size) =
                 (Reduced { seed: 7, datatype, op: Op::Max, inputs: 1 }, datatype.size());
             let right = block.input(0, usize::MAX).repeat(3);
-            assert_eq!(block.fault(&right), None, "{datatype}");
+            assert_eq!(block.mismatch(&right), None, "{datatype}");
             for index in [0, PERIOD, 3 * PERIOD - 1] {
                 let mut wrong = right.clone();
                 encode(datatype, 5.0, &mut wrong[index * size..][..size]);
-                let fault = block.fault(&wrong).unwrap();
-                assert!(fault.starts_with(&format!("element {index} is 5, not")), "{fault}");
+                let mismatch = block.mismatch(&wrong).unwrap();
+                assert!(mismatch.starts_with(&format!("element {index} is 5, not")), "{mismatch}");
             }
         }
     }

@@ -1,4 +1,4 @@
-//! One operation at one size, with its buffers.
+//! Lays out the buffers of one operation at one size, writes its inputs and checks its output.
 //!
 //! Every operation reads a list of blocks and writes a list of blocks. Both lie in one buffer, so
 //! that a call in place differs only in where they start.
@@ -6,9 +6,11 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
-use plenum::{Datatype, Kind, Op, Team, raw::*};
+use plenum::{
+    Datatype, Kind, Op, Team,
+    raw::{Buf, Reduction},
+};
 use plenum_components::{Memory, mix};
-use plenum_kernels as kernels;
 use strum::VariantArray;
 
 use super::{
@@ -16,7 +18,7 @@ use super::{
     pattern::{self, Reduced},
 };
 
-/// A collective, or one of the library's local loops.
+/// A collective, or a local copy or reduction that times one of the library's kernels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {
     Collective(Kind),
@@ -58,14 +60,14 @@ impl From<Operation> for &'static str {
     }
 }
 
-/// All about a workload but its size.
+/// Everything about a workload except its size.
 #[derive(Clone, Copy)]
 pub(crate) struct Spec {
     pub(crate) operation: Operation,
     pub(crate) datatype: Datatype,
     pub(crate) op: Op,
     pub(crate) memory: Memory,
-    /// Counts only where the destination is apart from the source.
+    /// Ignored when the destination overlaps the source, as in a call in place.
     pub(crate) dst_memory: Memory,
     pub(crate) in_place: bool,
     /// How many blocks a local operation reads.
@@ -93,45 +95,46 @@ pub(crate) enum Counts {
     Matrix(Vec<usize>),
 }
 
-/// Blocks that follow each other in the buffer.
-struct Side {
+/// The source or the destination: consecutive blocks in the buffer.
+pub(super) struct BlockRanges {
     start: usize,
-    /// Where each block starts within the side, and where the last one ends.
-    edges: Vec<usize>,
+    /// Where each block starts, counted from `start`, and then where the last one ends.
+    pub(super) offsets: Vec<usize>,
 }
 
-impl Side {
+impl BlockRanges {
     fn new(counts: impl Iterator<Item = usize>, size: usize) -> Option<Self> {
-        let mut edges = vec![0usize];
+        let mut offsets = vec![0usize];
         for count in counts {
-            edges.push(edges.last()?.checked_add(count.checked_mul(size)?)?);
+            offsets.push(offsets.last()?.checked_add(count.checked_mul(size)?)?);
         }
-        (*edges.last()? <= Buf::MAX_LEN).then_some(Self { start: 0, edges })
+        (*offsets.last()? <= Buf::MAX_LEN).then_some(Self { start: 0, offsets })
     }
 
     fn blocks(&self) -> usize {
-        self.edges.len() - 1
+        self.offsets.len() - 1
     }
 
     fn block(&self, number: usize) -> Range<usize> {
-        self.start + self.edges[number]..self.start + self.edges[number + 1]
+        self.start + self.offsets[number]..self.start + self.offsets[number + 1]
     }
 
-    fn whole(&self) -> Range<usize> {
-        self.start..self.start + self.edges[self.blocks()]
+    pub(super) fn whole(&self) -> Range<usize> {
+        self.start..self.start + self.offsets[self.blocks()]
     }
 }
 
+/// One operation at one size, with its buffers. `calls.rs` runs it.
 pub(crate) struct Workload {
     pub(crate) spec: Spec,
-    rank: usize,
-    ranks: usize,
-    reduction: Option<Reduction>,
-    buffer: Buffer,
-    src: Side,
-    dst: Side,
-    /// The starts of the source's blocks, for a local operation.
-    inputs: Vec<*const u8>,
+    pub(super) rank: usize,
+    pub(super) ranks: usize,
+    pub(super) reduction: Option<Reduction>,
+    pub(super) buffer: Buffer,
+    pub(super) src: BlockRanges,
+    pub(super) dst: BlockRanges,
+    /// Room for the addresses of a local reduction's inputs, so that a timed call allocates nothing.
+    pub(super) inputs: Vec<*const u8>,
 }
 
 impl Workload {
@@ -152,8 +155,8 @@ impl Workload {
             Counts::Matrix(matrix) => matrix[from * ranks + to],
         };
         let size = spec.datatype.size();
-        let src = Side::new((0..sources).map(|to| count(rank, to)), size);
-        let dst = Side::new((0..results).map(|from| count(from, rank)), size);
+        let src = BlockRanges::new((0..sources).map(|to| count(rank, to)), size);
+        let dst = BlockRanges::new((0..results).map(|from| count(from, rank)), size);
         let (mut src, mut dst) = src.zip(dst).context("no memory is as large as that count")?;
         if !spec.in_place && spec.operation.kind() != Some(Bcast) {
             dst.start = src.whole().end.next_multiple_of(PAGE);
@@ -174,80 +177,9 @@ impl Workload {
         Ok(Self { spec, rank, ranks, reduction, buffer, src, dst, inputs: Vec::new() })
     }
 
-    /// The bytes that it reads and writes on a rank that uses both sides.
+    /// The sizes of the source and the destination, as on a root.
     pub(crate) fn bytes(&self) -> (usize, usize) {
         (self.src.whole().len(), self.dst.whole().len())
-    }
-
-    /// The size that selection goes by.
-    pub(crate) fn selection_bytes(&mut self) -> usize {
-        // SAFETY: the collective is not run.
-        unsafe { self.collective(self.rank) }.kind_and_bytes(self.ranks).1
-    }
-
-    /// # Safety
-    /// The workload must outlive the collective, and be left alone while that runs.
-    #[inline]
-    pub(super) unsafe fn collective(&mut self, root: usize) -> Collective {
-        use Kind::*;
-        use plenum::raw::{self as call, Collective as C};
-        let kind = self.spec.operation.kind().expect("local operations are run by themselves");
-        // SAFETY: the caller's promise.
-        let (src, dst) =
-            unsafe { (self.buffer.region(self.src.whole()), self.buffer.region(self.dst.whole())) };
-        let varied = matches!(kind, Allgatherv | Alltoallv | Gatherv | ReduceScatterv | Scatterv);
-        let blocks = |whole: Buf, side: &Side, used: bool| match (varied, used) {
-            (false, true) => Blocks::Even { whole, stride: side.edges[1] },
-            (false, false) => Blocks::NONE,
-            (true, _) => {
-                let blocks = side.edges.windows(2).filter(|_| used);
-                Blocks::Varied(blocks.map(|at| whole.slice(at[0], at[1] - at[0])).collect())
-            }
-        };
-        let (sources, results) =
-            (|used| blocks(src, &self.src, used), |used| blocks(dst, &self.dst, used));
-        let reduction = || self.reduction.clone().expect("a reduction has one");
-        let is_root = self.rank == root;
-        match kind {
-            Barrier => C::Barrier(call::Barrier),
-            Fanin => C::Fanin(Fan { root }),
-            Fanout => C::Fanout(Fan { root }),
-            Bcast => C::Bcast(call::Bcast { buf: dst, root }),
-            Allreduce => C::Allreduce(call::Allreduce { src, dst, reduction: reduction() }),
-            Reduce => {
-                let dst = if is_root { dst } else { Buf::EMPTY };
-                C::Reduce(call::Reduce { src, dst, reduction: reduction(), root })
-            }
-            ReduceScatter | ReduceScatterv => C::ReduceScatter(call::ReduceScatter {
-                src: sources(true),
-                dst,
-                reduction: reduction(),
-            }),
-            Allgather | Allgatherv => C::Allgather(call::Allgather { src, dst: results(true) }),
-            Gather | Gatherv => C::Gather(call::Gather { src, dst: results(is_root), root }),
-            Scatter | Scatterv => C::Scatter(call::Scatter { src: sources(is_root), dst, root }),
-            Alltoall | Alltoallv => {
-                C::Alltoall(call::Alltoall { src: sources(true), dst: results(true) })
-            }
-        }
-    }
-
-    /// Runs an operation that is no collective.
-    pub(super) fn run_locally(&mut self) -> plenum::Result<()> {
-        let (store, len) = (kernels::Store::Cached, self.src.edges[1]);
-        // SAFETY: the two sides are apart, hold these blocks, and are used only during this call.
-        unsafe {
-            let src = self.buffer.region(self.src.whole()).start();
-            let dst = self.buffer.region(self.dst.whole()).start();
-            let offsets = (0..self.spec.inputs).map(|input| input * len);
-            let Some(reduction) = &self.reduction else {
-                offsets.for_each(|at| kernels::copy(dst.add(at), src.add(at), len, store));
-                return Ok(());
-            };
-            self.inputs.clear();
-            self.inputs.extend(offsets.map(|at| src.add(at).cast_const()));
-            reduction.fold(dst, &self.inputs, len, store)
-        }
     }
 
     fn reduced(&self, round: u64, block: usize) -> Reduced {
@@ -256,7 +188,7 @@ impl Workload {
         Reduced { seed: mix(mix(seed, round), block as u64), datatype, op, inputs }
     }
 
-    /// Spoils the output and writes the inputs, which are different in each `round`.
+    /// Fills the output with junk and writes the inputs, which are different in each `round`.
     pub(crate) fn prepare(&mut self, round: u64) -> Result<()> {
         self.buffer.fill(self.dst.whole(), &[0xee; PAGE])?;
         for block in 0..self.src.blocks() {
@@ -281,8 +213,8 @@ impl Workload {
         let own = if kind.is_some() && self.src.blocks() > 1 { rank } else { 0 };
         for block in 0..self.dst.blocks() {
             let bytes = self.buffer.read(self.dst.block(block))?;
-            let fault = if self.reduction.is_some() {
-                self.reduced(round, own).fault(&bytes)
+            let mismatch = if self.reduction.is_some() {
+                self.reduced(round, own).mismatch(&bytes)
             } else {
                 let (from, sent_as) = match kind {
                     None => (rank, block),
@@ -293,9 +225,12 @@ impl Workload {
                 let offset = pattern::first_difference(&bytes, &tile);
                 offset.map(|offset| format!("byte {offset} is not the one that rank {from} sent"))
             };
-            if let Some(fault) = fault {
+            if let Some(mismatch) = mismatch {
                 let name: &str = self.spec.operation.into();
-                bail!("wrong result of {name} on rank {rank}: in {} bytes, {fault}", bytes.len());
+                bail!(
+                    "wrong result of {name} on rank {rank}: in {} bytes, {mismatch}",
+                    bytes.len()
+                );
             }
         }
         Ok(())

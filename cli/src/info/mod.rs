@@ -1,18 +1,15 @@
-//! `plenum info`, also known as `ucc_info`.
+//! `plenum info`, also known as `ucc_info`: what is installed, and what would run.
 
+mod processor;
 mod reference;
 mod selection;
-
-use std::{collections::BTreeSet, fs};
+mod transports;
 
 use anyhow::{Result, ensure};
-use plenum::{Library, MAX_MEMBERS, Machine, Settings, launch};
-use plenum_collectives::{
-    Algorithm,
-    selection::{HIERARCHY, SHM_SCORE},
-};
+use plenum::{Library, MAX_MEMBERS, Settings, launch};
 use plenum_config::{Layout, Origin};
-use plenum_kernels::vector_level;
+use processor::{L3_CACHE, about_cpu};
+pub(crate) use transports::{runs, usable_links};
 
 use crate::{
     output::{counted, describe_layout, say, table},
@@ -58,86 +55,11 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
         Some(file) => say!("C library: {}", file.display())?,
         None => say!("C library: none beside this program (`make install` adds it)")?,
     }
-    say!("\nComponents\n{}", components(&library))?;
-    say!("\nProcessor\n{}", processor())?;
+    say!("\nComponents\n{}", transports::describe(&library))?;
+    say!("\nProcessor\n{}", processor::describe())?;
     say!("\n{}", changed_settings(library.settings(), &layout))?;
     let selection = selection::describe(&library, &layout);
     Ok(say!("\nSelection for {}\n{selection}", describe_layout(&layout))?)
-}
-
-fn components(library: &Library) -> String {
-    let allowed = |name: &str, state: String| match library.settings().tls.allows(name) {
-        true => state,
-        false => format!("switched off by UCC_TLS; otherwise {state}"),
-    };
-    let built_in =
-        |name: &str, score: String, state| [name.into(), score, "built in".into(), state];
-    let mut rows = vec![
-        built_in("self", "-".into(), "ready: teams of one".into()),
-        built_in("shm", SHM_SCORE.to_string(), allowed("shm", "ready: shared memory".into())),
-    ];
-    for component in library.components() {
-        let state = match (component.name(), component.probe()) {
-            (Some(name), Ok(about)) => allowed(name, format!("ready: {about}")),
-            (Some(_), Err(reason)) => format!("cannot run: {reason}"),
-            (None, outcome) => {
-                format!("skipped: {}", outcome.unwrap_or_else(|why| why.to_string()))
-            }
-        };
-        let score = component.score().map_or("-".into(), |score| score.to_string());
-        let name = component.name().unwrap_or("-").into();
-        rows.push([name, score, component.path().display().to_string(), state]);
-    }
-    let hint = match library.components() {
-        [] => "\n  No plug-in was found, so jobs stay on one host. `make install` adds them.",
-        _ => "",
-    };
-    table(["Name", ">Score", "File", "State"], rows) + hint
-}
-
-/// The name and score of each plug-in for host memory that can run here, and may.
-pub(crate) fn usable_links(library: &Library) -> impl Iterator<Item = (&str, u32)> {
-    let usable =
-        library.components().iter().filter(|one| !one.is_for_gpus() && one.probe().is_ok());
-    let named = usable.filter_map(|one| one.name().zip(one.score()));
-    named.filter(|(name, _)| library.settings().tls.allows(name))
-}
-
-/// Whether a rule of `transport` may choose `algorithm`. Shared memory has a hierarchy of its own.
-pub(crate) fn runs(transport: &str, algorithm: &Algorithm) -> bool {
-    transport == "shm" || algorithm.hierarchical == (transport == HIERARCHY)
-}
-
-/// A file of the kernel's about `cpu`, or nothing.
-fn about_cpu(cpu: usize, file: &str) -> String {
-    let path = glob::glob(&format!("/sys/devices/system/cpu/cpu{cpu}/{file}")).ok();
-    path.and_then(|mut paths| fs::read_to_string(paths.next()?.ok()?).ok()).unwrap_or_default()
-}
-
-const L3_CACHE: &str = "cache/index3/shared_cpu_list";
-
-fn processor() -> String {
-    let machine = Machine::detect();
-    let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let model = cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
-    let distinct = |file, noun| {
-        let values: BTreeSet<_> = machine.cpus.iter().map(|&cpu| about_cpu(cpu, file)).collect();
-        (!values.contains("")).then(|| counted(values.len(), noun))
-    };
-    let topology = [
-        distinct("topology/physical_package_id", "socket"),
-        distinct("node*/cpulist", "NUMA node"),
-        distinct(L3_CACHE, "L3 cache"),
-        Some(counted(launch::cores().len(), "core")),
-        Some(counted(machine.cpus.len(), "hardware thread")),
-    ];
-    let mut lines = vec![
-        format!("  Model    {}", model.map_or(std::env::consts::ARCH, |(_, model)| model)),
-        format!("  Vectors  {}", vector_level()),
-        format!("  Usable   {}", topology.into_iter().flatten().collect::<Vec<_>>().join(", ")),
-    ];
-    lines.extend(machine.quota.map(|cores| format!("  Quota    the time of {cores} cores")));
-    lines.join("\n")
 }
 
 fn changed_settings(settings: &Settings, layout: &Layout) -> String {

@@ -16,7 +16,7 @@ pub(super) const API_VERSION: &str = "1.8.0";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// No collective has more numbered algorithms than this.
-const MOST_NUMBERS: usize = 32;
+const MAX_NUMBERS: usize = 32;
 
 #[derive(clap::Args, Default, PartialEq)]
 #[group(id = "reference")]
@@ -86,13 +86,13 @@ pub(super) fn run(flags: &Flags, library: &Library) -> Result<()> {
     Ok(())
 }
 
-/// Where the reference has the component, the numbers are its own, and some algorithms have none.
+/// A component that the reference also has uses the reference's numbers, so some algorithms have none.
 fn list_algorithms(layer: &str, name: &str) -> Result<()> {
     say!("{layer}/{name} algorithms:")?;
     for &kind in Kind::VARIANTS {
         let numbered =
             |number: usize| Some((number.to_string(), resolve(name, kind, &number.to_string())?));
-        let mut lines: Vec<_> = (0..MOST_NUMBERS).filter_map(numbered).collect();
+        let mut lines: Vec<_> = (0..MAX_NUMBERS).filter_map(numbered).collect();
         for algorithm in Algorithm::all_for(kind) {
             if lines.iter().all(|(_, listed)| listed.name != algorithm.name) {
                 lines.push(("-".into(), algorithm));

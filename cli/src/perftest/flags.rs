@@ -22,7 +22,7 @@ Examples:
   plenum perftest --ranks 4 -c bcast,alltoall -b 1 -e 1M -F --chart times.svg
   mpirun -n 64 ucc_perftest -c allreduce -d float64 -b 1K -e 16M --json run.json";
 
-const MOST_ITERATIONS: u64 = 100_000_000;
+const MAX_ITERATIONS: u64 = 100_000_000;
 /// A call with this many elements on either side gets fewer iterations.
 const LARGE: usize = 1 << 16;
 
@@ -65,10 +65,10 @@ pub(crate) struct Flags {
     #[arg(value_parser = one_of(MEMORIES.map(|(name, _)| name)).map(memory_named))]
     dst_memory: Option<Memory>,
     /// Timed calls in a row [default: 1000, and 200 from 64K elements]
-    #[arg(short = 'n', long, value_name = "N", value_parser = within(1..=MOST_ITERATIONS))]
+    #[arg(short = 'n', long, value_name = "N", value_parser = within(1..=MAX_ITERATIONS))]
     iterations: Option<usize>,
     /// Untimed calls before those [default: 100, and 20 from 64K elements]
-    #[arg(short = 'w', long, value_name = "N", value_parser = within(0..=MOST_ITERATIONS))]
+    #[arg(short = 'w', long, value_name = "N", value_parser = within(0..=MAX_ITERATIONS))]
     warmup: Option<usize>,
     /// The root
     #[arg(short = 'r', long, value_name = "RANK", default_value_t = 0)]
@@ -141,11 +141,8 @@ impl Flags {
         }
         let has_sizes = self.operations.iter().any(|operation| operation.moves_data());
         ensure!(has_sizes || self.chart.is_none(), "--chart needs a collective that has a size");
-        let memories = [self.memory, self.dst_memory.unwrap_or(self.memory)];
-        ensure!(
-            !self.triggered || !memories.contains(&Memory::Host),
-            "-T needs GPU memory: add -m cuda"
-        );
+        let uses_host = self.memories().contains(&Memory::Host);
+        ensure!(!self.triggered || !uses_host, "-T needs GPU memory: add -m cuda");
         let is_local = self.operations.iter().any(|operation| operation.kind().is_none());
         ensure!(
             !is_local || !self.uses_gpu(),
@@ -159,22 +156,22 @@ impl Flags {
     }
 
     pub(super) fn uses_gpu(&self) -> bool {
-        self.dst_memory
-            .into_iter()
-            .chain([self.memory])
-            .any(|memory| matches!(memory, Memory::Cuda | Memory::CudaManaged))
+        self.memories().iter().any(|memory| matches!(memory, Memory::Cuda | Memory::CudaManaged))
+    }
+
+    /// Where the source and the destination live.
+    fn memories(&self) -> [Memory; 2] {
+        [self.memory, self.dst_memory.unwrap_or(self.memory)]
     }
 
     pub(super) fn spec(&self, operation: Operation) -> Spec {
+        let [memory, dst_memory] = self.memories();
         Spec {
             operation,
             datatype: self.datatype,
             op: self.op,
-            memory: self.memory,
-            dst_memory: self
-                .dst_memory
-                .filter(|_| operation.kind() != Some(Kind::Bcast))
-                .unwrap_or(self.memory),
+            memory,
+            dst_memory: if operation.kind() == Some(Kind::Bcast) { memory } else { dst_memory },
             in_place: self.in_place && operation.kind().is_some(),
             inputs: self.buffers.unwrap_or(if operation == Operation::Memcpy { 1 } else { 2 }),
             seed: self.seed,

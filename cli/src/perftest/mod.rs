@@ -1,4 +1,4 @@
-//! `plenum perftest`, also known as `ucc_perftest`.
+//! `plenum perftest`, also known as `ucc_perftest`: times collectives and checks their results.
 
 mod flags;
 mod sizes;
@@ -24,11 +24,11 @@ use crate::{
 };
 
 /// The reference's count, when `-b` or `-e` is left out.
-const USUAL_COUNT: usize = 128;
+const DEFAULT_COUNT: usize = 128;
 /// The bytes from the first row to the last, when no count is given.
 const SWEEP: (usize, usize) = (8, 4 << 20);
 
-/// With `sweeps`, a command line without counts gets many sizes, and not the reference's one.
+/// With `sweeps`, a command line without counts runs all of [`SWEEP`], not just [`DEFAULT_COUNT`].
 pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
     flags.check().map_err(|why| bad_command_line(&format!("{why:#}")))?;
     if flags.uses_gpu() {
@@ -40,19 +40,21 @@ pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
             flags.bandwidth = true;
             (SWEEP.0.div_ceil(size), SWEEP.1 / size)
         }
-        (Some(begin), end) => (begin, end.unwrap_or(USUAL_COUNT.max(begin))),
-        (None, end) => (end.unwrap_or(USUAL_COUNT).min(USUAL_COUNT), end.unwrap_or(USUAL_COUNT)),
+        (Some(begin), end) => (begin, end.unwrap_or(DEFAULT_COUNT.max(begin))),
+        (None, end) => {
+            (end.unwrap_or(DEFAULT_COUNT).min(DEFAULT_COUNT), end.unwrap_or(DEFAULT_COUNT))
+        }
     };
     let generator = flags.generator.take().unwrap_or(Generator::Series { min, max });
     let is_local = flags.operations.iter().all(|operation| operation.kind().is_none());
-    let usual_ranks = if is_local { 1 } else { launch::cores().len().clamp(2, 8) };
-    flags.ranks.run(usual_ranks, |job| measure_all(&job, &flags, &generator))
+    let default_ranks = if is_local { 1 } else { launch::cores().len().clamp(2, 8) };
+    flags.ranks.run(default_ranks, |job| measure_all(&job, &flags, &generator))
 }
 
 fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
     let ranks = job.world.size();
     if flags.uses_gpu() {
-        job.together(choose_gpu(job.world.rank()))?;
+        job.fail_together(choose_gpu(job.world.rank()))?;
     }
     let files = [&flags.json, &flags.csv].into_iter().flatten().chain([&flags.chart]);
     let files: Vec<_> = files.flatten().collect();
@@ -61,11 +63,11 @@ fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
         files.iter().try_for_each(|file| check_writable(file))
     })?;
     let sizes =
-        job.together(generator.rows(flags.factor, ranks, flags.datatype.size(), flags.seed))?;
+        job.fail_together(generator.rows(flags.factor, ranks, flags.datatype.size(), flags.seed))?;
     let has_table = flags.json != Some(None) && flags.csv != Some(None);
     let print = |text: String| {
         job.on_rank_0(|| match if has_table { say!("{text}") } else { Ok(()) } {
-            // The table's reader may leave, but the files are still wanted.
+            // If the table is piped to `head`, keep measuring for the files.
             Err(cause) if cause.kind() == ErrorKind::BrokenPipe && !files.is_empty() => Ok(()),
             outcome => Ok(outcome?),
         })
@@ -86,8 +88,8 @@ fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
     if rows.is_empty() {
         return outcome;
     }
-    // A row that fails does not take the finished ones with it.
-    outcome.and(job.on_rank_0(|| deliver(flags, &rows)))
+    // Save the finished rows even if a later one failed.
+    outcome.and(job.on_rank_0(|| write_outputs(flags, &rows)))
 }
 
 fn choose_gpu(rank: usize) -> Result<()> {
@@ -95,9 +97,9 @@ fn choose_gpu(rank: usize) -> Result<()> {
     Ok(Device::choose(rank)?)
 }
 
-fn deliver(flags: &Flags, rows: &[Row]) -> Result<()> {
+fn write_outputs(flags: &Flags, rows: &[Row]) -> Result<()> {
     let texts = [(&flags.json, saved::to_json(rows)?), (&flags.csv, saved::to_csv(rows)?)];
-    // One that cannot be saved, as to a closed pipe, does not take the others with it.
+    // Try every file, even if one of them cannot be saved.
     let mut outcomes = Vec::new();
     for (wanted, text) in &texts {
         if let Some(Some(file)) = wanted {
@@ -116,14 +118,14 @@ fn deliver(flags: &Flags, rows: &[Row]) -> Result<()> {
 
 fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row> {
     let (team, size) = (&job.world, spec.datatype.size());
-    let mut workload = job.together(Workload::new(spec, counts, team))?;
+    let mut workload = job.fail_together(Workload::new(spec, counts, team))?;
     let (src, dst) = workload.bytes();
     // With a matrix, the sides differ from rank to rank.
     let larger = job.gather(&[src.max(dst)])?.into_iter().max().unwrap_or(0);
     let schedule = flags.schedule(larger / size);
-    job.together(workload.prepare(0))?;
-    let (times, verdict) = job.together(workload.time(team, job.control(), schedule))?;
-    job.together(verdict)?;
+    job.fail_together(workload.prepare(0))?;
+    let (times, verdict) = job.fail_together(workload.time(team, job.control(), schedule))?;
+    job.fail_together(verdict)?;
 
     let times = job.gather(&[times])?;
     let mean = |of: fn(&Times) -> f64| times.iter().map(of).sum::<f64>() / times.len() as f64;
@@ -139,7 +141,7 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
     let bytes = spec.operation.moves_data().then_some(bytes);
     let on_bus = bus_bytes(spec.operation, src, dst, larger, team.size());
     let rate = |time: f64| on_bus.map(|bytes| bytes / time.max(1e-3) / 1e3);
-    // Only the root moves all those bytes, and it is the slowest.
+    // In these only the root moves all the bytes, so only the slowest rank's bandwidth is meaningful.
     let all_move_them = !matches!(spec.operation.kind(), Some(Kind::Gather | Kind::Scatter));
     Ok(Row {
         collective: <&str>::from(spec.operation).into(),
@@ -171,7 +173,7 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
 /// The transport and algorithm, as the trace would name them.
 fn served_by(job: &Job, workload: &mut Workload, schedule: Schedule) -> Result<(String, String)> {
     if workload.spec.is_on_gpu() {
-        // No table says how the ranks will vote.
+        // The ranks vote on a GPU call's transport, so only running one tells which it is.
         let (transport, algorithm) =
             workload.once(&job.world, schedule.root, schedule.stream, Request::served_by)?;
         return Ok((transport, algorithm.into()));

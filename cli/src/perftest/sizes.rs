@@ -15,7 +15,7 @@ pub(super) enum Generator {
     Tokens { traffic: Traffic, repeats: usize, shuffle: bool },
 }
 
-/// A mixture of experts: each rank sends each of its tokens to a random group of others.
+/// The traffic of a mixture-of-experts model: each rank sends each of its tokens to a random group of others.
 #[derive(Clone)]
 pub(super) struct Traffic {
     /// 0: all alike. 1: two ranks are twice as popular. 2: groups vary in size. 3: so do tokens.
@@ -41,9 +41,9 @@ impl FromStr for Generator {
             let term = term.split_once('=').filter(|(key, _)| known.contains(key));
             given.extend([term.with_context(|| format!("{name} takes {}=", known.join("=, ")))?]);
         }
-        let number = |key: &str, usual: Option<usize>, most: usize| {
+        let number = |key: &str, default: Option<usize>, most: usize| {
             let parse = |text: &&str| size(text).map_err(|cause| anyhow!("{key}: {cause}"));
-            let number = given.get(key).map(parse).transpose()?.or(usual);
+            let number = given.get(key).map(parse).transpose()?.or(default);
             let number = number.with_context(|| format!("{name} needs {key}="))?;
             ensure!(number <= most, "{key} is at most {most}");
             Ok(number)
@@ -79,7 +79,7 @@ impl Generator {
         !matches!(self, Self::Series { .. })
     }
 
-    /// The same rows on all of `ranks`, for elements of `size` bytes.
+    /// The counts of each row, for elements of `size` bytes. Every rank computes the same ones.
     pub(super) fn rows(
         &self,
         factor: usize,
@@ -157,7 +157,7 @@ impl Traffic {
     }
 }
 
-/// A draw from about the normal distribution round `mean`, with a deviation of 1.
+/// A sample from a nearly normal distribution around `mean`, with a standard deviation of 1.
 fn near(mean: usize, random: &mut Rng) -> usize {
     (mean as f64 - 6.0 + (0..12).map(|_| random.f64()).sum::<f64>()) as usize
 }

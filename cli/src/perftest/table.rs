@@ -1,4 +1,4 @@
-//! The table: the reference's header and columns, with ours to their right.
+//! The table that `perftest` prints: the reference's header and columns, with ours to their right.
 
 use super::Flags;
 use crate::{bench::Spec, output::capitalised, saved::Row};

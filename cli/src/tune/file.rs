@@ -27,8 +27,8 @@ pub(super) fn replace_section(path: &Path, section: &Section) -> Result<()> {
 }
 
 /// The new section goes last, where it overrides all others. The marked lines of an earlier run for
-/// the same layout go, but their header stays if somebody has added a line under it. Those for a
-/// transport that this run lacks move to the new section.
+/// the same layout are removed, but their header stays if somebody has added a line under it. Marked
+/// lines for a transport that this run lacks move to the new section.
 fn merge(old: &[u8], header: &str, section: &str) -> Vec<u8> {
     let lines: Vec<_> = old.split_inclusive(|&byte| byte == b'\n').collect();
     let is_marked = |line: &[u8]| line.trim_ascii().ends_with(MARK.as_bytes());

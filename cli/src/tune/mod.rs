@@ -1,24 +1,24 @@
 //! `plenum tune`: finds the fastest settings for one layout.
 //!
-//! Each set of settings on trial gets a context of its own, made from the very section that would be
-//! written. Chunk sizes are settled first, and then the transport and algorithm of each cell. All
-//! ranks decide from the same gathered times, so they decide alike.
+//! Each candidate is a section of `ucc.conf` (`section.rs`), and is timed in a context made from that
+//! very text (`harness.rs`). Chunk sizes are chosen first, and then the transport and algorithm of each
+//! case (`case.rs`), by the test in `search.rs`. All ranks see the same gathered times, so they agree.
 
-mod arena;
-mod cell;
-mod contest;
+mod case;
 mod file;
+mod harness;
+mod search;
 mod section;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use arena::{Arena, without_overrides};
-use cell::Cell;
-use contest::Trial;
+use case::Case;
+use harness::{Harness, without_overrides};
 use plenum::{Kind, Settings, launch};
 use plenum_collectives::selection::HIERARCHY;
-use plenum_config::{Origin, format_size};
+use plenum_config::{Entry, Origin, format_size};
+use search::Comparison;
 use section::Section;
 
 use crate::{
@@ -51,8 +51,8 @@ const KINDS: [Kind; 9] = {
         Alltoall,
     ]
 };
-/// The calls that chunk sizes are judged by.
-const BASKET: ([Kind; 4], [usize; 2]) =
+/// The collectives and sizes on which chunk sizes are compared.
+const CHUNK_CASES: ([Kind; 4], [usize; 2]) =
     ([Kind::Bcast, Kind::Allreduce, Kind::Allgather, Kind::Alltoall], [128 << 10, 2 << 20]);
 
 /// Measure transports, algorithms and chunk sizes, and write the best to a settings file
@@ -84,70 +84,67 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
         check_writable(&flags.output)?;
         file::read(&flags.output).map(drop)
     })?;
-    let cells: Vec<_> =
-        KINDS.iter().flat_map(|&kind| Cell::all(kind, layout.team_size, flags.max_size)).collect();
-    let arena = Arena::new(job)?;
+    let cases: Vec<_> =
+        KINDS.iter().flat_map(|&kind| Case::all(kind, layout.team_size, flags.max_size)).collect();
+    let harness = Harness::new(job)?;
     let earlier = settings_in(job, &flags.output)?;
     let in_force = job.world.with_settings(Settings::clone)?;
     let mut best = Section::new(layout, transports(job, layout.hosts)?, &[&earlier, &in_force]);
-    let basket: Vec<_> = cells
+    let chunk_cases: Vec<_> = cases
         .iter()
-        .filter(|cell| BASKET.0.contains(&cell.kind) && BASKET.1.contains(&cell.bytes))
+        .filter(|case| CHUNK_CASES.0.contains(&case.kind) && CHUNK_CASES.1.contains(&case.bytes))
         .copied()
         .collect();
 
-    let served = arena.choices(&arena.open(&best)?, &basket)?;
+    let choices = harness.choices(&harness.open(&best)?, &chunk_cases)?;
     for transport in best.transports() {
-        let own = basket.iter().zip(&served).filter(|(_, (by, _))| *by == transport);
-        let trial: Vec<_> = own.map(|(&cell, _)| cell).collect();
-        if !trial.is_empty() {
-            let rivals = best.with_each_chunk(&transport);
+        let own = chunk_cases.iter().zip(&choices).filter(|(_, (by, _))| *by == transport);
+        let own: Vec<_> = own.map(|(&case, _)| case).collect();
+        if !own.is_empty() {
+            let candidates = best.with_each_chunk(&transport);
             let title = format!("chunk sizes of {transport}");
-            let trials = [Trial { cells: &trial, finals: trial.clone(), holder: None }];
-            if let [Some(winner)] = &contest::hold(&arena, &title, &best, &rivals, &trials)?[..] {
-                best = rivals[winner.number].clone();
+            let comparisons = [Comparison { cases: &own, confirm_on: own.clone(), previous: None }];
+            if let [Some(faster)] =
+                &search::find_faster(&harness, &title, &best, &candidates, &comparisons)?[..]
+            {
+                best = candidates[faster.number].clone();
             }
         }
     }
 
-    let rivals = best.with_each_algorithm(&KINDS);
-    let mut as_it_was = best.clone();
-    as_it_was.keep_rules(&earlier, &[]);
-    let holders = arena.choices(&arena.open(&as_it_was)?, &cells)?.into_iter().map(Some);
-    let trial = |(cell, holder): (_, _)| {
-        let (own, &Cell { kind, .. }) = (std::slice::from_ref(cell), cell);
-        let largest = cells.iter().filter(|cell| cell.kind == kind).map(|cell| cell.bytes).max();
-        Trial { cells: own, finals: own[0].with_ends(largest.unwrap_or(0)), holder }
+    let candidates = best.with_each_algorithm(&KINDS);
+    let mut with_earlier_rules = best.clone();
+    with_earlier_rules.keep_rules(&earlier, &[]);
+    let previous =
+        harness.choices(&harness.open(&with_earlier_rules)?, &cases)?.into_iter().map(Some);
+    let comparison = |(case, previous): (_, _)| {
+        let (own, &Case { kind, .. }) = (std::slice::from_ref(case), case);
+        let largest = cases.iter().filter(|case| case.kind == kind).map(|case| case.bytes).max();
+        Comparison { cases: own, confirm_on: own[0].with_ends(largest.unwrap_or(0)), previous }
     };
-    let trials: Vec<_> = cells.iter().zip(holders).map(trial).collect();
-    let winners = contest::hold(&arena, "algorithms", &best, &rivals, &trials)?;
-    for (cell, winner) in cells.iter().zip(winners) {
-        if let Some((transport, algorithm)) = winner.map(|winner| winner.served) {
-            best.add_rule(&transport, cell.kind, cell.range(), algorithm);
+    let comparisons: Vec<_> = cases.iter().zip(previous).map(comparison).collect();
+    let faster = search::find_faster(&harness, "algorithms", &best, &candidates, &comparisons)?;
+    for (case, faster) in cases.iter().zip(faster) {
+        if let Some((transport, algorithm)) = faster.map(|faster| faster.choice) {
+            best.add_rule(&transport, case.kind, case.range(), algorithm);
         }
     }
-    best.keep_rules(&earlier, &cells);
+    best.keep_rules(&earlier, &cases);
 
-    let changes = compare(job, &arena, &best, &cells, &basket)?;
+    let changes = compare(job, &harness, &best, &cases, &chunk_cases)?;
     job.on_rank_0(|| {
         file::replace_section(&flags.output, &best)?;
+        let unchanged = counted(cases.len() - changes.len(), "case");
         match changes.is_empty() {
-            true => say!(
-                "Nothing was faster than the settings in force, in {}.",
-                counted(cells.len(), "cell")
-            )?,
-            false => say!(
-                "{}\nUnchanged: {}.",
-                changes_table(&changes),
-                counted(cells.len() - changes.len(), "cell")
-            )?,
+            true => say!("Nothing was faster than the settings in force, in {unchanged}.")?,
+            false => say!("{}\nUnchanged: {unchanged}.", changes_table(&changes))?,
         }
         say!("\nWrote to {}, for {}:\n{best}", flags.output.display(), describe_layout(&layout))?;
         warn_if_without_effect(job.library.settings(), &flags.output, &best)
     })
 }
 
-/// Those that rank 0 may use. One that some other rank cannot use is never chosen, and drops out.
+/// The transports that rank 0 can use. The library never selects one that another rank lacks.
 fn transports(job: &Job, hosts: usize) -> Result<Vec<String>> {
     let built_in = if hosts == 1 { "shm" } else { HIERARCHY };
     let plugins = usable_links(&job.library).map(|(name, _)| name);
@@ -155,16 +152,20 @@ fn transports(job: &Job, hosts: usize) -> Result<Vec<String>> {
     Ok(from_rank_0(job, names.join(" "))?.split_whitespace().map(Into::into).collect())
 }
 
-/// What rank 0's `file` says so far, whether it is in force or not.
+/// The settings that rank 0's `file` already holds, whether or not this job has read it.
 fn settings_in(job: &Job, file: &Path) -> Result<Settings> {
     let read = || Ok(without_overrides(&Settings::from_variables(None, &[], Some(file))?));
-    let text =
-        job.together(if job.speaks() && file.exists() { read() } else { Ok(String::new()) })?;
+    let text = job.fail_together(if job.is_rank_0() && file.exists() {
+        read()
+    } else {
+        Ok(String::new())
+    })?;
     let mut settings = Settings::default();
     settings.adopt(&from_rank_0(job, text)?);
     Ok(settings)
 }
 
+/// Broadcasts rank 0's `text`.
 fn from_rank_0(job: &Job, text: String) -> Result<String> {
     let length = job.gather(&[text.len()])?[0];
     let mut bytes = text.into_bytes();
@@ -172,26 +173,26 @@ fn from_rank_0(job: &Job, text: String) -> Result<String> {
     Ok(String::from_utf8_lossy(&job.gather(&bytes)?[..length]).into())
 }
 
-/// Times the cells that `best` changes, against the settings in force.
+/// Times the cases that `best` changes, against the settings in force.
 fn compare(
     job: &Job,
-    arena: &Arena,
+    harness: &Harness,
     best: &Section,
-    cells: &[Cell],
-    basket: &[Cell],
+    cases: &[Case],
+    chunk_cases: &[Case],
 ) -> Result<Vec<Change>> {
-    let tuned = arena.open(best)?;
+    let tuned = harness.open(best)?;
     let teams = [&job.world, &tuned];
-    let [before, after] = [arena.choices(teams[0], cells)?, arena.choices(teams[1], cells)?];
+    let [before, after] = [harness.choices(teams[0], cases)?, harness.choices(teams[1], cases)?];
     let chunks = |team: &plenum::Team, transport: &str| {
         team.with_settings(|settings| best.chunk_in(settings, transport))
     };
     let mut changes = Vec::new();
-    for ((cell, old), new) in cells.iter().zip(before).zip(after) {
+    for ((case, old), new) in cases.iter().zip(before).zip(after) {
         let (old_chunk, new_chunk) = (chunks(teams[0], &old.0)?, chunks(teams[1], &new.0)?);
-        let shows_chunks = old_chunk != new_chunk && basket.contains(cell);
+        let shows_chunks = old_chunk != new_chunk && chunk_cases.contains(case);
         if old != new || shows_chunks {
-            let times = arena.times(&[*cell], &teams)?;
+            let times = harness.times(&[*case], &teams)?;
             let side = |(transport, algorithm), chunk: Option<usize>, time| {
                 let chunk = chunk
                     .filter(|_| shows_chunks)
@@ -199,8 +200,8 @@ fn compare(
                 (format!("{transport} {algorithm}{}", chunk.unwrap_or_default()), time)
             };
             changes.push(Change {
-                what: cell.kind.to_string(),
-                bytes: (cell.bytes > 0).then_some(cell.bytes),
+                collective: case.kind.to_string(),
+                bytes: (case.bytes > 0).then_some(case.bytes),
                 sides: [side(old, old_chunk, times[0]), side(new, new_chunk, times[1])],
             });
         }
@@ -208,18 +209,13 @@ fn compare(
     Ok(changes)
 }
 
-/// Says what stands between the new section and the next job.
+/// Warns of anything that would keep the next job from using the new section.
 fn warn_if_without_effect(in_force: &Settings, output: &Path, best: &Section) -> Result<()> {
     let with_output = Settings::read(None, Some(output))?;
-    for entry in with_output.entries() {
-        let is_tune = entry.name.ends_with("TUNE") && !entry.value.is_empty();
-        let is_variable = matches!(entry.origin, Origin::Variable(_));
-        if is_tune || (is_variable && best.sets(&entry.name)) {
-            note!(
-                "{} ({}) overrides the new section: remove it to get these times",
-                entry.name,
-                entry.origin
-            );
+    for Entry { name, value, origin, .. } in with_output.entries() {
+        let is_tune = name.ends_with("TUNE") && !value.is_empty();
+        if is_tune || (matches!(origin, Origin::Variable(_)) && best.sets(&name)) {
+            note!("{name} ({origin}) overrides the new section: remove it to get these times");
         }
     }
     let output = output.canonicalize()?;

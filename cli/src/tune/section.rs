@@ -8,16 +8,16 @@ use plenum_components::Memory;
 use plenum_config::{Layout, Rule, Tune, format_size};
 use strum::VariantArray;
 
-use super::cell::Cell;
+use super::case::Case;
 use crate::info::runs;
 
-/// The remark on each line that `tune` writes, and may later replace.
+/// The comment on each line that `tune` writes, and may later replace.
 pub(super) const MARK: &str = "# plenum tune";
 
 const CHUNKS: [usize; 6] = [16 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10, 1 << 20];
 const SEGMENTS: [usize; 4] = [128 << 10, 256 << 10, 1 << 20, 4 << 20];
 
-/// It states every value, defaults and kept ones too, so that no earlier section shows through.
+/// It states every value, even a default, so that it overrides all earlier sections of the file.
 #[derive(Clone)]
 pub(super) struct Section {
     layout: Layout,
@@ -69,7 +69,7 @@ impl Section {
         }
     }
 
-    /// The rivals of the present chunk size, the default among them.
+    /// One section for each other chunk size of `transport`, including the default.
     pub(super) fn with_each_chunk(&self, transport: &str) -> Vec<Self> {
         let with = |chunk| {
             let mut section = self.clone();
@@ -101,7 +101,7 @@ impl Section {
             .collect()
     }
 
-    /// Gives a range of sizes to `transport`. Ranges must come in ascending order.
+    /// Selects `algorithm` on `transport` for a range of sizes. Ranges must come in ascending order.
     pub(super) fn add_rule(
         &mut self,
         transport: &str,
@@ -130,8 +130,8 @@ impl Section {
         }
     }
 
-    /// Takes over what the rules of `earlier` say about calls outside the `measured` cells.
-    pub(super) fn keep_rules(&mut self, earlier: &Settings, measured: &[Cell]) {
+    /// Takes over what the rules of `earlier` say about calls outside the `measured` cases.
+    pub(super) fn keep_rules(&mut self, earlier: &Settings, measured: &[Case]) {
         let earlier = earlier.for_layout(&self.layout);
         for (transport, (_, tune)) in &mut self.choices {
             let old = match transport.as_str() {
@@ -143,8 +143,8 @@ impl Section {
     }
 }
 
-/// `rule` for other memory than the host's, for other collectives, and for larger sizes.
-fn unmeasured_parts(rule: &Rule, measured: &[Cell]) -> Vec<Rule> {
+/// The parts of `rule` that were not measured: other memory types, other collectives and larger sizes.
+fn unmeasured_parts(rule: &Rule, measured: &[Case]) -> Vec<Rule> {
     let memories = if rule.memories.is_empty() { Memory::VARIANTS } else { &rule.memories };
     if !memories.contains(&Memory::Host) {
         return vec![rule.clone()];
@@ -152,10 +152,10 @@ fn unmeasured_parts(rule: &Rule, measured: &[Cell]) -> Vec<Rule> {
     let others: Vec<_> = memories.iter().copied().filter(|&one| one != Memory::Host).collect();
     let elsewhere = (!others.is_empty()).then(|| Rule { memories: others, ..rule.clone() });
 
-    // The cells of a collective cover the sizes from 0 to some end.
+    // The cases of a collective cover the sizes from 0 to some end.
     let mut kinds_by_end: BTreeMap<Option<u64>, Vec<Kind>> = BTreeMap::new();
     for &kind in if rule.kinds.is_empty() { Kind::VARIANTS } else { &rule.kinds } {
-        let end = measured.iter().filter(|cell| cell.kind == kind).map(|cell| cell.range().1).max();
+        let end = measured.iter().filter(|case| case.kind == kind).map(|case| case.range().1).max();
         kinds_by_end.entry(end).or_default().push(kind);
     }
     let on_host = kinds_by_end.into_iter().map(|(end, kinds)| {
@@ -184,26 +184,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_chunk_size_in_force_meets_the_default_as_a_rival() {
+    fn the_default_is_a_candidate_against_the_chunk_size_in_force() {
         let mut in_force = Settings::default();
         in_force.adopt("UCC_TL_SHM_CHUNK_SIZE=48K\n");
         let sources = [&Settings::default(), &in_force];
-        let present = Section::new(Layout::of([0, 0]), vec!["shm".into()], &sources);
-        assert!(present.to_string().contains("CHUNK_SIZE=48K"), "{present}");
-        let rivals = present.with_each_chunk("shm");
-        assert!(rivals.iter().any(|rival| rival.to_string().contains("CHUNK_SIZE=auto")));
+        let baseline = Section::new(Layout::of([0, 0]), vec!["shm".into()], &sources);
+        assert!(baseline.to_string().contains("CHUNK_SIZE=48K"), "{baseline}");
+        let candidates = baseline.with_each_chunk("shm");
+        assert!(
+            candidates.iter().any(|candidate| candidate.to_string().contains("CHUNK_SIZE=auto"))
+        );
     }
 
     #[test]
     fn a_rule_keeps_only_what_was_not_measured() {
-        let cells = [Cell::all(Kind::Bcast, 2, 32), Cell::all(Kind::Reduce, 2, 32 << 20)].concat();
+        let cases = [Case::all(Kind::Bcast, 2, 32), Case::all(Kind::Reduce, 2, 32 << 20)].concat();
         for (rule, kept) in [
             ("bcast:0-64:host:@a", ""),
             ("bcast:16-1K,1M-inf:host:@a", "bcast:64-1K,1M-inf:host:@a"),
             ("reduce,gather:host:0", "gather:host:0"),
             ("reduce:host,cuda:@a", "reduce:cuda:@a"),
         ] {
-            let parts = unmeasured_parts(&rule.parse::<Tune>().unwrap().rules[0], &cells);
+            let parts = unmeasured_parts(&rule.parse::<Tune>().unwrap().rules[0], &cases);
             assert_eq!(parts, kept.parse::<Tune>().unwrap().rules, "{rule}");
         }
     }

@@ -8,21 +8,21 @@ use crate::bench::{Counts, Operation, Spec, Workload};
 
 const DATATYPE: Datatype = Datatype::Float32;
 
-/// A collective at one size, which stands for those from half to twice that.
+/// A collective at one size. Its result is applied to the sizes from half to twice that.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Cell {
+pub(super) struct Case {
     pub(super) kind: Kind,
-    /// The size that selection goes by.
+    /// The message size by which the library selects an algorithm.
     pub(super) bytes: usize,
     count: usize,
     is_first: bool,
     is_last: bool,
 }
 
-impl Cell {
-    /// The cells of `kind` in which no buffer exceeds `largest` bytes.
+impl Case {
+    /// The cases of `kind` in which no buffer exceeds `largest` bytes.
     pub(super) fn all(kind: Kind, ranks: usize, largest: usize) -> Vec<Self> {
-        // How many blocks are in the size that selection goes by, and how many such sizes in a buffer.
+        // The message size covers `blocks` blocks, and the largest buffer is `sizes` times that size.
         let (blocks, sizes) = match kind {
             Kind::Barrier => {
                 return vec![Self { kind, bytes: 0, count: 0, is_first: true, is_last: true }];
@@ -33,21 +33,21 @@ impl Cell {
         };
         let series = std::iter::successors(Some(8), |bytes| Some(bytes * 4));
         let series = series.take_while(|bytes| bytes * sizes <= largest);
-        let cell = |bytes| Self {
+        let case = |bytes| Self {
             kind,
             bytes,
             count: bytes / blocks / DATATYPE.size(),
             is_first: false,
             is_last: false,
         };
-        let mut cells: Vec<_> = series.map(cell).filter(|cell| cell.count > 0).collect();
-        cells.first_mut().into_iter().for_each(|cell| cell.is_first = true);
-        // Past the caches, what is best stays best.
-        cells.last_mut().into_iter().for_each(|cell| cell.is_last = cell.bytes * sizes >= 8 << 20);
-        cells
+        let mut cases: Vec<_> = series.map(case).filter(|case| case.count > 0).collect();
+        cases.first_mut().into_iter().for_each(|case| case.is_first = true);
+        // Beyond the caches the ranking no longer changes, so such a case stands for all larger sizes.
+        cases.last_mut().into_iter().for_each(|case| case.is_last = case.bytes * sizes >= 8 << 20);
+        cases
     }
 
-    /// The size that selection sees on a team of `ranks`, which is whole blocks.
+    /// The message size on a team of `ranks`: `bytes`, rounded down to whole blocks.
     pub(super) fn bytes_among(&self, ranks: usize) -> usize {
         match self.kind {
             Kind::Barrier | Kind::Bcast | Kind::Allreduce | Kind::Reduce | Kind::ReduceScatter => {
@@ -74,7 +74,7 @@ impl Cell {
         Ok(workload)
     }
 
-    /// This cell and the two ends of its range, but none larger than `largest`.
+    /// This case and the two ends of its range, but none larger than `largest`.
     pub(super) fn with_ends(self, largest: usize) -> Vec<Self> {
         let half = Self { bytes: self.bytes / 2, count: self.count / 2, ..self };
         let twice = Self { bytes: self.bytes * 2, count: self.count * 2, ..self };
@@ -93,10 +93,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_cells_of_a_collective_cover_every_size_once() {
+    fn the_cases_of_a_collective_cover_every_size_once() {
         for (kind, ranks) in [(Kind::Allreduce, 2), (Kind::Alltoall, 48), (Kind::ReduceScatter, 5)]
         {
-            let ranges: Vec<_> = Cell::all(kind, ranks, 32 << 20).iter().map(Cell::range).collect();
+            let ranges: Vec<_> = Case::all(kind, ranks, 32 << 20).iter().map(Case::range).collect();
             assert_eq!((ranges[0].0, ranges[ranges.len() - 1].1), (0, u64::MAX));
             assert!(ranges.windows(2).all(|pair| pair[0].1 == pair[1].0));
         }

@@ -1,36 +1,37 @@
-//! Where sections are tried out: each gets a context of its own, and they are timed in turns.
+//! Times candidate sections against each other, each in a context of its own.
 
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
 use plenum::{Settings, Team};
 
-use super::{cell::Cell, section::Section};
+use super::{case::Case, section::Section};
 use crate::{
     bench::{Schedule, Workload},
     job::{Job, choice, without_rules},
     output::note,
 };
 
-/// A contender that takes this many times the best gets no further round.
-pub(super) const HOPELESS: f64 = 2.0;
-/// About how long one contender runs in a round, in microseconds.
-pub(super) const TURN: f64 = 2000.0;
+/// A team that takes this many times as long as the fastest is not timed again.
+pub(super) const TOO_SLOW: f64 = 2.0;
+/// About how long one team's batch of calls takes in each round.
+pub(super) const BATCH_MICROS: f64 = 2000.0;
 const ROUNDS: usize = 3;
 
 /// A transport and an algorithm.
-pub(super) type Served = (String, &'static str);
+pub(super) type Choice = (String, &'static str);
 
-pub(super) struct Arena<'a> {
+pub(super) struct Harness<'a> {
     job: &'a Job,
     /// The settings in force, [`without_overrides`].
     base: String,
 }
 
-impl<'a> Arena<'a> {
+impl<'a> Harness<'a> {
     pub(super) fn new(job: &'a Job) -> Result<Self> {
         Ok(Self { job, base: job.world.with_settings(without_overrides)? })
     }
 
+    /// A team of all ranks, in a new context with `section` added to the settings.
     pub(super) fn open(&self, section: &Section) -> Result<Team> {
         let mut settings = self.job.library.settings().clone();
         settings.adopt(&format!("{}{section}\n", self.base));
@@ -38,59 +39,62 @@ impl<'a> Arena<'a> {
         self.job.connect_again(settings)
     }
 
-    pub(super) fn choices(&self, team: &Team, cells: &[Cell]) -> Result<Vec<Served>> {
-        let served = |cell: &Cell| {
-            let choice = choice(team, cell.kind, cell.bytes_among(team.size()))?;
+    /// What `team` selects for each of `cases`.
+    pub(super) fn choices(&self, team: &Team, cases: &[Case]) -> Result<Vec<Choice>> {
+        let choice_for = |case: &Case| {
+            let choice = choice(team, case.kind, case.bytes_among(team.size()))?;
             Ok(choice.unwrap_or(("none".into(), "refused")))
         };
-        cells.iter().map(served).collect()
+        cases.iter().map(choice_for).collect()
     }
 
-    /// Each team's geometric mean over `cells`. It is infinite for one that refuses a call.
-    pub(super) fn times(&self, cells: &[Cell], teams: &[&Team]) -> Result<Vec<f64>> {
+    /// Each team's geometric mean over `cases`. It is infinite for one that refuses a call.
+    pub(super) fn times(&self, cases: &[Case], teams: &[&Team]) -> Result<Vec<f64>> {
         let mut means = vec![1.0; teams.len()];
-        for cell in cells {
-            for (mean, time) in means.iter_mut().zip(self.take_turns(cell, teams)?) {
-                *mean *= time.powf(1.0 / cells.len() as f64);
+        for case in cases {
+            for (mean, time) in means.iter_mut().zip(self.interleave(case, teams)?) {
+                *mean *= time.powf(1.0 / cases.len() as f64);
             }
         }
         Ok(means)
     }
 
-    /// Timings drift, so the teams take turns in short rounds. Gives the median of each one's turns.
-    fn take_turns(&self, cell: &Cell, teams: &[&Team]) -> Result<Vec<f64>> {
-        let mut workload = self.job.together(cell.workload(&self.job.world))?;
-        // The first calls fault pages in and connect endpoints. They also give a first idea.
+    /// Each team's median time over its batches. Timings drift, so the teams alternate in short rounds.
+    fn interleave(&self, case: &Case, teams: &[&Team]) -> Result<Vec<f64>> {
+        let mut workload = self.job.fail_together(case.workload(&self.job.world))?;
+        // The first calls fault pages in and connect endpoints. Their time also sizes the batches.
         let mut lowest = Vec::new();
         for team in teams {
-            let is_refused = self.choices(team, &[*cell])?[0].0 == "none";
+            let is_refused = self.choices(team, &[*case])?[0].0 == "none";
             lowest.push(if is_refused {
                 f64::INFINITY
             } else {
-                self.turn(&mut workload, team, 2, 3, true)?
+                self.batch(&mut workload, team, 2, 3, true)?
             });
         }
-        let mut turns = vec![Vec::new(); teams.len()];
+        let mut batches = vec![Vec::new(); teams.len()];
         for round in 0..ROUNDS {
             let best = lowest.iter().copied().fold(f64::INFINITY, f64::min);
             for number in (0..teams.len()).map(|number| (number + round) % teams.len()) {
                 let time = lowest[number];
-                if time.is_finite() && (time <= HOPELESS * best || (round == 0 && time <= TURN)) {
-                    let calls = (TURN / time).clamp(3.0, 300.0) as usize;
-                    let time = self.turn(&mut workload, teams[number], calls / 4, calls, false)?;
-                    turns[number].push(time);
+                if time.is_finite()
+                    && (time <= TOO_SLOW * best || (round == 0 && time <= BATCH_MICROS))
+                {
+                    let calls = (BATCH_MICROS / time).clamp(3.0, 300.0) as usize;
+                    let time = self.batch(&mut workload, teams[number], calls / 4, calls, false)?;
+                    batches[number].push(time);
                     lowest[number] = lowest[number].min(time);
                 }
             }
         }
-        let time = |(turns, lowest): (Vec<f64>, f64)| {
-            if turns.len() == ROUNDS { median(turns) } else { lowest }
+        let time = |(batches, lowest): (Vec<f64>, f64)| {
+            if batches.len() == ROUNDS { median(batches) } else { lowest }
         };
-        Ok(turns.into_iter().zip(lowest).map(time).collect())
+        Ok(batches.into_iter().zip(lowest).map(time).collect())
     }
 
-    /// The slowest rank's median time.
-    fn turn(
+    /// Runs a batch of calls, and returns the slowest rank's median time.
+    fn batch(
         &self,
         workload: &mut Workload,
         team: &Team,
@@ -101,14 +105,14 @@ impl<'a> Arena<'a> {
         let schedule = Schedule { warmup, iterations, check, ..Schedule::default() };
         let (times, verdict) = workload.time(team, self.job.control(), schedule)?;
         if check {
-            self.job.together(verdict)?;
+            self.job.fail_together(verdict)?;
         }
         Ok(self.job.gather(&[times.median])?.into_iter().fold(1e-3, f64::max))
     }
 
-    /// A bar on a terminal, and otherwise a line. It is cleared when it is dropped.
+    /// A progress bar, which is cleared when it is dropped. Without a terminal, prints `title` instead.
     pub(super) fn progress_bar(&self, title: String, steps: usize) -> ProgressBar {
-        if !self.job.speaks() || steps == 0 {
+        if !self.job.is_rank_0() || steps == 0 {
             return ProgressBar::hidden();
         }
         let style = ProgressStyle::with_template("{msg} [{bar:30}] {pos}/{len}")
@@ -122,7 +126,7 @@ impl<'a> Arena<'a> {
     }
 }
 
-/// The shared `settings` as text, less any TUNE outside the sections, which would override them.
+/// The shared `settings` as text, without any TUNE outside the sections, which would override them.
 pub(super) fn without_overrides(settings: &Settings) -> String {
     let text = settings.shared_text();
     let (top, sections) = text.split_at(format!("\n{text}").find("\n[").unwrap_or(text.len()));
