@@ -12,6 +12,7 @@ mod clients;
 mod gpu;
 mod needs;
 mod process;
+mod released;
 mod trace;
 
 pub use c_cases::CCases;
@@ -19,4 +20,5 @@ pub use clients::{Clients, Outcome};
 pub use gpu::{build_for_gpu, cuda_toolkit, stand_in_path};
 pub use needs::{Install, can_make_hosts, has_program, left_out};
 pub use process::{in_repository, output_of, the_cores};
+pub use released::{first_release_plugins, releases};
 pub use trace::Trace;

@@ -1,7 +1,8 @@
 //! The shipped GPU plug-ins, on stand-ins for the CUDA driver and NCCL.
 
 use plenum_tests::{
-    Install, Trace, build_for_gpu, cuda_toolkit, in_repository, output_of, stand_in_path, the_cores,
+    Install, Trace, build_for_gpu, cuda_toolkit, first_release_plugins, in_repository, output_of,
+    stand_in_path, the_cores,
 };
 use std::process::Command;
 
@@ -46,6 +47,38 @@ fn ucx_is_given_gpu_memory_if_it_supports_it() {
     let Some(reference) = Install::reference() else { return };
     if build_for_gpu(&["ucx", &format!("UCX={}", reference.prefix.display())]).is_some() {
         run_group("ucx");
+    }
+}
+
+/// Between them, the rows call both tables of a GPU plug-in: its transport and its services.
+#[test]
+fn the_gpu_plug_ins_of_the_first_release_still_run() {
+    let Some(install) = Install::plenum() else { return };
+    let Some(programs) = build(&install, &["all"]) else { return };
+    let Some(plugins) = first_release_plugins() else { return };
+    let _cores = the_cores();
+    for transport in ["cuda", "nccl", "shm"] {
+        for post in ["ordinary", "triggered"] {
+            let mut job = Command::new(programs.join("gpu-cases"));
+            job.args(["collectives", "2"]).env("UCC_COMPONENT_PATH", &plugins);
+            let libraries = format!("{}/lib:{}", install.prefix.display(), stand_in_path());
+            job.env("LD_LIBRARY_PATH", libraries).env("GPU_PTX", programs.join("exchange.ptx"));
+            job.env("UCC_TLS", format!("shm,{transport}"));
+            job.envs((post == "triggered").then_some(("GPU_POST", post)));
+            job.envs([("UCC_GPU_VOTE_THRESHOLD", "0"), ("UCC_CONFIG_FILE", "")]);
+            let output =
+                output_of(job.envs([("UCC_LOG_LEVEL", "info"), ("UCC_COLL_TRACE", "info")]));
+            for name in ["cuda", "nccl"] {
+                let loaded = format!("loaded transport {name} from {}/", plugins.display());
+                assert!(output.contains(&loaded), "{output}");
+            }
+            let mut trace = Trace::default();
+            output
+                .lines()
+                .filter(|line| line.ends_with("memory=gpu"))
+                .for_each(|line| trace.read(line));
+            trace.assert_transports(&[transport]);
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Shell, assert_shows, launch::MET};
+use crate::{Shell, assert_shows, launch::MET, released::assert_has_released_fields};
 
 #[test]
 fn it_names_the_rank_that_the_others_wait_for() {
@@ -30,6 +30,7 @@ fn it_names_the_rank_that_the_others_wait_for() {
         "{json}"
     );
     assert_ne!(calls[0]["waits_for"], serde_json::json!([]), "{json}");
+    assert_has_released_fields(&json, "status.json");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod bundle;
 mod discovery;
 mod footprint;
 mod no_network;
+mod released;
 
 use std::{env, path::PathBuf, process::Command};
 
@@ -17,6 +18,13 @@ const PROGRAM: &str = env!("CARGO_BIN_EXE_plenum-conformance");
 /// The test plug-in, which Cargo builds beside this test.
 fn socket_plugin() -> PathBuf {
     env::current_exe().unwrap().with_file_name("libplenum_tl_socket.so")
+}
+
+/// A program or library among this crate's examples.
+fn example(file: &str) -> PathBuf {
+    let path = env::current_exe().unwrap().with_file_name("../examples").join(file);
+    path.canonicalize()
+        .expect("a plain `cargo test` builds the examples; or `cargo build --examples`")
 }
 
 /// The plug-ins of the staged tree, then those that Cargo has built.

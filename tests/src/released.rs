@@ -1,0 +1,43 @@
+//! What earlier releases made, which today's library must still work with.
+
+use crate::left_out;
+use crate::process::{attempt, in_repository, output_of, the_cores};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+/// The commit of release 0.1.0.
+const FIRST_RELEASE: &str = "6885243a38a66931681378e10ef02e17ff80f22a";
+
+/// The folder of each release in `tests/released`. Its files are never edited.
+pub fn releases() -> Vec<PathBuf> {
+    let folders = in_repository("tests/released").read_dir().unwrap();
+    let folders: Vec<_> = folders.map(|folder| folder.unwrap().path()).collect();
+    assert!(!folders.is_empty());
+    folders
+}
+
+/// A folder with the UCX, CUDA and NCCL plug-ins of release 0.1.0, built from the git history. Without
+/// that history, as in a source archive, the test is [`left_out`].
+pub fn first_release_plugins() -> Option<PathBuf> {
+    let _cores = the_cores();
+    // A test's program lies in PROFILE/deps of the target folder.
+    let work = env::current_exe().unwrap().ancestors().nth(3).unwrap().join("release-0.1.0");
+    let (archive, source) = (work.join("source.tar"), work.join("source"));
+    fs::create_dir_all(&source).unwrap();
+    let mut git = Command::new("git");
+    git.arg("-C").arg(in_repository(".")).args(["archive", FIRST_RELEASE, "-o"]).arg(&archive);
+    if let (false, why) = attempt(&mut git) {
+        left_out(&format!("the git history of release 0.1.0 is needed: {}", why.trim_end()));
+        return None;
+    }
+    // The files get the time of the commit, so Cargo builds them only once.
+    output_of(Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(&source));
+
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--locked", "--target-dir"]).arg(&work).current_dir(&source);
+    cargo.args(["ucp", "cuda", "nccl"].map(|name| format!("--package=plenum-tl-{name}")));
+    cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
+    output_of(cargo.env_remove("CARGO_BUILD_TARGET"));
+    Some(work.join("debug"))
+}
