@@ -1,14 +1,12 @@
-//! How a context's arena is found by its peers.
+//! The address that a context publishes at wire-up, from which its peers open its arena.
 
 use std::fs::File;
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{Result, error};
 
-use crate::{
-    arena::{Arena, Geometry},
-    segment,
-};
+use crate::arena::{Arena, Geometry};
+use crate::segment;
 
 pub(crate) const LABEL: &std::ffi::CStr = c"plenum-shm";
 
@@ -17,7 +15,7 @@ pub(crate) const LABEL: &std::ffi::CStr = c"plenum-shm";
 pub(crate) struct Address {
     pub(crate) identity: u64,
     pub(crate) pid: u32,
-    /// The descriptor of an anonymous arena, or -1 for a named one.
+    /// The file descriptor of an anonymous arena, or -1 for a named one.
     pub(crate) fd: i32,
     pub(crate) geometry: Geometry,
 }
@@ -30,7 +28,7 @@ impl Address {
             ..0 => (Ok(segment::named_path(identity)), "/dev/shm".into()),
             _ => (segment::anonymous_path(LABEL, pid, fd), format!("/proc/{pid}/fd")),
         };
-        path.and_then(|path| File::options().read(true).write(geometry.shuttles > 0).open(path))
+        path.and_then(|path| File::options().read(true).write(geometry.ping_pongs > 0).open(path))
             .and_then(|file| {
                 Ok((Arena::of_peer(&file, geometry, identity)?, (fd < 0).then_some(file)))
             })

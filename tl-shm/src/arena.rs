@@ -1,43 +1,40 @@
-//! The layout of one context's shared memory: the shuttles, a directory, a lane for each peer, and the
-//! chunks. Peers may write only the shuttles.
+//! The layout of one context's shared memory. In order, it holds the ping-pong buffers, a directory,
+//! a FIFO for each peer, and the chunks. Peers may write only the ping-pong buffers.
 
-use std::{
-    fs::File,
-    io,
-    sync::atomic::{
-        AtomicU64,
-        Ordering::{Acquire, Release},
-    },
-};
+#![forbid(unsafe_code)]
+
+use std::{fs::File, io};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_kernels::LINE;
 
-use crate::{MAX_PEERS, ring::Lane, segment::Mapping};
+use crate::{fifo::Fifo, segment::Mapping};
 
+/// The most peers that one context can have on its host.
+pub const MAX_PEERS: usize = 1024;
 pub(crate) const PAGE: usize = 4096;
 
 /// How large an arena's parts are.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Geometry {
-    pub(crate) lanes: u16,
+    pub(crate) fifos: u16,
     pub(crate) chunks: u16,
-    pub(crate) shuttles: u16,
-    /// Pages in a chunk, and in a shuttle.
+    pub(crate) ping_pongs: u16,
+    /// Pages in a chunk, and in a ping-pong buffer.
     pub(crate) pages: u16,
 }
 
 impl Geometry {
     /// For a sparse file, where only what is touched costs memory.
     pub(crate) const SPARSE: Self =
-        Self { lanes: MAX_PEERS as u16, chunks: 2 * MAX_PEERS as u16, shuttles: 16, pages: 64 };
+        Self { fifos: MAX_PEERS as u16, chunks: 2 * MAX_PEERS as u16, ping_pongs: 16, pages: 64 };
 
     /// For a file that is reserved in full, in a `/dev/shm` that may have only 64 MB.
     pub(crate) fn compact(peers: usize) -> Self {
         let peers = peers.clamp(1, MAX_PEERS) as u16;
         let (per_peer, pages) = if peers < 16 { (6, 8) } else { (2, 2) };
-        Self { lanes: peers, chunks: peers * per_peer, shuttles: 0, pages }
+        Self { fifos: peers, chunks: peers * per_peer, ping_pongs: 0, pages }
     }
 
     #[inline]
@@ -45,18 +42,19 @@ impl Geometry {
         usize::from(self.pages) * PAGE
     }
 
-    fn directory_offset(self) -> usize {
-        usize::from(self.shuttles) * self.chunk_size()
+    /// Where a word of the directory is. Word 0 is the owner's identity, and word `1 + i` that of the
+    /// peer that reads FIFO `i`, or zero.
+    fn directory(self, word: usize) -> usize {
+        usize::from(self.ping_pongs) * self.chunk_size() + word * size_of::<u64>()
     }
 
-    /// The directory holds the owner's identity, then that of the peer of each lane.
-    fn lanes_offset(self) -> usize {
-        let directory = size_of::<u64>() * (1 + usize::from(self.lanes));
-        self.directory_offset() + directory.next_multiple_of(PAGE)
+    fn fifo(self, index: usize) -> usize {
+        self.directory(1 + usize::from(self.fifos)).next_multiple_of(PAGE)
+            + index * size_of::<Fifo>()
     }
 
     fn chunks_offset(self) -> usize {
-        (self.lanes_offset() + usize::from(self.lanes) * size_of::<Lane>()).next_multiple_of(PAGE)
+        self.fifo(self.fifos.into()).next_multiple_of(PAGE)
     }
 
     pub(crate) fn len(self) -> usize {
@@ -74,7 +72,7 @@ pub(crate) struct Arena {
 impl Arena {
     pub(crate) fn own(file: &File, geometry: Geometry, identity: u64) -> io::Result<Self> {
         let arena = Self::map(file, geometry, true)?;
-        arena.directory()[0].store(identity, Release);
+        arena.mapping.store(geometry.directory(0), identity);
         Ok(arena)
     }
 
@@ -83,7 +81,7 @@ impl Arena {
         if arena.owner() != identity {
             return Err(io::Error::other("it belongs to another job"));
         }
-        arena.mapping.allow_writing(geometry.directory_offset())?;
+        arena.mapping.allow_writing(geometry.directory(0))?;
         Ok(arena)
     }
 
@@ -92,68 +90,39 @@ impl Arena {
         Ok(Self { mapping, geometry, chunks_offset: geometry.chunks_offset() })
     }
 
-    fn directory(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping has this many aligned words there, only ever used as atomics.
-        unsafe {
-            std::slice::from_raw_parts(
-                self.mapping.at(self.geometry.directory_offset()).cast(),
-                1 + usize::from(self.geometry.lanes),
-            )
-        }
-    }
-
     /// The identity of its context.
     pub(crate) fn owner(&self) -> u64 {
-        self.directory()[0].load(Acquire)
+        self.mapping.load(self.geometry.directory(0))
     }
 
-    /// Gives lane `index` of this context's own arena to the peer `identity`.
+    /// Gives FIFO `index` of this context's own arena to the peer `identity`.
     pub(crate) fn assign(&self, index: usize, identity: u64) {
-        self.directory()[1 + index].store(identity, Release);
+        self.mapping.store(self.geometry.directory(1 + index), identity);
     }
 
-    /// The lane that the owner has given to `identity`.
-    ///
-    /// # Safety
-    /// The result must not outlive the arena.
-    pub(crate) unsafe fn lane_for(&self, identity: u64) -> Option<&'static Lane> {
-        let assigned = self.directory()[1..].iter().map(|peer| peer.load(Acquire));
-        let index = assigned.take_while(|&peer| peer != 0).position(|peer| peer == identity)?;
-        // SAFETY: it lies within the mapping, is aligned, and is valid whatever its bytes.
-        Some(unsafe {
-            &*self.mapping.at(self.geometry.lanes_offset() + index * size_of::<Lane>()).cast()
-        })
+    /// The FIFO in which the owner sends to `identity`, once it has assigned one.
+    pub(crate) fn fifo_to(&self, identity: u64) -> Option<*const Fifo> {
+        let words = 1..=usize::from(self.geometry.fifos);
+        let peers = words.map(|word| self.mapping.load(self.geometry.directory(word)));
+        let index = peers.take_while(|&peer| peer != 0).position(|peer| peer == identity)?;
+        Some(self.mapping.at(self.geometry.fifo(index)).cast())
     }
 
-    /// The `len` bytes from `line` of a chunk, if there are such.
+    /// The address of a cache line of a chunk, unless `len` bytes from there are out of bounds.
     #[inline]
     pub(crate) fn chunk(&self, index: u16, line: u16, len: usize) -> Option<*mut u8> {
         self.within(self.chunks_offset, index, line, len).filter(|_| index < self.geometry.chunks)
     }
 
-    /// The `len` bytes from `line` of a shuttle, if there are such.
+    /// As [`Self::chunk`], for a ping-pong buffer.
     #[inline]
-    pub(crate) fn shuttle(&self, index: u16, line: u16, len: usize) -> Option<*mut u8> {
-        self.within(0, index, line, len).filter(|_| index < self.geometry.shuttles)
+    pub(crate) fn ping_pong(&self, index: u16, line: u16, len: usize) -> Option<*mut u8> {
+        self.within(0, index, line, len).filter(|_| index < self.geometry.ping_pongs)
     }
 
     #[inline]
     fn within(&self, first: usize, index: u16, line: u16, len: usize) -> Option<*mut u8> {
         let (size, offset) = (self.geometry.chunk_size(), usize::from(line) * LINE);
         (offset + len <= size).then(|| self.mapping.at(first + usize::from(index) * size + offset))
-    }
-
-    /// Has the kernel provide the first `pages` of a chunk.
-    ///
-    /// # Safety
-    /// The arena is this context's own, and nobody reads the chunk.
-    #[cold]
-    pub(crate) unsafe fn populate(&self, index: u16, pages: u32) {
-        for start in
-            (0..pages as u16).filter_map(|page| self.chunk(index, page * (PAGE / LINE) as u16, 1))
-        {
-            // SAFETY: it lies within the mapping, and the caller's promise.
-            unsafe { start.write_volatile(0) };
-        }
     }
 }

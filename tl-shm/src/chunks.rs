@@ -1,58 +1,64 @@
-//! Which chunks are free, and which peer still reads which. All of it is private to the writer.
+//! Which chunks are free, and which peer still reads which. All of it is private to the sender.
 //!
-//! Each peer may have a fixed number of loans, so no peer can drain the pool. It may hold on to all
-//! but one of them for as long as it likes; the last must be copied out and returned at once. So a
-//! peer that is polling can always be sent to, whatever other calls it has left waiting.
+//! Sending a chunk to a peer costs one of that peer's credits, so no peer can drain the pool. A peer
+//! may hold on to all but one of its chunks for as long as it likes; the last it must copy out, and
+//! return the credit at once. So a peer that is polling can always be sent to, whatever other calls it
+//! has left waiting.
+
+#![forbid(unsafe_code)]
 
 use std::collections::VecDeque;
 
-/// The most loans to one peer. With their shuttles, those to seven peers stay under 8 MiB.
-pub(crate) const MAX_LOANS: usize = 6;
+/// The most credits of one peer. With ping-pong buffers, seven peers then touch less than 8 MiB.
+const MAX_CREDITS: usize = 6;
 
-/// So many chunks take turns. By the time one is written again it has left its reader's own cache,
-/// where taking it back would cost most. For that, short payloads also move on within their chunks.
+/// The sender cycles through this many chunks, so that each has left its reader's private cache when it
+/// is written again: taking lines back from there costs most. For the same reason, short payloads
+/// also cycle through the pages of a chunk.
 const ROTATION: usize = if cfg!(test) { 1 } else { 12 };
 
 /// A chunk that a peer may read.
 #[derive(Clone, Copy)]
-pub(crate) struct Loan {
+pub(crate) struct ChunkRef {
     pub(crate) chunk: u16,
-    /// The bit that returns it.
-    pub(crate) bit: u8,
-    /// Whether the reader may keep it beyond its next poll.
+    /// The bit that the reader flips to return the credit.
+    pub(crate) credit: u8,
+    /// Whether the reader may keep the chunk beyond its next poll.
     pub(crate) may_hold: bool,
 }
 
-/// The loans to one peer.
+/// One peer's credits. Each has a bit in the masks.
 #[derive(Default)]
-pub(crate) struct Account {
-    chunks: [u32; MAX_LOANS],
-    /// A bit for each loan that is out.
-    out: u32,
-    /// How many those are. Not every x86-64 CPU can count bits in one instruction.
+pub(crate) struct Credits {
+    /// The chunk that each spent credit stands for.
+    chunks: [u32; MAX_CREDITS],
+    spent: u32,
+    /// How many are spent. Not every x86-64 CPU can count bits in one instruction.
     count: u32,
-    /// Those of them that may be held.
+    /// The spent credits whose chunks may be held.
     holdable: u32,
     /// The peer's `returned` bits, when last seen.
     seen: u32,
 }
 
-/// A context's pool.
+/// The state of a context's chunks.
 pub(crate) struct Chunks {
     /// For each chunk used so far, how many peers still read it. The rest were never touched.
     readers: Vec<u32>,
     free: VecDeque<u32>,
     capacity: usize,
-    /// How many chunks take turns.
+    /// [`ROTATION`], or less.
     rotation: usize,
-    quota: u32,
+    /// The credits of each peer.
+    per_peer: u32,
+    /// Counts the calls to `take`.
     taken: u32,
 }
 
-impl Account {
+impl Credits {
     #[inline]
-    pub(crate) fn is_clear(&self) -> bool {
-        self.out == 0
+    pub(crate) fn are_all_back(&self) -> bool {
+        self.spent == 0
     }
 }
 
@@ -63,7 +69,7 @@ impl Chunks {
             free: VecDeque::with_capacity(capacity),
             capacity,
             rotation: ROTATION.min(capacity),
-            quota: 0,
+            per_peer: 0,
             taken: 0,
         }
     }
@@ -75,48 +81,49 @@ impl Chunks {
 
     /// Shares the pool among `peers`.
     pub(crate) fn share_among(&mut self, peers: usize) {
-        self.quota = (self.capacity / peers).min(MAX_LOANS) as u32;
+        self.per_peer = (self.capacity / peers).min(MAX_CREDITS) as u32;
     }
 
-    /// Whether the next chunk would be one more than need to take turns, unless some have come back.
+    /// Whether `take` would touch a chunk beyond the rotation, unless some are reclaimed first.
     #[inline]
     pub(crate) fn would_grow(&self) -> bool {
-        self.free.is_empty() && !self.is_starting()
+        self.free.is_empty() && !self.has_fresh()
     }
 
-    /// Whether some of the chunks that take turns have yet to be used.
+    /// Whether some chunks of the rotation have never been used.
     #[inline]
-    pub(crate) fn is_starting(&self) -> bool {
+    pub(crate) fn has_fresh(&self) -> bool {
         self.readers.len() < self.rotation
     }
 
     #[inline]
-    pub(crate) fn can_lend(&self, account: &Account) -> bool {
-        account.count < self.quota && (!self.free.is_empty() || self.readers.len() < self.capacity)
+    pub(crate) fn has_credit(&self, credits: &Credits) -> bool {
+        credits.count < self.per_peer
+            && (!self.free.is_empty() || self.readers.len() < self.capacity)
     }
 
-    /// Whether the next loan could not be held, unless some have come back.
+    /// Whether the peer is down to its last credit, unless some are reclaimed first.
     #[inline]
-    pub(crate) fn is_tight(&self, account: &Account) -> bool {
-        account.count + 1 >= self.quota
+    pub(crate) fn is_last_credit(&self, credits: &Credits) -> bool {
+        credits.count + 1 >= self.per_peer
     }
 
     /// How many chunks are not known to be free.
     #[inline]
-    pub(crate) fn lent(&self) -> usize {
+    pub(crate) fn in_use(&self) -> usize {
         self.readers.len() - self.free.len()
     }
 
     #[inline]
-    pub(crate) fn is_lent(&self, chunk: u32) -> bool {
+    pub(crate) fn is_in_use(&self, chunk: u32) -> bool {
         self.readers[chunk as usize] > 0
     }
 
-    /// A chunk that nobody reads. `can_lend` must have said yes.
+    /// A chunk that nobody reads. `has_credit` must have said yes.
     #[inline]
     pub(crate) fn take(&mut self) -> u32 {
         self.taken = self.taken.wrapping_add(1);
-        let used = if self.is_starting() { None } else { self.free.pop_front() };
+        let used = if self.has_fresh() { None } else { self.free.pop_front() };
         used.unwrap_or_else(|| {
             self.readers.push(0);
             self.readers.len() as u32 - 1
@@ -134,32 +141,32 @@ impl Chunks {
             & span.saturating_sub(1)) as u16
     }
 
-    /// Lends `chunk` to one more peer. `can_lend` must have said yes.
+    /// Makes a peer a reader of `chunk`, for one of its credits. `has_credit` must have said yes.
     #[inline]
-    pub(crate) fn lend(&mut self, chunk: u32, account: &mut Account) -> Loan {
-        let index = account.out.trailing_ones();
-        let may_hold = account.holdable.count_ones() + 1 < self.quota;
-        account.chunks[index as usize] = chunk;
-        account.out |= 1 << index;
-        account.count += 1;
-        account.holdable |= u32::from(may_hold) << index;
+    pub(crate) fn attach(&mut self, chunk: u32, credits: &mut Credits) -> ChunkRef {
+        let index = credits.spent.trailing_ones();
+        let may_hold = credits.holdable.count_ones() + 1 < self.per_peer;
+        credits.chunks[index as usize] = chunk;
+        credits.spent |= 1 << index;
+        credits.count += 1;
+        credits.holdable |= u32::from(may_hold) << index;
         self.readers[chunk as usize] += 1;
-        Loan { chunk: chunk as u16, bit: 1 << index, may_hold }
+        ChunkRef { chunk: chunk as u16, credit: 1 << index, may_hold }
     }
 
-    /// Takes back the loans whose bits have flipped in `returned`.
+    /// Takes back the credits whose bits have flipped in `returned`, and frees chunks with no reader left.
     #[inline]
-    pub(crate) fn reclaim(&mut self, account: &mut Account, returned: u32) {
-        let mut back = (returned ^ account.seen) & account.out;
-        account.seen ^= back;
-        account.out &= !back;
-        account.holdable &= !back;
+    pub(crate) fn reclaim(&mut self, credits: &mut Credits, returned: u32) {
+        let mut back = (returned ^ credits.seen) & credits.spent;
+        credits.seen ^= back;
+        credits.spent &= !back;
+        credits.holdable &= !back;
         while back != 0 {
-            let chunk = account.chunks[back.trailing_zeros() as usize];
+            let chunk = credits.chunks[back.trailing_zeros() as usize];
             back &= back - 1;
-            account.count -= 1;
+            credits.count -= 1;
             self.readers[chunk as usize] -= 1;
-            if !self.is_lent(chunk) {
+            if !self.is_in_use(chunk) {
                 self.free.push_back(chunk);
             }
         }
@@ -171,7 +178,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn short_payloads_take_turns_within_the_span_and_long_ones_start_it() {
+    fn short_payloads_cycle_through_the_span_and_long_ones_start_it() {
         let mut chunks = Chunks::new(1);
         for (pages, span, expected) in
             [(3, 16, vec![0, 4, 8, 12]), (9, 16, vec![0]), (20, 16, vec![0]), (2, 0, vec![0])]

@@ -1,26 +1,39 @@
-//! Plenum's shared-memory transport.
+//! Plenum's shared-memory transport: a `Link` between the contexts of one host.
 //!
-//! Each context has one arena, which its peers map. In it are a ring of cells for each peer and a pool
-//! of chunks, which only it writes. A short payload travels in its cell. A longer one is copied into a
-//! chunk once, however many peers read it there; or into a shuttle, if two peers answer each other.
+//! Each context has one *arena* of shared memory, which its local peers map. It holds a *FIFO* of
+//! *slots* for each peer, and the buffers for payloads that do not fit in a slot.
+//!
+//! # The path of an 8-byte message
+//!
+//! 1. `Shm::send` (`link.rs`) finds the receiver's `LocalPeer`, and its `Channel`: one FIFO each way.
+//! 2. `Channel::write` (`fifo.rs`) stores the payload and header in the next slot, in the sender's
+//!    arena, and then the slot's *sequence flag*, with release ordering. All are in one cache line.
+//! 3. The receiver's `Shm::expect` calls `Channel::read`, which spins on that flag: one cache miss
+//!    brings the whole message. If the header is the expected one, it gives the payload in place.
+//!    Any other message stays in the FIFO for `Shm::poll`.
+//! 4. Every fourth read tells the sender, in the receiver's own arena, which slots it may reuse.
+//!
+//! # Longer messages
+//!
+//! Above 608 bytes the slot holds a *descriptor* (`descriptor.rs`) of one of two kinds of buffer. A
+//! *chunk* (`send_pool.rs`, `chunks.rs`) is written once, however many peers read it. A *ping-pong
+//! buffer* (`ping_pong.rs`) passes between two peers that answer each other. `peer.rs` reads both.
 //!
 //! This crate is a part of `plenum`, and has no stable API of its own.
 
 mod address;
 mod arena;
 mod chunks;
+mod descriptor;
+mod fifo;
 mod link;
 #[cfg(test)]
 mod models;
-mod neighbour;
+mod peer;
+mod ping_pong;
 mod primitive;
-mod ring;
 pub mod segment;
-mod shuttles;
-mod stock;
-mod waybill;
+mod send_pool;
 
+pub use arena::MAX_PEERS;
 pub use link::Shm;
-
-/// The most peers that one context can have on its host.
-pub const MAX_PEERS: usize = 1024;

@@ -1,6 +1,9 @@
-//! The link itself: picks the neighbour, and for a long payload the shuttle or chunk.
+//! The `Link` itself: finds the peer, and chooses whether a payload goes in a slot, a ping-pong buffer
+//! or a chunk.
 
-use std::{fs::File, os::fd::AsRawFd};
+#![forbid(unsafe_code)]
+
+use std::{fs::File, os::fd::AsRawFd, sync::Arc};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
@@ -9,40 +12,37 @@ use plenum_components::{
 };
 use plenum_kernels::AdaptiveCopy;
 
-use crate::{
-    address::{Address, LABEL},
-    arena::{Arena, Geometry},
-    neighbour::Neighbour,
-    ring::{Channel, INLINE},
-    segment::{self, Name},
-    stock::{Stock, USUAL_PIECE},
-    waybill::Waybill,
-};
+use crate::address::{Address, LABEL};
+use crate::arena::{Arena, Geometry};
+use crate::descriptor::Descriptor;
+use crate::fifo::{Channel, INLINE};
+use crate::peer::LocalPeer;
+use crate::segment::{self, Name};
+use crate::send_pool::{SendPool, USUAL_FRAGMENT};
 
-/// Up to this size, `send` and `expect` usually call nothing, and so have no registers to save.
+/// Up to this size, `send` and `expect` have a fast path with no calls, and so no registers to save.
 const TINY: usize = 64;
 
 /// Shared memory between the contexts of one host.
 pub struct Shm {
-    /// They point into `arena`, so they are declared and dropped first.
-    neighbours: Vec<Neighbour>,
-    /// For each peer, its place in `neighbours`.
-    places: Vec<u16>,
-    /// The neighbours that calls have waited for. Others are looked at one at a time.
-    watched: Vec<usize>,
-    next_unwatched: usize,
-    stock: Stock,
-    arena: Arena,
+    peers: Vec<LocalPeer>,
+    /// For each [`Peer`], its index in `peers`.
+    indices: Vec<u16>,
+    /// The peers that calls have waited for. A poll looks at all of these, and at one of the others.
+    active: Vec<usize>,
+    next_inactive: usize,
+    pool: SendPool,
+    arena: Arc<Arena>,
     address: Address,
     _file: File,
 }
 
-/// The handle of a held payload.
+/// What the `u64` handle of a held payload contains.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Hold {
-    place: u16,
-    waybill: [u8; 6],
+    index: u16,
+    descriptor: [u8; 6],
 }
 
 impl Shm {
@@ -57,141 +57,127 @@ impl Shm {
     /// A link for `peers` peers whose arena is in `/dev/shm`. Drop the name once they have connected.
     pub fn named(identity: u64, peers: usize) -> Result<(Self, Name)> {
         let (geometry, path) = (Geometry::compact(peers), segment::named_path(identity));
+        let kib = geometry.len() >> 10;
         segment::create_named(&path, geometry.len())
             .and_then(|(file, name)| Ok((Self::new(identity, -1, geometry, file)?, name)))
-            .map_err(|cause| {
-                error!(
-                    NoResource,
-                    "cannot reserve {} KiB in /dev/shm: {cause}",
-                    geometry.len() >> 10
-                )
-            })
+            .map_err(|cause| error!(NoResource, "cannot reserve {kib} KiB in /dev/shm: {cause}"))
     }
 
-    /// Settles whether chunks are written past the caches. On a `crowded` machine, where ranks share
-    /// even the nearest caches, the link touches as little memory as it can.
+    /// Sets whether chunks are written with streaming stores; `None` measures it. On a `crowded` host,
+    /// where ranks outnumber cores and so share all caches, the link touches as little memory as it can.
     #[must_use]
     pub fn tuned(mut self, bypass_cache: Option<bool>, crowded: bool) -> Self {
-        self.stock.handover = AdaptiveCopy::new(bypass_cache);
+        self.pool.copier = AdaptiveCopy::new(bypass_cache);
         if crowded {
-            self.stock.keep_compact();
+            self.pool.keep_compact();
         }
         self
     }
 
     fn new(identity: u64, fd: i32, geometry: Geometry, file: File) -> std::io::Result<Self> {
+        let arena = Arc::new(Arena::own(&file, geometry, identity)?);
         Ok(Self {
-            neighbours: Vec::new(),
-            places: Vec::new(),
-            watched: Vec::new(),
-            next_unwatched: 0,
-            stock: Stock::new(geometry),
-            arena: Arena::own(&file, geometry, identity)?,
+            peers: Vec::new(),
+            indices: Vec::new(),
+            active: Vec::new(),
+            next_inactive: 0,
+            pool: SendPool::new(arena.clone()),
+            arena,
             address: Address { identity, pid: std::process::id(), fd, geometry },
             _file: file,
         })
     }
 
     #[inline]
-    fn place(&self, peer: Peer) -> usize {
-        self.places[peer].into()
+    fn index(&self, peer: Peer) -> usize {
+        self.indices[peer].into()
     }
 
+    /// Whether a chunk can be sent to the peer, after reclaiming credits if need be.
     #[inline(always)]
-    fn channel(&mut self, place: usize) -> Option<&mut Channel<'static>> {
-        self.neighbours[place].channel(&self.arena)
-    }
-
-    /// Whether a chunk can be lent to the neighbour, after asking for loans back if need be.
-    #[inline(always)]
-    fn can_lend(&mut self, place: usize) -> bool {
-        let chunks = &mut self.stock.chunks;
+    fn has_credit(&mut self, index: usize) -> bool {
+        let chunks = &mut self.pool.chunks;
         if chunks.would_grow() {
-            self.neighbours.iter_mut().for_each(|neighbour| neighbour.reclaim(chunks));
-        } else if chunks.is_tight(&self.neighbours[place].account) {
-            self.neighbours[place].reclaim(chunks);
+            self.peers.iter_mut().for_each(|peer| peer.reclaim(chunks));
+        } else if chunks.is_last_credit(&self.peers[index].credits) {
+            self.peers[index].reclaim(chunks);
         }
-        chunks.can_lend(&self.neighbours[place].account)
+        chunks.has_credit(&self.peers[index].credits)
     }
 
+    /// The general case of `send`.
     #[inline(never)]
-    fn send_any(&mut self, place: usize, message: &Outgoing<'_>) -> Result<Sent> {
-        let Some(channel) = self.channel(place) else { return Ok(Sent::Full) };
+    fn send_any(&mut self, index: usize, message: &Outgoing<'_>) -> Result<Sent> {
+        let Some(channel) = self.peers[index].channel() else { return Ok(Sent::Full) };
         if !channel.has_room() {
             return Ok(Sent::Full);
         }
         if message.payload.len() > INLINE {
-            return self.send_long(place, message);
+            return self.send_long(index, message);
         }
         channel.write(message.header, message.payload);
         Ok(Sent::Done)
     }
 
+    /// The general case of `expect`.
     #[inline(never)]
     fn expect_any<'a>(
         &'a mut self,
-        place: usize,
+        index: usize,
         header: &Header,
         room: &'a mut [u8],
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
-        self.watch(place);
-        let neighbour = &mut self.neighbours[place];
-        neighbour.attend(&self.arena);
+        self.activate(index);
+        let peer = &mut self.peers[index];
+        peer.begin_read();
         match header.len as usize {
-            ..=INLINE => neighbour.expect_inline(header, patience),
-            _ => neighbour.expect_long(&self.arena, header, room, patience),
+            ..=INLINE => peer.expect_inline(header, patience),
+            _ => peer.expect_long(header, room, patience),
         }
     }
 
-    /// Sends a payload that does not fit in a cell, to a neighbour whose ring has room.
+    /// Sends a payload that does not fit in a slot, to a peer whose FIFO has room.
     #[inline(never)]
-    fn send_long(&mut self, place: usize, message: &Outgoing<'_>) -> Result<Sent> {
-        let shuttle = (message.audience == Audience::One).then(|| {
-            self.neighbours[place].load_shuttle(
-                &self.arena,
-                &mut self.stock.shuttles,
-                message.payload,
-            )
-        });
-        if let Some(waybill) = shuttle.flatten() {
-            self.channel(place).expect("it had room").write(message.header, &waybill.pack());
-        } else if self.can_lend(place) {
-            let Neighbour { channel, account, .. } = &mut self.neighbours[place];
-            let channel = channel.as_mut().expect("it had room");
-            self.stock.send(&self.arena, message, account, channel)?;
-        } else {
+    fn send_long(&mut self, index: usize, message: &Outgoing<'_>) -> Result<Sent> {
+        if message.audience == Audience::One
+            && self.peers[index].send_ping_pong(message, &mut self.pool.ping_pongs).is_some()
+        {
+            return Ok(Sent::Done);
+        }
+        if !self.has_credit(index) {
             return Ok(Sent::Full);
         }
-        Ok(Sent::Done)
+        let (channel, credits) = self.peers[index].sender().expect("it had room");
+        self.pool.send(message, credits, channel).map(|()| Sent::Done)
     }
 
-    /// Has every poll look at the neighbour from now on.
+    /// Has every poll look at the peer from now on.
     #[inline(always)]
-    fn watch(&mut self, place: usize) -> usize {
-        if !std::mem::replace(&mut self.neighbours[place].watched, true) {
-            self.watched.push(place);
+    fn activate(&mut self, index: usize) -> usize {
+        if !std::mem::replace(&mut self.peers[index].is_active, true) {
+            self.active.push(index);
         }
-        place
+        index
     }
 
     #[inline]
-    fn has_news(&mut self, place: usize) -> bool {
-        self.neighbours[place].attend(&self.arena).is_some_and(|channel| channel.has_news())
+    fn has_message(&mut self, index: usize) -> bool {
+        self.peers[index].begin_read().is_some_and(|channel| channel.has_message())
     }
 
-    /// A neighbour with news: a watched one, or whichever of the others has its turn.
-    fn find_news(&mut self) -> Option<usize> {
-        for index in 0..self.watched.len() {
-            if self.has_news(self.watched[index]) {
-                return Some(self.watched[index]);
+    /// A peer that has sent a message: an active one, or the next of the others, round robin.
+    fn find_message(&mut self) -> Option<usize> {
+        for at in 0..self.active.len() {
+            if self.has_message(self.active[at]) {
+                return Some(self.active[at]);
             }
         }
-        if self.watched.len() < self.neighbours.len() {
-            if self.has_news(self.next_unwatched) {
-                return Some(self.next_unwatched);
+        if self.active.len() < self.peers.len() {
+            if self.has_message(self.next_inactive) {
+                return Some(self.next_inactive);
             }
-            self.next_unwatched = (self.next_unwatched + 1) % self.neighbours.len();
+            self.next_inactive = (self.next_inactive + 1) % self.peers.len();
         }
         None
     }
@@ -204,58 +190,58 @@ impl Link for Shm {
 
     fn sizes(&self) -> Sizes {
         let largest = self.arena.geometry.chunk_size();
-        let usual = largest.min(USUAL_PIECE) as u32;
+        let usual = largest.min(USUAL_FRAGMENT) as u32;
         Sizes { least: 32 << 10, usual, ..Sizes::all(largest as u32) }
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
         let address: Address = bytemuck::try_pod_read_unaligned(address)
             .map_err(|_| error!(Invalid, "the peer has no shared memory"))?;
-        if self.neighbours.iter().any(|neighbour| neighbour.identity == address.identity) {
+        if self.peers.iter().any(|known| known.identity == address.identity) {
             return Ok(());
         }
-        let (place, lanes) = (self.neighbours.len(), self.arena.geometry.lanes);
-        if place == usize::from(lanes) {
+        let (index, fifos) = (self.peers.len(), self.arena.geometry.fifos);
+        if index == usize::from(fifos) {
             return Err(error!(
                 NoResource,
-                "shared memory has room for only {lanes} peers on a host"
+                "shared memory has room for only {fifos} peers on a host"
             ));
         }
         let (arena, named) = address.open()?;
-        self.neighbours.push(Neighbour::new(address.identity, arena, named));
-        self.places.resize(self.places.len().max(peer + 1), u16::MAX);
-        self.places[peer] = place as u16;
-        self.stock.chunks.share_among(self.neighbours.len());
-        self.arena.assign(place, address.identity);
+        self.peers.push(LocalPeer::new(self.arena.clone(), arena, named));
+        self.indices.resize(self.indices.len().max(peer + 1), u16::MAX);
+        self.indices[peer] = index as u16;
+        self.pool.chunks.share_among(self.peers.len());
+        self.arena.assign(index, address.identity);
         Ok(())
     }
 
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
-        let place = self.place(message.to);
+        let index = self.index(message.to);
         if message.payload.len() <= TINY
-            && let Some(channel) = &mut self.neighbours[place].channel
+            && let Some((channel, _)) = self.peers[index].sender()
             && channel.has_room()
         {
             channel.write(message.header, message.payload);
             return Ok(Sent::Done);
         }
-        self.send_any(place, &message)
+        self.send_any(index, &message)
     }
 
     fn has_room(&mut self, peer: Peer) -> bool {
-        let place = self.place(peer);
-        self.channel(place).is_some_and(Channel::has_room) && self.can_lend(place)
+        let index = self.index(peer);
+        self.peers[index].channel().is_some_and(Channel::has_room) && self.has_credit(index)
     }
 
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>> {
-        let place = match from {
-            None => self.find_news()?,
-            Some(peer) => self.watch(self.place(peer)),
+        let index = match from {
+            None => self.find_message()?,
+            Some(peer) => self.activate(self.index(peer)),
         };
-        let hold = |waybill: Waybill| {
-            bytemuck::cast(Hold { place: place as u16, waybill: waybill.pack() })
+        let hold = |descriptor: Descriptor| {
+            bytemuck::cast(Hold { index: index as u16, descriptor: descriptor.pack() })
         };
-        let (header, payload) = self.neighbours[place].receive(&self.arena, hold)?;
+        let (header, payload) = self.peers[index].receive(hold)?;
         Some(Event::Arrived(header, payload))
     }
 
@@ -266,22 +252,20 @@ impl Link for Shm {
         room: &'a mut [u8],
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
-        let place = self.place(from);
-        if header.len as usize <= TINY && !patience.yields() && self.neighbours[place].is_attended()
-        {
-            return self.neighbours[place].expect_inline(header, patience);
+        let index = self.index(from);
+        if header.len as usize <= TINY && !patience.yields() && self.peers[index].is_ready() {
+            return self.peers[index].expect_inline(header, patience);
         }
-        self.expect_any(place, header, room, patience)
+        self.expect_any(index, header, room, patience)
     }
 
     fn release(&mut self, handle: u64) {
-        let Hold { place, waybill } = bytemuck::cast(handle);
-        self.neighbours[usize::from(place)].release(Waybill::unpack(&waybill));
+        let Hold { index, descriptor } = bytemuck::cast(handle);
+        self.peers[usize::from(index)].release(Descriptor::unpack(&descriptor));
     }
 
     fn is_gone(&mut self, peer: Peer) -> bool {
-        let neighbour =
-            self.places.get(peer).and_then(|&place| self.neighbours.get(usize::from(place)));
-        neighbour.and_then(|neighbour| neighbour.named.as_ref()).is_some_and(segment::is_abandoned)
+        let peer = self.indices.get(peer).and_then(|&index| self.peers.get(usize::from(index)));
+        peer.and_then(|peer| peer.named.as_ref()).is_some_and(segment::is_abandoned)
     }
 }

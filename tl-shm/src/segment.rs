@@ -9,7 +9,7 @@ use std::{
         unix::fs::{OpenOptionsExt, PermissionsExt},
     },
     path::{Path, PathBuf},
-    ptr::NonNull,
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
@@ -53,14 +53,14 @@ impl Drop for Name {
     }
 }
 
-/// Removes the names of segments whose makers were killed while they connected.
+/// Removes the names of segments whose owners were killed while they connected.
 fn remove_abandoned() {
     let is_segment = |entry: &fs::DirEntry| {
         let name = entry.file_name();
         let identity = name.to_str().and_then(|name| name.strip_prefix("plenum-"));
         let identity = identity.and_then(|digits| u64::from_str_radix(digits, 16).ok());
         identity.is_some_and(|identity| named_path(identity) == entry.path())
-            // An empty one may be about to be locked.
+            // An empty file may be new, and not yet locked by its owner.
             && entry.metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
     };
     for entry in fs::read_dir("/dev/shm").into_iter().flatten().flatten().filter(is_segment) {
@@ -75,7 +75,7 @@ pub(crate) fn named_path(identity: u64) -> PathBuf {
 }
 
 /// A file with all its pages reserved, so that a full `/dev/shm` is an error and not a SIGBUS.
-/// It stays locked for as long as its maker has it open.
+/// It stays locked for as long as its owner has it open.
 pub(crate) fn create_named(path: &Path, len: usize) -> io::Result<(File, Name)> {
     within_file_size_limit(len)?;
     let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)?;
@@ -83,13 +83,12 @@ pub(crate) fn create_named(path: &Path, len: usize) -> io::Result<(File, Name)> 
     whole_file_lock(&file, libc::F_OFD_SETLK)?;
     // SAFETY: the descriptor is open.
     match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
-        0 => {}
-        code => return Err(io::Error::from_raw_os_error(code)),
+        0 => Ok((file, name)),
+        code => Err(io::Error::from_raw_os_error(code)),
     }
-    Ok((file, name))
 }
 
-/// Whether the maker of a named segment has ended. This works across PID namespaces.
+/// Whether the owner of a named segment has ended. This works across PID namespaces.
 pub(crate) fn is_abandoned(file: &File) -> bool {
     whole_file_lock(file, libc::F_OFD_GETLK).is_ok_and(|holder| holder == libc::F_UNLCK)
 }
@@ -108,21 +107,21 @@ fn within_file_size_limit(len: usize) -> io::Result<()> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: it only fills `limit`.
     checked(unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
-    if len as libc::rlim_t > limit.rlim_cur {
-        Err(io::ErrorKind::FileTooLarge.into())
-    } else {
-        Ok(())
-    }
+    let fits = len as libc::rlim_t <= limit.rlim_cur;
+    if fits { Ok(()) } else { Err(io::ErrorKind::FileTooLarge.into()) }
 }
 
 /// A whole file, mapped shared.
 pub struct Mapping {
-    start: NonNull<u8>,
+    start: *mut u8,
     len: usize,
+    writable: bool,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
+// SAFETY: its safe methods touch the memory only through atomics.
+unsafe impl Sync for Mapping {}
 
 impl Mapping {
     /// Maps `file`, which must be `len` bytes long.
@@ -138,31 +137,45 @@ impl Mapping {
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
-        // SAFETY: the range was just mapped. A core dump would fill in every untouched page.
+        // SAFETY: the range was just mapped. It is left out of core dumps, which would fill in every page.
         unsafe { libc::madvise(start, len, libc::MADV_DONTDUMP) };
-        Ok(Self {
-            start: NonNull::new(start.cast()).expect("the kernel maps nothing at zero"),
-            len,
-        })
+        Ok(Self { start: start.cast(), len, writable })
     }
 
     /// Makes the first `len` bytes writable.
     pub(crate) fn allow_writing(&self, len: usize) -> io::Result<()> {
-        let (start, access) = (self.start.as_ptr().cast(), libc::PROT_READ | libc::PROT_WRITE);
-        // SAFETY: the range is within the mapping, and loses no right.
+        let (start, access) = (self.start.cast(), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: the range is within the mapping, and stays readable.
         checked(unsafe { libc::mprotect(start, len.min(self.len), access) }).map(drop)
     }
 
     /// The address `offset` bytes into the file.
     #[inline]
     pub fn at(&self, offset: usize) -> *mut u8 {
-        self.start.as_ptr().wrapping_add(offset)
+        self.start.wrapping_add(offset)
+    }
+
+    /// Loads the word at `offset`, with acquire ordering.
+    pub(crate) fn load(&self, offset: usize) -> u64 {
+        self.word(offset).load(Ordering::Acquire)
+    }
+
+    /// Stores the word at `offset`, with release ordering.
+    pub(crate) fn store(&self, offset: usize, value: u64) {
+        assert!(self.writable);
+        self.word(offset).store(value, Ordering::Release);
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset / 8 < self.len / 8);
+        // SAFETY: it is aligned and within the mapping, and safe code has no other kind of access to it.
+        unsafe { AtomicU64::from_ptr(self.at(offset).cast()) }
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the range that `new` mapped, and its users are gone.
-        unsafe { libc::munmap(self.start.as_ptr().cast(), self.len) };
+        unsafe { libc::munmap(self.start.cast(), self.len) };
     }
 }

@@ -27,18 +27,18 @@ fn header(sender: u64, step: u64, payload: &[u8]) -> Header {
 }
 
 /// A payload that a link holds for its reader, and what it must still be at the release.
-struct Hold {
+struct Hold<'a> {
     start: *const u8,
     handle: u64,
-    expected: &'static [u8],
+    expected: &'a [u8],
 }
 
 #[test]
 fn payloads_arrive_whole_and_stay_so_while_they_are_held() {
-    // More peers than there are shuttles for, and a few that exchange often.
+    // More peers than there are ping-pong buffers for, and a few that exchange often.
     for (seed, count) in [(1, 2), (2, 3), (3, 11)] {
         let mut random = fastrand::Rng::with_seed(seed);
-        let bytes: &[u8] = Vec::leak((0..300 << 10).map(|_| random.u8(..)).collect());
+        let bytes: Vec<u8> = (0..300 << 10).map(|_| random.u8(..)).collect();
         let mut links = connected(count);
         let mut unread = vec![vec![VecDeque::new(); count]; count];
         let mut holds: Vec<Vec<Hold>> = (0..count).map(|_| Vec::new()).collect();
@@ -111,8 +111,8 @@ fn payloads_arrive_whole_and_stay_so_while_they_are_held() {
 }
 
 #[test]
-fn peers_that_answer_each_other_keep_to_one_shuttle() {
-    let (mut links, mut places) = (connected(2), HashSet::new());
+fn peers_that_answer_each_other_keep_to_one_ping_pong_buffer() {
+    let (mut links, mut addresses) = (connected(2), HashSet::new());
     for step in 0..40 {
         let (from, to, payload) = (step % 2, 1 - step % 2, [step as u8; 4096]);
         let header = header(from as u64 + 1, step as u64, &payload);
@@ -120,9 +120,9 @@ fn peers_that_answer_each_other_keep_to_one_shuttle() {
         let mut room = [];
         let found = links[to].expect(from, &header, &mut room, &mut Patience::default()).unwrap();
         assert_eq!(found, payload);
-        places.insert(found.as_ptr());
+        addresses.insert(found.as_ptr());
     }
-    assert_eq!(places.len(), 2, "each end has mapped it at one address");
+    assert_eq!(addresses.len(), 2, "each end has mapped it at one address");
 }
 
 #[test]

@@ -1,0 +1,273 @@
+//! The FIFO of slots from one context to another, and the channel that is a pair of them.
+//!
+//! Every word has one writer. A slot's sequence flag is stored last, and shares a cache line with the
+//! header and the first 32 bytes of payload, so a short message costs its reader one miss. The writer
+//! loads the reader's acknowledgement only when the FIFO seems full or it needs credits.
+//!
+//! While a long payload is being copied to its chunk, the flag may hold a watermark: how many bytes
+//! are there so far. A waiting reader can copy those out meanwhile.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use plenum_components::link::{Header, Patience};
+use plenum_kernels::{self as kernels, LINE, Store, prefetch};
+
+use crate::primitive::{AtomicU32, UnsafeCell};
+
+pub(crate) const SLOTS: u32 = if cfg!(test) { 2 } else { 16 };
+
+/// Slots are acknowledged this many at a time, which spares most reads a store to another page.
+const ACK_PERIOD: u32 = SLOTS.div_ceil(4);
+
+/// The longest payload that travels in a slot.
+pub(crate) const INLINE: usize = if cfg!(test) { 8 } else { 608 };
+
+/// All that one context writes for one peer. All zeroes is the state before the first message.
+#[repr(C)]
+pub(crate) struct Fifo {
+    ack: Ack,
+    slots: [Slot; SLOTS as usize],
+}
+
+/// Acknowledges the messages of the opposite FIFO.
+#[repr(C, align(128))]
+struct Ack {
+    /// How many of them are finished with, so that the peer may write their slots again.
+    consumed: AtomicU32,
+    /// A bit for each credit, flipped when the chunk that it stands for is no longer read.
+    returned: AtomicU32,
+}
+
+/// Aligned to a pair of cache lines, which processors fetch together.
+#[repr(C, align(128))]
+struct Slot {
+    /// The sequence flag. From the top: 8 bits of [`lap`], the [`WATERMARK`] bit, and a length.
+    flag: AtomicU32,
+    body: UnsafeCell<Body>,
+}
+
+/// The header, less its sender and length, and the payload or its descriptor.
+#[repr(C, packed(4))]
+struct Body {
+    type_and_root: u32,
+    step: u64,
+    call: u64,
+    kind_and_bytes: u64,
+    inline: [u8; INLINE],
+}
+
+impl Body {
+    #[inline(always)]
+    fn header(&self, sender: u64, len: u32) -> Header {
+        let Self { type_and_root, step, call, kind_and_bytes, .. } = *self;
+        Header { sender, call, step, kind_and_bytes, type_and_root, len }
+    }
+}
+
+// SAFETY: the flag and the ack hand each body back and forth between its two users.
+unsafe impl Sync for Fifo {}
+
+/// The bytes of a slot before its payload.
+const HEAD: usize = size_of::<u32>() + std::mem::offset_of!(Body, inline);
+const LEN_BITS: u32 = 23;
+/// Marks a flag whose length is only that of the part of the payload that is written.
+const WATERMARK: u32 = 1 << LEN_BITS;
+
+/// The top bits of the flag of message number `count`. They tell it from the slot's previous message.
+#[inline]
+fn lap(count: u32) -> u32 {
+    (count / SLOTS).wrapping_add(1) << (LEN_BITS + 1)
+}
+
+/// One context's end of a pair of FIFOs.
+pub(crate) struct Channel {
+    /// Not truly static: no reference into either is handed out for longer than a borrow of `self`.
+    ours: &'static Fifo,
+    theirs: &'static Fifo,
+    written: u32,
+    /// The peer's `consumed`, when last seen.
+    acknowledged: u32,
+    read: u32,
+    /// Our own `returned`.
+    returned: u32,
+}
+
+impl Channel {
+    /// # Safety
+    /// Both must stay mapped until the channel is dropped. Nothing else may write `ours`, and only the
+    /// peer's channel `theirs`.
+    pub(crate) unsafe fn new(ours: &'static Fifo, theirs: &'static Fifo) -> Self {
+        Self { ours, theirs, written: 0, acknowledged: 0, read: 0, returned: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_room(&mut self) -> bool {
+        if self.written.wrapping_sub(self.acknowledged) >= SLOTS {
+            self.acknowledged = self.theirs.ack.consumed.load(Acquire);
+        }
+        self.written.wrapping_sub(self.acknowledged) < SLOTS
+    }
+
+    /// Writes the next slot, for which there must be room.
+    #[inline(always)]
+    pub(crate) fn write(&mut self, header: &Header, inline: &[u8]) {
+        self.begin(header, inline).finish();
+    }
+
+    /// Begins the next slot, for which there must be room.
+    #[inline(always)]
+    pub(crate) fn begin<'a>(&'a mut self, header: &'a Header, inline: &'a [u8]) -> SlotWriter<'a> {
+        assert!(self.written.wrapping_sub(self.acknowledged) < SLOTS && inline.len() <= INLINE);
+        SlotWriter { channel: self, header, inline, has_body: false }
+    }
+
+    #[inline(always)]
+    fn to_write(&self) -> &'static Slot {
+        &self.ours.slots[(self.written % SLOTS) as usize]
+    }
+
+    /// Whether the peer has written the next slot.
+    #[inline(always)]
+    pub(crate) fn has_message(&self) -> bool {
+        self.to_read().flag.load(Acquire) >> LEN_BITS << LEN_BITS == lap(self.read)
+    }
+
+    #[inline(always)]
+    fn to_read(&self) -> &'static Slot {
+        &self.theirs.slots[(self.read % SLOTS) as usize]
+    }
+
+    /// Waits, while `patience` lasts, until the next slot is complete. Whenever it has a watermark and
+    /// `header`, `follow` gets its descriptor and the watermark, and answers whether that was progress.
+    #[inline(always)]
+    pub(crate) fn follow_watermark(
+        &self,
+        header: &Header,
+        patience: &mut Patience,
+        mut follow: impl FnMut(&[u8; INLINE], usize) -> bool,
+    ) {
+        let slot = self.to_read();
+        loop {
+            let flag = slot.flag.load(Acquire) ^ lap(self.read);
+            let has_moved = match flag >> LEN_BITS {
+                0 => return,
+                1 => {
+                    // SAFETY: it is written before the first flag, and unchanged until consumed.
+                    let body = slot.body.with(|body| unsafe { &*body });
+                    body.header(header.sender, header.len) == *header
+                        && follow(&body.inline, (flag ^ WATERMARK) as usize)
+                }
+                _ => false,
+            };
+            if !has_moved && !patience.lasts() {
+                return;
+            }
+        }
+    }
+
+    /// Reads the next slot, if it is written while `patience` lasts and is `wanted`. Only a later read
+    /// acknowledges it, so its bytes can be used in place. The lines of the `expected` bytes of payload
+    /// are prefetched while the flag is polled, so that their misses overlap.
+    #[inline(always)]
+    pub(crate) fn read(
+        &mut self,
+        sender: u64,
+        expected: usize,
+        patience: &mut Patience,
+        wanted: impl FnOnce(&Header, &[u8; INLINE]) -> bool,
+    ) -> Option<(Header, &[u8; INLINE])> {
+        let (slot, read) = (self.to_read(), self.read);
+        let second_line = std::ptr::from_ref(slot).cast::<u8>().wrapping_add(LINE);
+        let len = loop {
+            prefetch::for_reading(second_line, (HEAD + expected).saturating_sub(LINE));
+            let len = slot.flag.load(Acquire) ^ lap(read);
+            if len >> LEN_BITS == 0 {
+                break len;
+            } else if !patience.lasts() {
+                return None;
+            }
+        };
+        // SAFETY: the flag says it is written, and it stays so until `consumed` passes it.
+        let body = slot.body.with(|body| unsafe { &*body });
+        let header = body.header(sender, len);
+        if !wanted(&header, &body.inline) {
+            return None;
+        }
+        if read.is_multiple_of(ACK_PERIOD) {
+            self.ours.ack.consumed.store(read, Release);
+        }
+        self.read = read.wrapping_add(1);
+        Some((header, &body.inline))
+    }
+
+    /// Tells the peer that the chunk with this `credit` bit is no longer read.
+    #[inline(always)]
+    pub(crate) fn return_credit(&mut self, credit: u8) {
+        self.returned ^= u32::from(credit);
+        self.ours.ack.returned.store(self.returned, Release);
+    }
+
+    /// The bits that the peer flips with [`Self::return_credit`].
+    #[inline(always)]
+    pub(crate) fn returned_credits(&self) -> u32 {
+        self.theirs.ack.returned.load(Acquire)
+    }
+}
+
+/// A slot that is being written.
+#[must_use]
+pub(crate) struct SlotWriter<'a> {
+    channel: &'a mut Channel,
+    header: &'a Header,
+    inline: &'a [u8],
+    has_body: bool,
+}
+
+impl SlotWriter<'_> {
+    /// Lets the reader have the first `bytes` of the long payload that the slot points to.
+    #[inline(always)]
+    pub(crate) fn set_watermark(&mut self, bytes: usize) {
+        self.publish(WATERMARK | bytes as u32);
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(mut self) {
+        self.publish(self.header.len);
+        self.channel.written = self.channel.written.wrapping_add(1);
+        // The next message is likely as long. With its lines taken from the reader now, it need not wait.
+        let next = std::ptr::from_ref(self.channel.to_write());
+        prefetch::for_writing(next.cast(), HEAD + self.inline.len());
+    }
+
+    /// Stores the flag. The body is written just before the first one, and no earlier, so that the line
+    /// is taken from a polling reader once for both.
+    #[inline(always)]
+    fn publish(&mut self, len: u32) {
+        let (slot, header, inline) = (self.channel.to_write(), self.header, self.inline);
+        if !std::mem::replace(&mut self.has_body, true) {
+            slot.body.with_mut(|body| {
+                // SAFETY: the peer has consumed this slot's previous message, and waits for a flag.
+                let body = unsafe { &mut *body };
+                let (to, from) = (body.inline.as_mut_ptr(), inline.as_ptr());
+                // SAFETY: it fits, as `Channel::begin` has checked.
+                unsafe { kernels::copy(to, from, inline.len(), Store::Cached) };
+                (body.call, body.step) = (header.call, header.step);
+                (body.kind_and_bytes, body.type_and_root) =
+                    (header.kind_and_bytes, header.type_and_root);
+            });
+        }
+        slot.flag.store(lap(self.channel.written) | len, Release);
+    }
+}
+
+/// Both ends of a new channel, on the heap.
+#[cfg(test)]
+pub(crate) fn connected() -> (Channel, Channel) {
+    let body = || Body { type_and_root: 0, kind_and_bytes: 0, call: 0, step: 0, inline: [0; _] };
+    let slot = |_| Slot { flag: AtomicU32::new(0), body: UnsafeCell::new(body()) };
+    let ack = || Ack { consumed: AtomicU32::new(0), returned: AtomicU32::new(0) };
+    let fifo = || &*Box::leak(Box::new(Fifo { ack: ack(), slots: std::array::from_fn(slot) }));
+    let (one, other) = (fifo(), fifo());
+    // SAFETY: they are never freed, and each has one writer.
+    unsafe { (Channel::new(one, other), Channel::new(other, one)) }
+}
