@@ -34,80 +34,89 @@ struct Hold<'a> {
 }
 
 #[test]
-fn payloads_arrive_whole_and_stay_so_while_they_are_held() {
-    // More peers than there are ping-pong buffers for, and a few that exchange often.
-    for (seed, count) in [(1, 2), (2, 3), (3, 11)] {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let bytes: Vec<u8> = (0..300 << 10).map(|_| random.u8(..)).collect();
-        let mut links = connected(count);
-        let mut unread = vec![vec![VecDeque::new(); count]; count];
-        let mut holds: Vec<Vec<Hold>> = (0..count).map(|_| Vec::new()).collect();
-        let (mut received, mut released) = (0, 0);
-        for step in 0..20_000 {
-            let own = random.usize(..count);
-            let (link, peer) = (&mut links[own], (own + random.usize(1..count)) % count);
-            match random.u8(..8) {
-                0..3 => {
-                    let longest = random.choice([64, 700, 5 << 10, 40 << 10, 256 << 10]).unwrap();
-                    let len = if random.bool() { longest } else { random.usize(..longest) };
-                    let payload = &bytes[random.usize(..bytes.len() - len)..][..len];
-                    let header = header(own as u64 + 1, step, payload);
-                    let others = (0..count).filter(|&other| other != own && other != peer);
-                    let further: Vec<_> = others.take(random.usize(..3)).collect();
-                    let mut message = Outgoing::new(peer, &header, payload, 0);
-                    if !further.is_empty() {
-                        message.audience = Audience::First;
-                    }
-                    for to in [peer].into_iter().chain(further) {
-                        message.to = to;
-                        let had_room = link.has_room(to);
-                        if link.send(message).unwrap() == Sent::Done {
-                            unread[to][own].push_back((header, payload));
-                            message.audience = Audience::Further;
-                        } else {
-                            assert!(!had_room);
-                        }
-                    }
+fn payloads_arrive_whole_between_two_peers() {
+    exchange_at_random(1, 2);
+}
+
+#[test]
+fn payloads_arrive_whole_among_more_peers() {
+    exchange_at_random(2, 3);
+    // More peers than there are ping-pong buffers for.
+    exchange_at_random(3, 11);
+}
+
+/// Checks that payloads arrive whole, and stay so while they are held.
+fn exchange_at_random(seed: u64, count: usize) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let bytes: Vec<u8> = (0..300 << 10).map(|_| random.u8(..)).collect();
+    let mut links = connected(count);
+    let mut unread = vec![vec![VecDeque::new(); count]; count];
+    let mut holds: Vec<Vec<Hold>> = (0..count).map(|_| Vec::new()).collect();
+    let (mut received, mut released) = (0, 0);
+    for step in 0..20_000 {
+        let own = random.usize(..count);
+        let (link, peer) = (&mut links[own], (own + random.usize(1..count)) % count);
+        match random.u8(..8) {
+            0..3 => {
+                let longest = random.choice([64, 700, 5 << 10, 40 << 10, 256 << 10]).unwrap();
+                let len = if random.bool() { longest } else { random.usize(..longest) };
+                let payload = &bytes[random.usize(..bytes.len() - len)..][..len];
+                let header = header(own as u64 + 1, step, payload);
+                let others = (0..count).filter(|&other| other != own && other != peer);
+                let further: Vec<_> = others.take(random.usize(..3)).collect();
+                let mut message = Outgoing::new(peer, &header, payload, 0);
+                if !further.is_empty() {
+                    message.audience = Audience::First;
                 }
-                3..7 => {
-                    let Some((header, expected)) = unread[own][peer].pop_front() else {
-                        assert!(link.poll(Some(peer)).is_none());
-                        continue;
-                    };
-                    received += 1;
-                    let (other, patience) = (Header { step, ..header }, &mut Patience::default());
-                    assert!(link.expect(peer, &other, &mut [], patience).is_none());
-                    if random.bool() {
-                        assert!(link.expect(peer, &header, &mut [], patience) == Some(expected));
-                        continue;
+                for to in [peer].into_iter().chain(further) {
+                    message.to = to;
+                    let had_room = link.has_room(to);
+                    if link.send(message).unwrap() == Sent::Done {
+                        unread[to][own].push_back((header, payload));
+                        message.audience = Audience::Further;
+                    } else {
+                        assert!(!had_room);
                     }
-                    let Some(Event::Arrived(found, payload)) = link.poll(Some(peer)) else {
-                        panic!("message {} has not come", header.step)
-                    };
-                    assert_eq!(found, header);
-                    match payload {
-                        Payload::Borrowed(found) => assert!(found == expected),
-                        Payload::Held(held) => {
-                            let (start, handle) = held.into_parts();
-                            holds[own].push(Hold { start, handle, expected });
-                        }
-                        Payload::Remote(_) => panic!("shared memory has no remote payloads"),
-                    }
-                }
-                _ if holds[own].is_empty() => {}
-                _ => {
-                    let any = random.usize(..holds[own].len());
-                    let Hold { start, handle, expected } = holds[own].swap_remove(any);
-                    // SAFETY: it is still held.
-                    let found = unsafe { std::slice::from_raw_parts(start, expected.len()) };
-                    assert!(found == expected);
-                    link.release(handle);
-                    released += 1;
                 }
             }
+            3..7 => {
+                let Some((header, expected)) = unread[own][peer].pop_front() else {
+                    assert!(link.poll(Some(peer)).is_none());
+                    continue;
+                };
+                received += 1;
+                let (other, patience) = (Header { step, ..header }, &mut Patience::default());
+                assert!(link.expect(peer, &other, &mut [], patience).is_none());
+                if random.bool() {
+                    assert!(link.expect(peer, &header, &mut [], patience) == Some(expected));
+                    continue;
+                }
+                let Some(Event::Arrived(found, payload)) = link.poll(Some(peer)) else {
+                    panic!("message {} has not come", header.step)
+                };
+                assert_eq!(found, header);
+                match payload {
+                    Payload::Borrowed(found) => assert!(found == expected),
+                    Payload::Held(held) => {
+                        let (start, handle) = held.into_parts();
+                        holds[own].push(Hold { start, handle, expected });
+                    }
+                    Payload::Remote(_) => panic!("shared memory has no remote payloads"),
+                }
+            }
+            _ if holds[own].is_empty() => {}
+            _ => {
+                let any = random.usize(..holds[own].len());
+                let Hold { start, handle, expected } = holds[own].swap_remove(any);
+                // SAFETY: it is still held.
+                let found = unsafe { std::slice::from_raw_parts(start, expected.len()) };
+                assert!(found == expected);
+                link.release(handle);
+                released += 1;
+            }
         }
-        assert!(received > 5000 && released > 500, "{received} received, {released} released");
     }
+    assert!(received > 5000 && released > 500, "{received} received, {released} released");
 }
 
 #[test]
