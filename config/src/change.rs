@@ -1,8 +1,8 @@
 //! Changes that the program makes after reading.
 
-use super::{
+use crate::{
     Origin, Scope, Settings,
-    key::{self, Meaning},
+    key::{self, Lookup},
     mistakes::{shorten, suggestion, warn_once},
     reference::{BUILT_IN, OWN_TRANSPORTS, TRANSPORTS},
     syntax::join,
@@ -20,10 +20,10 @@ impl Settings {
     /// unknown name is `NotFound`, a bad value is `Invalid`, and neither changes anything.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let name = full_name(name);
-        let key = match key::meaning(&name) {
-            Meaning::Setting(key) => key,
-            Meaning::Inert => return Ok(()),
-            Meaning::Unknown => return Err(key::not_found(&name)),
+        let key = match key::lookup(&name) {
+            Lookup::Setting(key) => key,
+            Lookup::Ignored => return Ok(()),
+            Lookup::Unknown => return Err(key::not_found(&name)),
         };
         key.set(self, key.translate(&name, value), Origin::Program)
             .map_err(|why| error!(Invalid, "{name}={}: {why}", shorten(value)))?;
@@ -54,13 +54,13 @@ impl Settings {
         };
         let mut changed = self.clone();
         for name in names {
-            let home = match key::meaning(&name) {
-                Meaning::Setting(key) => key.scope(),
-                Meaning::Inert => Scope::Context,
-                Meaning::Unknown => return Err(key::not_found(&name)),
+            let own = match key::lookup(&name) {
+                Lookup::Setting(key) => key.info().scope,
+                Lookup::Ignored => Scope::Context,
+                Lookup::Unknown => return Err(key::not_found(&name)),
             };
-            if home != scope {
-                return Err(error!(NotFound, "{name} is a {home} setting, not a {scope} setting"));
+            if own != scope {
+                return Err(error!(NotFound, "{name} is a {own} setting, not a {scope} setting"));
             }
             changed.set(&name, value)?;
         }
@@ -81,8 +81,8 @@ impl Settings {
         }
     }
 
-    /// Takes note of the transports that discovery found. [`Settings::modify`] then knows the
-    /// plug-ins among them, and a setting that names a transport nobody knows draws a warning.
+    /// Records the transports that discovery found, so that [`Settings::modify`] accepts them.
+    /// Warns of each setting that names an unknown transport.
     #[doc(hidden)]
     pub fn note_transports<'a>(&mut self, found: impl IntoIterator<Item = &'a str>) {
         self.state.found.extend(found.into_iter().map(str::to_ascii_lowercase));
@@ -90,8 +90,9 @@ impl Settings {
         let known = || found().chain(TRANSPORTS);
         let here = join(BTreeSet::from_iter(found().chain(BUILT_IN.iter().copied())), ", ");
         let listed = self.tls.names.iter().map(|name| (&**name, "UCC_TLS".to_owned()));
-        let configured = self.configured_transports().into_iter();
-        let configured = configured.map(|name| (name, full_name(&format!("TL_{name}_*"))));
+        let configured = self.configured_transports();
+        let configured =
+            configured.iter().map(|name| (&**name, full_name(&format!("TL_{name}_*"))));
         let warnings: Vec<_> = listed
             .chain(configured)
             .filter(|(name, _)| !known().any(|known| known == *name))
@@ -103,15 +104,5 @@ impl Settings {
             .collect();
         warnings.iter().for_each(|warning| warn_once(warning));
         self.state.warnings.extend(warnings);
-    }
-
-    /// The transports for which something is set, in a section or outside.
-    pub(super) fn configured_transports(&self) -> BTreeSet<&str> {
-        let values = self.state.sections.iter().flat_map(|section| section.values.values());
-        let in_sections = values.filter_map(|value| match &value.key {
-            key::Key::Transport(name, _) => Some(name),
-            key::Key::General(_) => None,
-        });
-        self.state.transports.keys().chain(in_sections).map(String::as_str).collect()
     }
 }

@@ -1,13 +1,20 @@
 //! Every setting, declared once. To add one, add an entry and regenerate `docs/settings.md`.
+//!
+//! An entry reads `field: Type as Syntax = "default", Scope, Sharing;`. Its doc comment is the help
+//! text, and its variable is `UCC_` and the field's name in capitals.
 
-use super::{
-    NameList, State, Tune,
+use crate::{
+    NameList, Origin, Tune,
     list::{Layers, Transports},
+    section::Section,
     syntax::{Auto, Choice, Count, Paths, Size, Switch, Syntax, Text, Time},
 };
-use crate::logging::Level;
 use plenum_components::Result;
-use std::{path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    time::Duration,
+};
 
 /// The object that a setting configures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
@@ -21,36 +28,54 @@ pub enum Scope {
     Context,
 }
 
-/// Who must hold the same value.
+/// Whether ranks must agree on a setting. They must if it affects a choice that they all make.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
-    /// Ranks may differ.
-    Rank,
-    /// Every rank takes rank 0's.
-    Job,
-    /// As `Job`, and a section of the file may change it for a team.
-    Team,
+pub(super) enum Sharing {
+    /// Each rank has its own value.
+    Local,
+    /// Every rank takes rank 0's value.
+    Shared,
+    /// Shared, and a section of `ucc.conf` may change it for some teams.
+    PerTeam,
 }
 
-/// One setting that lives in a field of `T`.
-pub(super) struct Declaration<T> {
-    /// The field's name, which in capitals is the setting's.
+/// What an entry says about its setting.
+pub(super) struct Info {
     pub(super) field: &'static str,
     pub(super) scope: Scope,
-    pub(super) reach: Reach,
+    pub(super) sharing: Sharing,
     pub(super) default: &'static str,
     pub(super) help: &'static str,
     pub(super) syntax: fn() -> String,
+}
+
+/// One setting, with access as text to its field of `T`.
+pub(super) struct Declaration<T> {
+    pub(super) info: Info,
     pub(super) get: fn(&T) -> String,
     pub(super) set: fn(&mut T, &str) -> Result<()>,
 }
 
-/// Turns entries of the form `field: Type as Syntax = "default", Scope, Reach;` into a struct, its
-/// `Default`, and the table that reading, printing and agreement go by. The doc is the help text.
+/// What [`Settings`] holds beside its declared fields.
+#[derive(Clone, Debug, Default)]
+pub(super) struct State {
+    pub(super) prefix: Option<String>,
+    /// By name in lower case. Only those for which something was set.
+    pub(super) transports: BTreeMap<String, TransportSettings>,
+    /// The transports that discovery has reported.
+    pub(super) found: BTreeSet<String>,
+    pub(super) sections: Vec<Section>,
+    /// By the setting's full name.
+    pub(super) origins: BTreeMap<String, Origin>,
+    pub(super) file: Option<PathBuf>,
+    pub(super) warnings: Vec<String>,
+}
+
+/// Turns entries into a struct, its `Default`, and the table that reading, printing and agreement use.
 macro_rules! declare {
     ($(#[$attribute:meta])* $owner:ident $(with $extra:ident: $extra_type:ty)? {$(
         $(#[doc = $help:literal])+
-        $field:ident: $type:ty as $syntax:ty = $default:literal, $scope:ident, $reach:ident;
+        $field:ident: $type:ty as $syntax:ty = $default:literal, $scope:ident, $sharing:ident;
     )*}) => {
         $(#[$attribute])*
         pub struct $owner {
@@ -69,12 +94,14 @@ macro_rules! declare {
 
         impl $owner {
             pub(super) const DECLARED: &[Declaration<Self>] = &[$(Declaration {
-                field: stringify!($field),
-                scope: Scope::$scope,
-                reach: Reach::$reach,
-                default: $default,
-                help: concat!($($help),+),
-                syntax: <$syntax>::describe,
+                info: Info {
+                    field: stringify!($field),
+                    scope: Scope::$scope,
+                    sharing: Sharing::$sharing,
+                    default: $default,
+                    help: concat!($($help),+),
+                    syntax: <$syntax>::describe,
+                },
                 get: |owner| <$syntax>::show(&owner.$field),
                 set: |owner, text| <$syntax>::parse(text).map(|value| owner.$field = value),
             }),*];
@@ -87,80 +114,79 @@ const MIB: usize = 1 << 20;
 
 declare! {
     /// All settings. [`Settings::read`] gives the user's, and [`Settings::set`] changes one by name.
-    // A field's name in capitals, after `UCC_`, is its variable.
     #[derive(Clone, Debug)]
     Settings with state: State {
         /// How much is logged.
-        log_level: Level as Choice<Level> = "warn", Process, Rank;
+        log_level: Level as Choice<Level> = "warn", Process, Local;
         /// Where the log goes: `stdout`, `stderr`, or a file to append to, in whose name `%p` is
         /// the process id and `%h` the host. Empty means stdout from C and stderr from Rust.
-        log_file: String as Text = "", Process, Rank;
+        log_file: String as Text = "", Process, Local;
         /// Prints a line for each collective. At `info` rank 0 prints each init; at `debug` all
         /// ranks do, and rank 0 adds post and finalize; at `trace` all ranks print everything.
-        coll_trace: Level as Choice<Level> = "warn", Process, Rank;
+        coll_trace: Level as Choice<Level> = "warn", Process, Local;
         /// The settings file. `auto` means `$HOME/ucc.conf`, or else `share/ucc.conf` in the
         /// library's prefix. Empty means none.
-        config_file: String as Text = "auto", Process, Rank;
+        config_file: String as Text = "auto", Process, Local;
 
         /// Folders to search for transport plug-ins before `plenum/` beside the library. Glob
         /// patterns are allowed.
-        component_path: Vec<PathBuf> as Paths = "", Lib, Rank;
+        component_path: Vec<PathBuf> as Paths = "", Lib, Local;
         /// The collective layers in use. A list that leaves out `hier` switches the hierarchical
         /// algorithms off.
-        cls: NameList as Layers = "all", Lib, Job;
+        cls: NameList as Layers = "all", Lib, Shared;
         /// What an error in a running collective does. `auto` aborts under Open MPI and OpenSHMEM,
         /// which would hang or carry on with wrong data, and returns the error elsewhere.
-        on_error: OnError as Choice<OnError> = "auto", Lib, Rank;
+        on_error: OnError as Choice<OnError> = "auto", Lib, Local;
         /// Serves scatter and scatterv under Open MPI. One in which only some ranks use a derived
         /// datatype then hangs, because Open MPI keeps those ranks out of the library.
-        ompi_scatter: bool as Switch = "no", Lib, Job;
+        ompi_scatter: bool as Switch = "no", Lib, Shared;
 
         /// The transports in use. A list such as `ucp` or `self,ucp` switches shared memory off.
         /// `UCC_CL_BASIC_TLS` overrides it.
-        tls: NameList as Transports = "all", Context, Job;
+        tls: NameList as Transports = "all", Context, Shared;
         /// Selection rules for every transport that has none of its own.
-        tune: Tune as Tune = "", Context, Job;
+        tune: Tune as Tune = "", Context, Shared;
         /// How long a collective waits before it reports a stall.
-        stall_time: Duration as Time = "5m", Context, Rank;
+        stall_time: Duration as Time = "5m", Context, Local;
         /// Whether a stall is a warning or fails the collective.
-        stall_action: StallAction as Choice<StallAction> = "warn", Context, Rank;
+        stall_action: StallAction as Choice<StallAction> = "warn", Context, Local;
         /// Whether this host has more ranks than cores, so that a waiting rank yields at once.
         /// `auto` goes by the CPU affinity and quota.
-        crowded: Crowded as Choice<Crowded> = "auto", Context, Rank;
+        crowded: Crowded as Choice<Crowded> = "auto", Context, Local;
         /// How often a post polls for each message before it returns, when the caller asks for low
         /// latency. On a crowded host it yields instead, at most 16 times.
-        spin_count: usize as Count = "2000", Context, Rank;
+        spin_count: usize as Count = "2000", Context, Local;
         /// Outputs of this size and more are written with non-temporal stores.
-        streaming_threshold: usize as Size = "2M", Context, Team;
+        streaming_threshold: usize as Size = "2M", Context, PerTeam;
         /// Prints a summary of the collectives at the end of the job.
-        summary: bool as Switch = "no", Context, Job;
+        summary: bool as Switch = "no", Context, Shared;
         /// Open MPI and others pass the job's size here. It has no effect.
-        estimated_num_eps: usize as Count = "0", Context, Rank;
+        estimated_num_eps: usize as Count = "0", Context, Local;
         /// Open MPI and others pass the ranks per host here. It has no effect.
-        estimated_num_ppn: usize as Count = "0", Context, Rank;
+        estimated_num_ppn: usize as Count = "0", Context, Local;
         /// Open MPI passes the rank's number on its host here. It has no effect.
-        node_local_id: Option<usize> as Auto<Count> = "auto", Context, Rank;
+        node_local_id: Option<usize> as Auto<Count> = "auto", Context, Local;
         /// Selection rules for the hierarchical algorithms.
-        cl_hier_tune: Tune as Tune = "", Context, Team;
-        /// The pieces in which a hierarchical collective pipelines a large message.
-        cl_hier_segment_size: usize as Size<KIB> = "512K", Context, Team;
+        cl_hier_tune: Tune as Tune = "", Context, PerTeam;
+        /// The size of the segments in which a hierarchical collective pipelines a large message.
+        cl_hier_segment_size: usize as Size<KIB> = "512K", Context, PerTeam;
         /// With more ranks than this on a host, shared memory goes through L3 or NUMA groups.
-        tl_shm_flat_ranks: usize as Count<1> = "8", Context, Job;
-        /// 0 takes the groups from the real topology. Any other number makes one up, with that
-        /// many consecutive ranks in a group.
-        tl_shm_group_size: usize as Count = "0", Context, Job;
+        tl_shm_flat_ranks: usize as Count<1> = "8", Context, Shared;
+        /// 0 takes those groups from the real topology. Any other number puts that many
+        /// consecutive ranks in each group.
+        tl_shm_group_size: usize as Count = "0", Context, Shared;
         /// What backs shared memory: a `memfd`, or a `named` segment in `/dev/shm`. `auto` tries
         /// them in that order.
-        tl_shm_backing: Backing as Choice<Backing> = "auto", Context, Job;
+        tl_shm_backing: Backing as Choice<Backing> = "auto", Context, Shared;
         /// Whether data that goes one way, or to several peers, goes through memory with non-temporal
-        /// stores and not through the caches. `auto` does so while that measures as much quicker.
-        tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Rank;
+        /// stores and not through the caches. `auto` does so while it is measured to be much quicker.
+        tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Local;
         /// Whether buffers may be on a GPU. `auto` looks for its device file, and `yes` only for its
-        /// driver. `no` saves a job on host memory the look at each buffer.
-        gpu: Gpu as Choice<Gpu> = "auto", Context, Rank;
+        /// driver. `no` saves a job that uses only host memory from checking each buffer.
+        gpu: Gpu as Choice<Gpu> = "auto", Context, Local;
         /// From this size on, ranks that all have GPUs vote on whether a GPU transport runs a call.
         /// Smaller ones go through host memory, unless they are triggered.
-        gpu_vote_threshold: usize as Size = "16K", Context, Job;
+        gpu_vote_threshold: usize as Size = "16K", Context, Shared;
     }
 }
 
@@ -169,17 +195,18 @@ declare! {
     #[derive(Clone, Debug, PartialEq, Eq)]
     TransportSettings {
         /// Selection rules for this transport.
-        tune: Tune as Tune = "", Context, Team;
-        /// The pieces in which large messages move.
-        chunk_size: Option<usize> as Auto<Size<KIB, { 64 * MIB }>> = "auto", Context, Team;
+        tune: Tune as Tune = "", Context, PerTeam;
+        /// The size of the fragments into which a large message is cut.
+        chunk_size: Option<usize> as Auto<Size<KIB, { 64 * MIB }>> = "auto", Context, PerTeam;
         /// The radix of tree algorithms. `UCC_TL_UCP_KN_RADIX` is another name for that of `ucp`.
-        radix: Option<usize> as Auto<Count<2, 64>> = "auto", Context, Team;
+        radix: Option<usize> as Auto<Count<2, 64>> = "auto", Context, PerTeam;
         /// How many peers a pairwise alltoall talks to at once. `auto` is 8, and on a network fewer
         /// for blocks above 32 KiB.
-        window: Option<usize> as Auto<Count<1>> = "auto", Context, Team;
+        window: Option<usize> as Auto<Count<1>> = "auto", Context, PerTeam;
     }
 }
 
+/// Makes enums whose variants a setting names in lower case.
 macro_rules! choices {
     ($($choice:item)*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -191,6 +218,10 @@ macro_rules! choices {
 }
 
 choices! {
+    /// UCC's log levels, from the quietest. Those after `Trace` show what `Trace` shows.
+    #[derive(PartialOrd, Ord)]
+    pub enum Level { Fatal, Error, Warn, Diag, Info, Debug, Trace, Req, Data, Async, Func, Poll }
+
     /// The values of [`Settings::on_error`].
     pub enum OnError { Auto, Return, Abort }
 

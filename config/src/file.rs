@@ -1,4 +1,4 @@
-//! The text of `ucc.conf`: from bytes to lines, however an editor or a person wrote them.
+//! Splits `ucc.conf` into headers and assignments, in any common encoding and quoting style.
 
 use plenum_components::{Result, error};
 use std::{fs::File, io::Read, path::Path};
@@ -8,7 +8,7 @@ const QUOTES: [(char, char); 4] = [('"', '"'), ('\'', '\''), ('“', '”'), ('�
 
 /// A line that is neither blank nor a comment.
 pub(super) enum Line<'a> {
-    /// What stands between `[` and `]`, or why that cannot be told.
+    /// What stands between `[` and `]`, or why the header is malformed.
     Header(Result<&'a str>),
     /// `name` is in capitals. `comment` is what follows a `#` after the value.
     Assignment {
@@ -46,11 +46,11 @@ fn decode(bytes: &[u8]) -> String {
     text.replace(['\u{feff}', '\u{200b}', '\u{1a}'], "").replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// The lines that say something, with their numbers.
+/// The lines that are neither blank nor comments, with their numbers.
 pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, Line<'_>)> {
     (1..)
         .zip(text.lines().map(str::trim))
-        .filter(|(_, line)| !is_remark(line))
+        .filter(|(_, line)| !is_comment(line))
         .map(|(number, line)| (number, parse(line)))
 }
 
@@ -62,13 +62,13 @@ pub(super) fn quoted(value: &str) -> String {
     needed.flatten().unwrap_or_else(|| value.into())
 }
 
-fn is_remark(text: &str) -> bool {
+fn is_comment(text: &str) -> bool {
     text.is_empty() || text.starts_with(['#', ';'])
 }
 
 fn parse(line: &str) -> Line<'_> {
     if let Some(rest) = line.strip_prefix('[') {
-        let closed = rest.split_once(']').filter(|(_, after)| is_remark(after.trim()));
+        let closed = rest.split_once(']').filter(|(_, after)| is_comment(after.trim()));
         let terms = closed.ok_or_else(|| error!(Invalid, "a header must end with ]"));
         return Line::Header(terms.map(|(terms, _)| terms));
     }
@@ -89,17 +89,17 @@ fn parse(line: &str) -> Line<'_> {
     }
 }
 
-/// The value and the remark after it. Outside quotes a remark needs a space before it, since a
+/// The value and the comment after it. Outside quotes a comment needs a space before it, since a
 /// bare `#` joins TUNE rules.
 fn split_value(rest: &str) -> Option<(&str, &str)> {
     for (open, close) in QUOTES {
         if let Some(quoted) = rest.trim_start().strip_prefix(open) {
             let (value, after) = quoted.split_once(close)?;
-            return is_remark(after.trim()).then_some((value, after.trim()));
+            return is_comment(after.trim()).then_some((value, after.trim()));
         }
     }
     let mut marks = rest.match_indices(['#', ';']).map(|(at, _)| at);
-    let remark = marks.find(|&at| rest[..at].ends_with(char::is_whitespace));
-    let (value, after) = rest.split_at(remark.unwrap_or(rest.len()));
+    let comment = marks.find(|&at| rest[..at].ends_with(char::is_whitespace));
+    let (value, after) = rest.split_at(comment.unwrap_or(rest.len()));
     Some((value.trim(), after))
 }

@@ -1,8 +1,8 @@
-//! From a name to the setting that it stands for, or to the nearest that exists.
+//! Looks a setting up by name, and gets and sets its value as text.
 
-use super::{
+use crate::{
     Origin, Settings, TransportSettings,
-    declared::{Declaration, Reach, Scope},
+    declared::{Declaration, Info},
     list::is_name,
     mistakes::nearest,
     reference,
@@ -10,7 +10,6 @@ use super::{
 use plenum_components::{Error, Result, error};
 
 /// A declared setting.
-#[derive(Clone)]
 pub(super) enum Key {
     General(&'static Declaration<Settings>),
     /// A setting of the transport with this name, in lower case.
@@ -18,20 +17,20 @@ pub(super) enum Key {
 }
 
 /// What a name stands for.
-pub(super) enum Meaning {
+pub(super) enum Lookup {
     Setting(Key),
-    /// One of the reference's settings that has no effect here.
-    Inert,
+    /// A setting of the reference UCC that is accepted and has no effect here.
+    Ignored,
     Unknown,
 }
 
-/// A name of the reference's for one of our settings.
+/// The reference UCC's name for one of our settings.
 pub(super) struct Alias {
     name: &'static str,
     of: &'static str,
     /// Whether it wins when both are given.
     pub(super) overrides: bool,
-    /// Its way to write the default.
+    /// How the reference writes the default.
     default: &'static str,
 }
 
@@ -45,28 +44,29 @@ pub(super) fn alias(name: &str) -> Option<&'static Alias> {
 }
 
 /// Looks up a name in capitals that starts with `UCC_`.
-pub(super) fn meaning(name: &str) -> Meaning {
+pub(super) fn lookup(name: &str) -> Lookup {
     let name = alias(name).map_or(name, |alias| alias.of);
-    let Some(name) = name.strip_prefix("UCC_") else { return Meaning::Unknown };
-    if let Some(declared) = Settings::DECLARED.iter().find(|d| d.field.eq_ignore_ascii_case(name)) {
-        return Meaning::Setting(Key::General(declared));
+    let Some(name) = name.strip_prefix("UCC_") else { return Lookup::Unknown };
+    let mut general = Settings::DECLARED.iter();
+    if let Some(declared) = general.find(|one| one.info.field.eq_ignore_ascii_case(name)) {
+        return Lookup::Setting(Key::General(declared));
     }
     let transport_for = |key: &str| transport_in(name.strip_prefix("TL_")?, key);
     for declared in TransportSettings::DECLARED {
-        if let Some(transport) = transport_for(declared.field) {
-            return Meaning::Setting(Key::Transport(transport, declared));
+        if let Some(transport) = transport_for(declared.info.field) {
+            return Lookup::Setting(Key::Transport(transport, declared));
         }
     }
-    // A family's keys are unknown to us, but one slip away from a key of ours is a misspelling.
-    let slip = |key: &str| {
+    // Any name with one of the ignored prefixes is accepted, unless it is one typo from a key of ours.
+    let is_typo = |key: &str| {
         let is_near = |field: &str| strsim::osa_distance(&key.to_ascii_lowercase(), field) == 1;
-        TransportSettings::DECLARED.iter().any(|declared| is_near(declared.field))
+        TransportSettings::DECLARED.iter().any(|declared| is_near(declared.info.field))
     };
-    let in_family = |family: &&str| name.strip_prefix(family).is_some_and(|key| !slip(key));
-    let inert = reference::has(name)
-        || reference::FAMILIES.iter().any(in_family)
+    let has_prefix = |prefix: &&str| name.strip_prefix(prefix).is_some_and(|key| !is_typo(key));
+    let is_ignored = reference::has(name)
+        || reference::PREFIXES.iter().any(has_prefix)
         || reference::OF_EVERY_COMPONENT.iter().any(|key| transport_for(key).is_some());
-    if inert { Meaning::Inert } else { Meaning::Unknown }
+    if is_ignored { Lookup::Ignored } else { Lookup::Unknown }
 }
 
 /// The transport in `<TRANSPORT>_<key>`. A plug-in's name may hold underscores, but
@@ -79,58 +79,36 @@ fn transport_in(name: &str, key: &str) -> Option<String> {
     (is_name(transport) && !longer_key).then(|| transport.into())
 }
 
-/// A field of either kind of declaration.
-macro_rules! declared {
-    ($key:expr, $field:ident) => {
-        match $key {
-            Key::General(declared) => declared.$field,
-            Key::Transport(_, declared) => declared.$field,
-        }
-    };
-}
-
 impl Key {
+    /// The key whose [`Key::name`] is `name`.
+    pub(super) fn named(name: &str) -> Self {
+        let Lookup::Setting(key) = lookup(name) else { unreachable!("{name} was a key's name") };
+        key
+    }
+
     /// The general settings, then those of each of `transports`.
-    pub(super) fn all<'a>(transports: impl IntoIterator<Item = &'a str>) -> Vec<Self> {
-        let of_transport = |name: &'a str| {
-            TransportSettings::DECLARED.iter().map(move |d| Self::Transport(name.into(), d))
+    pub(super) fn all(transports: impl IntoIterator<Item = String>) -> Vec<Self> {
+        let of_transport = |name: String| {
+            TransportSettings::DECLARED.iter().map(move |d| Self::Transport(name.clone(), d))
         };
         let general = Settings::DECLARED.iter().map(Self::General);
         general.chain(transports.into_iter().flat_map(of_transport)).collect()
     }
 
     pub(super) fn name(&self) -> String {
+        let field = self.info().field;
         match self {
-            Self::General(declared) => format!("UCC_{}", declared.field),
-            Self::Transport(transport, declared) => {
-                format!("UCC_TL_{transport}_{}", declared.field)
-            }
+            Self::General(_) => format!("UCC_{field}"),
+            Self::Transport(transport, _) => format!("UCC_TL_{transport}_{field}"),
         }
         .to_ascii_uppercase()
     }
 
-    pub(super) fn scope(&self) -> Scope {
-        declared!(self, scope)
-    }
-
-    pub(super) fn reach(&self) -> Reach {
-        declared!(self, reach)
-    }
-
-    pub(super) fn default(&self) -> &'static str {
-        declared!(self, default)
-    }
-
-    pub(super) fn help(&self) -> &'static str {
-        declared!(self, help).trim()
-    }
-
-    pub(super) fn syntax(&self) -> String {
-        declared!(self, syntax)()
-    }
-
-    pub(super) fn is_tune(&self) -> bool {
-        declared!(self, field).ends_with("tune")
+    pub(super) fn info(&self) -> &'static Info {
+        match self {
+            Self::General(declared) => &declared.info,
+            Self::Transport(_, declared) => &declared.info,
+        }
     }
 
     /// The value in `settings`, in its canonical spelling.
@@ -139,7 +117,7 @@ impl Key {
             Self::General(declared) => (declared.get)(settings),
             Self::Transport(transport, declared) => {
                 let own = settings.state.transports.get(transport);
-                own.map_or_else(|| declared.default.into(), declared.get)
+                own.map_or_else(|| declared.info.default.into(), declared.get)
             }
         }
     }
@@ -156,9 +134,9 @@ impl Key {
             }
         };
         let text = text.trim();
-        // Where they are no values of their own, these two ask for the default.
+        // Unless the setting's syntax takes them as values, these two ask for the default.
         let wants_default = text.is_empty() || text.eq_ignore_ascii_case("auto");
-        set(text).or_else(|why| if wants_default { set(self.default()) } else { Err(why) })?;
+        set(text).or_else(|why| if wants_default { set(self.info().default) } else { Err(why) })?;
         settings.state.origins.insert(self.name(), origin);
         Ok(())
     }
@@ -166,7 +144,7 @@ impl Key {
     /// `text` as [`Key::set`] takes it, when it was given under `name`, which may be an alias.
     pub(super) fn translate<'a>(&self, name: &str, text: &'a str) -> &'a str {
         let is_default = alias(name).is_some_and(|alias| alias.default == text.trim());
-        if is_default { self.default() } else { text }
+        if is_default { self.info().default } else { text }
     }
 }
 
@@ -174,7 +152,7 @@ impl Key {
 pub(super) fn nearest_setting(name: &str) -> Option<String> {
     let name = name.strip_prefix("UCC_").unwrap_or(name);
     let plug_in = name.strip_prefix("TL_").and_then(|rest| rest.split('_').next());
-    let keys = Key::all(reference::TRANSPORTS.into_iter().chain(plug_in));
+    let keys = Key::all(reference::TRANSPORTS.into_iter().chain(plug_in).map(String::from));
     let aliases = ALIASES.iter().map(|alias| alias.name.into());
     let names: Vec<_> =
         keys.iter().map(Key::name).chain(aliases).chain(reference::names()).collect();

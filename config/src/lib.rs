@@ -1,4 +1,8 @@
-//! Settings: declared once in `declared.rs`, and read from variables, `ucc.conf` and the program.
+//! Plenum's settings, its TUNE rules and its log.
+//!
+//! [`Settings`] has a field for each setting. The values come from `UCC_*` variables and `ucc.conf`
+//! (`read.rs`), from the program (`change.rs`) and, for those that all ranks must share, from rank 0
+//! (`agree.rs`). The rest of Plenum only reads the fields.
 //!
 //! ```
 //! # use plenum_config::Settings;
@@ -7,6 +11,15 @@
 //! assert_eq!(settings.transport("shm").chunk_size, Some(65536));
 //! # Ok::<(), plenum_components::Error>(())
 //! ```
+//!
+//! **To add a setting**, add one entry to `declared.rs`: parsing, printing and agreement all follow
+//! from it. A new kind of value needs a `Syntax` in `syntax.rs`. Then regenerate `docs/settings.md`, as
+//! that page describes.
+//!
+//! The `plenum` crate re-exports [`Settings`], and what `cargo doc` shows of it is stable. So its
+//! fields, and the methods meant for Plenum's other crates, are `#[doc(hidden)]`.
+
+#![deny(unsafe_code)]
 
 mod agree;
 mod change;
@@ -16,81 +29,24 @@ mod key;
 mod list;
 pub mod logging;
 mod mistakes;
+mod origin;
 mod print;
+#[allow(unsafe_code)]
 mod process;
 mod processor;
+mod query;
 mod read;
 mod reference;
 mod section;
 mod syntax;
 mod tune;
 
-pub use crate::logging::Level;
-use declared::OnError;
-pub use declared::{Backing, Crowded, Gpu, Scope, Settings, StallAction, TransportSettings};
+pub use declared::{Backing, Crowded, Gpu, Level, Scope, Settings, StallAction, TransportSettings};
 pub use list::NameList;
-pub use mistakes::nearest;
-pub use mistakes::warn_once;
-pub use print::{Entry, Origin, PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN};
+pub use mistakes::{nearest, warn_once};
+pub use origin::Origin;
+pub use print::{Entry, PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN};
 pub use process::{host_name, library_dir};
 pub use section::Layout;
 pub use syntax::{format_size, parse_size};
 pub use tune::{Rule, Tune};
-
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-};
-
-/// What [`Settings`] holds beside its declared fields.
-#[derive(Clone, Debug, Default)]
-struct State {
-    prefix: Option<String>,
-    /// By name in lower case. Only those for which something was set.
-    transports: BTreeMap<String, TransportSettings>,
-    /// The transports that discovery has reported.
-    found: BTreeSet<String>,
-    sections: Vec<section::Section>,
-    /// By the setting's full name.
-    origins: BTreeMap<String, Origin>,
-    file: Option<PathBuf>,
-    warnings: Vec<String>,
-}
-
-impl Settings {
-    /// The caller's prefix, such as `OMPI`.
-    pub fn prefix(&self) -> Option<&str> {
-        self.state.prefix.as_deref()
-    }
-
-    /// The file that was read, if any.
-    pub fn file(&self) -> Option<&Path> {
-        self.state.file.as_deref()
-    }
-
-    /// What was wrong with the variables and the file.
-    pub fn warnings(&self) -> &[String] {
-        &self.state.warnings
-    }
-
-    /// Whether an error in a running collective ends the process.
-    #[doc(hidden)]
-    pub fn aborts_on_error(&self) -> bool {
-        match self.on_error {
-            OnError::Auto => matches!(self.prefix(), Some("OMPI" | "OSHMEM")),
-            OnError::Return => false,
-            OnError::Abort => true,
-        }
-    }
-
-    /// The settings of the transport called `name`.
-    #[doc(hidden)]
-    pub fn transport(&self, name: &str) -> TransportSettings {
-        let own = self.state.transports.get(&name.to_ascii_lowercase());
-        let mut settings = own.cloned().unwrap_or_default();
-        if settings.tune.rules.is_empty() {
-            settings.tune = self.tune.clone();
-        }
-        settings
-    }
-}

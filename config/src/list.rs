@@ -1,6 +1,6 @@
 //! Lists that choose components: `all`, `a,b` or `^a,b`.
 
-use super::syntax::{Syntax, join};
+use crate::syntax::{Syntax, join};
 use plenum_components::{Error, Result};
 use std::{collections::BTreeSet, fmt, str::FromStr};
 

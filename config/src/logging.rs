@@ -1,6 +1,6 @@
 //! A small backend for the `log` crate, with UCC's level names and `UCC_LOG_FILE`.
 
-use crate::{Settings, host_name};
+use crate::{Level, Settings, host_name};
 use std::{
     fmt,
     fs::File,
@@ -13,25 +13,14 @@ use std::{
     time::SystemTime,
 };
 
-/// UCC's log levels, from the quietest. Those after `Trace` show what `Trace` shows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[derive(strum::Display, strum::EnumString, strum::VariantArray)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-#[allow(missing_docs, reason = "the variants are their own names")]
-#[rustfmt::skip]
-pub enum Level { Fatal, Error, Warn, Diag, Info, Debug, Trace, Req, Data, Async, Func, Poll }
-
-impl Level {
-    /// What the `log` crate lets through at this level.
-    pub fn filter(self) -> log::LevelFilter {
-        match self {
-            Self::Fatal => log::LevelFilter::Off,
-            Self::Error => log::LevelFilter::Error,
-            Self::Warn | Self::Diag => log::LevelFilter::Warn,
-            Self::Info => log::LevelFilter::Info,
-            Self::Debug => log::LevelFilter::Debug,
-            _ => log::LevelFilter::Trace,
-        }
+fn filter(level: Level) -> log::LevelFilter {
+    match level {
+        Level::Fatal => log::LevelFilter::Off,
+        Level::Error => log::LevelFilter::Error,
+        Level::Warn | Level::Diag => log::LevelFilter::Warn,
+        Level::Info => log::LevelFilter::Info,
+        Level::Debug => log::LevelFilter::Debug,
+        _ => log::LevelFilter::Trace,
     }
 }
 
@@ -56,7 +45,7 @@ pub fn install(settings: &Settings) {
     static INSTALLED: Once = Once::new();
     INSTALLED.call_once(|| {
         if log::set_logger(&Logger).is_ok() {
-            log::set_max_level(settings.log_level.filter());
+            log::set_max_level(filter(settings.log_level));
         }
         if !settings.log_file.is_empty() {
             match open(&settings.log_file) {
@@ -71,7 +60,7 @@ pub fn install(settings: &Settings) {
 pub fn print(tag: &str, text: fmt::Arguments<'_>) {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let (seconds, micros, pid) = (now.as_secs(), now.subsec_micros(), process::id());
-    // One write a line, so that the lines of ranks that share a stream stay whole.
+    // One write for each line, so that the lines of ranks that share a stream do not mix.
     let line = format!("[{seconds}.{micros:06}] [{}:{pid}] plenum {tag} {text}\n", host());
     // A full disk or a closed pipe must not fail a collective.
     _ = match SINK.get() {

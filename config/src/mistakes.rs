@@ -1,4 +1,4 @@
-//! Telling people of their mistakes: once, briefly, and with the name that they may have meant.
+//! Helpers for warnings about settings: printing each once, quoting briefly, and "did you mean".
 
 use std::{
     collections::BTreeSet,
@@ -27,13 +27,13 @@ pub(super) fn shorten_to(length: usize, text: &str) -> String {
 /// The candidate that `name` is most likely a misspelling of, if any is close. Case is ignored.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_ascii_lowercase();
-    let most_slips = (name.len() / 3).clamp(1, 3);
+    let max_edits = (name.len() / 3).clamp(1, 3);
     candidates
         .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(name.len()) <= most_slips)
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= max_edits)
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_ascii_lowercase()), candidate))
-        .filter(|&(slips, _)| slips <= most_slips)
-        .min_by_key(|&(slips, _)| slips)
+        .filter(|&(edits, _)| edits <= max_edits)
+        .min_by_key(|&(edits, _)| edits)
         .map(|(_, candidate)| candidate)
 }
 

@@ -1,14 +1,13 @@
-//! Settings for people to read.
+//! Lists the settings with their values and help, for `ucc_info` and the C API's print functions.
 
-use super::{
-    Scope, Settings,
-    declared::Reach,
+use crate::{
+    Origin, Scope, Settings,
+    declared::{Info, Sharing},
     file::quoted,
     key::Key,
-    reference::{self, FAMILIES},
+    reference::{self, PREFIXES},
     syntax::join,
 };
-use std::{fmt, path::PathBuf};
 
 /// For [`Settings::print`]: the `NAME=value` lines. The four flags have the C API's values.
 pub const PRINT_CONFIG: u32 = 1;
@@ -18,38 +17,6 @@ pub const PRINT_HEADER: u32 = 2;
 pub const PRINT_DOC: u32 = 4;
 /// For [`Settings::print`]: the reference's names that are accepted and have no effect.
 pub const PRINT_HIDDEN: u32 = 8;
-
-/// Where a value came from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    /// Nobody set it.
-    Default,
-    /// The environment variable with this name.
-    Variable(String),
-    /// A line of the settings file.
-    File {
-        /// The file.
-        path: PathBuf,
-        /// The line, from 1.
-        line: usize,
-    },
-    /// The program set it.
-    Program,
-    /// Rank 0 had another value, and this rank took it over.
-    RankZero,
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Default => f.write_str("default"),
-            Self::Variable(name) => write!(f, "variable {name}"),
-            Self::File { path, line } => write!(f, "{}:{line}", path.display()),
-            Self::Program => f.write_str("program"),
-            Self::RankZero => f.write_str("rank 0"),
-        }
-    }
-}
 
 /// A setting, its value and what is declared about it.
 #[derive(Clone, Debug)]
@@ -79,28 +46,29 @@ impl Settings {
     #[doc(hidden)]
     pub fn entries(&self) -> Vec<Entry> {
         let mut transports = self.configured_transports();
-        transports.extend(["shm", "ucp"]);
+        transports.extend(["shm", "ucp"].map(String::from));
         let entry = |key: Key| {
-            let (name, value, default) = (key.name(), key.get(self), key.default());
-            // The fields are public, so a program can change one and leave no trace.
+            let (name, value) = (key.name(), key.get(self));
+            let &Info { scope, sharing, default, help, syntax, .. } = key.info();
+            // The fields are public, so a program can change one without recording an origin.
             let untraced = if value == default { Origin::Default } else { Origin::Program };
             Entry {
                 origin: self.state.origins.get(&name).cloned().unwrap_or(untraced),
                 name,
                 value,
                 default,
-                help: key.help(),
-                syntax: key.syntax(),
-                scope: key.scope(),
-                shared: key.reach() != Reach::Rank,
-                in_sections: key.reach() == Reach::Team,
+                help: help.trim(),
+                syntax: syntax(),
+                scope,
+                shared: sharing != Sharing::Local,
+                in_sections: sharing == Sharing::PerTeam,
             }
         };
         Key::all(transports).into_iter().map(entry).collect()
     }
 
-    /// The settings of `scope`, or all, as the text of a settings file. `flags` is a sum of
-    /// [`PRINT_CONFIG`] and its kin.
+    /// The settings of `scope`, or all, as the text of a settings file. `flags` combines
+    /// [`PRINT_CONFIG`] and the other `PRINT_` flags.
     #[doc(hidden)]
     pub fn print(&self, scope: Option<Scope>, title: &str, flags: u32) -> String {
         let wanted = |flag| flags & flag != 0;
@@ -123,8 +91,8 @@ impl Settings {
         }
         if in_scope(Scope::Context) {
             if wanted(PRINT_HIDDEN) {
-                let families = FAMILIES.iter().map(|family| format!("UCC_{family}*"));
-                let names = join(reference::names().chain(families), " ");
+                let prefixes = PREFIXES.iter().map(|prefix| format!("UCC_{prefix}*"));
+                let names = join(reference::names().chain(prefixes), " ");
                 text += &format!("\n{}", comment(&format!("Accepted, with no effect: {names}")));
             }
             text += &self.sections_text();

@@ -1,4 +1,4 @@
-//! What settings need to know of this process: its host, where its code lies, and whose rights it has.
+//! Facts about this process that need libc: its host's name, its library's folder, and setuid.
 
 use std::{
     ffi::{CStr, OsStr},

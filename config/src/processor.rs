@@ -72,22 +72,16 @@ mod tests {
     #[test]
     fn processors_get_the_names_that_headers_use() {
         let x86 = |vendor, family, model| {
-            identify(
-                &format!(
-                    "vendor_id\t: {vendor}\ncpu family\t: {family}\nmodel name\t: x\nmodel\t\t: {model}"
-                ),
-                "",
-            )
+            let start = format!("vendor_id\t: {vendor}\ncpu family\t: {family}\n");
+            identify(&format!("{start}model name\t: x\nmodel\t\t: {model}"), "")
         };
         assert_eq!(x86("GenuineIntel", 6, 85), ("intel", "skylake"));
         assert_eq!(x86("GenuineIntel", 6, 143), ("intel", "unknown"));
         assert_eq!(x86("AuthenticAMD", 23, 49), ("amd", "rome"));
         assert_eq!(x86("AuthenticAMD", 25, 17), ("amd", "genoa"));
-        assert_eq!(identify("CPU implementer\t: 0x41\n", ""), ("arm", "aarch64"));
-        assert_eq!(
-            identify("CPU implementer\t: 0x41\n", "jep106:036b:0241\n"),
-            ("nvidia", "grace")
-        );
+        let arm = "CPU implementer\t: 0x41\n";
+        assert_eq!(identify(arm, ""), ("arm", "aarch64"));
+        assert_eq!(identify(arm, "jep106:036b:0241\n"), ("nvidia", "grace"));
         assert_eq!(identify("", ""), ("unknown", "unknown"));
     }
 }

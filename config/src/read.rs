@@ -1,15 +1,15 @@
-//! Reading: which variables and which file count, and which wins.
+//! Reads the settings from the environment and `ucc.conf`, and decides which value wins.
 
-use super::{
+use crate::logging;
+use crate::{
     Origin, Scope, Settings, Tune,
-    declared::Reach,
+    declared::Sharing,
     file::{self, Line},
-    key::{self, Meaning},
+    key::{self, Key, Lookup},
     mistakes::{shorten, shorten_to, warn_once},
     process::{is_privileged, library_dir},
     section::{Header, Section, Value},
 };
-use crate::logging;
 use plenum_components::Result;
 use std::{
     collections::BTreeMap,
@@ -20,7 +20,7 @@ use std::{
 /// A file that is not a settings file at all must not flood the log.
 const MAX_WARNINGS: usize = 20;
 
-/// The site's file for a library or program in `folder`. Debian's `lib/TRIPLET` lies a level deeper.
+/// The site's file for a library or program in `folder`. Debian's `lib/TRIPLET` is a level deeper.
 fn site_file(folder: &Path) -> PathBuf {
     let is_multiarch =
         folder.file_name().is_some_and(|name| name.to_string_lossy().contains("-linux-"))
@@ -34,15 +34,15 @@ impl Settings {
     ///
     /// A setuid process reads nothing but `file`.
     pub fn read(prefix: Option<&str>, file: Option<&Path>) -> Result<Self> {
-        let (mut variables, mut usual_files) = (BTreeMap::new(), Vec::new());
+        let (mut variables, mut default_files) = (BTreeMap::new(), Vec::new());
         if !is_privileged() {
             let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
             variables.extend(env::vars_os().map(|(name, value)| (lossy(name), lossy(value))));
             let home = env::var_os("HOME").filter(|home| !home.is_empty());
-            usual_files.extend(home.map(|home| Path::new(&home).join("ucc.conf")));
-            usual_files.extend(library_dir().map(|folder| site_file(&folder)));
+            default_files.extend(home.map(|home| Path::new(&home).join("ucc.conf")));
+            default_files.extend(library_dir().map(|folder| site_file(&folder)));
         }
-        let (settings, outcome) = Reader::new(prefix, variables).read(file, usual_files);
+        let (settings, outcome) = Reader::new(prefix, variables).read(file, default_files);
         // Also after a failure, which the caller will want to log.
         logging::install(&settings);
         settings.warnings().iter().for_each(|warning| warn_once(warning));
@@ -69,7 +69,7 @@ impl Settings {
     }
 }
 
-/// The ways to give a value, from the weakest. The order is the reference's.
+/// The ways to give a value, from the lowest precedence. The order is the reference UCC's.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Source {
     Variable,
@@ -89,28 +89,28 @@ enum Place {
 struct Reader {
     settings: Settings,
     variables: BTreeMap<String, String>,
-    /// The good values for the current place, each with its strength.
-    offers: Vec<((i8, Source), Value)>,
-    /// Values are tried out on this.
-    trial: Settings,
+    /// The valid values since the last header, each with its precedence and its setting's name.
+    pending: Vec<((i8, Source), String, Value)>,
+    /// Values are parsed into this, to check them and to get their canonical spelling.
+    scratch: Settings,
 }
 
 impl Reader {
     fn new(prefix: Option<&str>, variables: BTreeMap<String, String>) -> Self {
         let mut settings = Settings::default();
         settings.state.prefix = prefix.filter(|prefix| !prefix.is_empty()).map(Into::into);
-        Self { settings, variables, offers: Vec::new(), trial: Settings::default() }
+        Self { settings, variables, pending: Vec::new(), scratch: Settings::default() }
     }
 
-    fn read(mut self, named: Option<&Path>, usual_files: Vec<PathBuf>) -> (Settings, Result<()>) {
+    fn read(mut self, named: Option<&Path>, default_files: Vec<PathBuf>) -> (Settings, Result<()>) {
         for (name, text) in self.variables.clone() {
-            self.offer(&name, &text, Origin::Variable(name.clone()));
+            self.check(&name, &text, Origin::Variable(name.clone()));
         }
         let path = match (named, self.variables.get("UCC_CONFIG_FILE").map(|path| path.trim())) {
             (Some(path), _) => Some(path.into()),
             (None, Some("")) => None,
             (None, Some(path)) if !path.eq_ignore_ascii_case("auto") => Some(path.into()),
-            (None, _) => usual_files.into_iter().find(|path| path.exists()),
+            (None, _) => default_files.into_iter().find(|path| path.exists()),
         };
         if let Some(path) = path {
             match file::load(&path) {
@@ -126,7 +126,7 @@ impl Reader {
     }
 
     fn finish(mut self) -> Settings {
-        self.settle(Place::Top);
+        self.commit(Place::Top);
         self.settings
     }
 
@@ -138,7 +138,7 @@ impl Reader {
             match content {
                 Line::Bad(why) => self.warn(|| format!("{at}: ignoring this line: {why}")),
                 Line::Header(terms) => {
-                    self.settle(place);
+                    self.commit(place);
                     seen.clear();
                     let header = terms.and_then(Header::parse).unwrap_or_else(|why| {
                         self.warn(|| format!("{at}: ignoring this section: {why}"));
@@ -157,23 +157,23 @@ impl Reader {
                         });
                     }
                     if !self.variables.contains_key(&name) {
-                        self.offer(&name, value, at);
+                        self.check(&name, value, at);
                     }
                 }
             }
         }
-        self.settle(place);
+        self.commit(place);
     }
 
-    /// Checks a variable or a line, and keeps it for [`Reader::settle`] if it is good and for us.
-    fn offer(&mut self, given: &str, text: &str, origin: Origin) {
+    /// Checks a variable or a line, and keeps it for [`Reader::commit`] if it is valid and has our prefix or none.
+    fn check(&mut self, given: &str, text: &str, origin: Origin) {
         let in_file = matches!(origin, Origin::File { .. });
         let at = if in_file { format!("{origin}: ") } else { String::new() };
         let prefixed = self.without_prefix(given);
         let name = prefixed.unwrap_or(given);
-        let key = match key::meaning(name) {
-            Meaning::Setting(key) if key.scope() != Scope::Process || prefixed.is_none() => key,
-            Meaning::Unknown => {
+        let key = match key::lookup(name) {
+            Lookup::Setting(key) if key.info().scope != Scope::Process || prefixed.is_none() => key,
+            Lookup::Unknown => {
                 // Module files set `UCC_HOME` and the like, and other callers have their prefixes.
                 let misspelt = || name.starts_with("UCC_") && key::nearest_setting(name).is_some();
                 let for_another = !name.starts_with("UCC_") && name.contains("_UCC_");
@@ -188,7 +188,7 @@ impl Reader {
         if in_file && name == "UCC_CONFIG_FILE" {
             return;
         }
-        if let Err(why) = key.set(&mut self.trial, key.translate(name, text), Origin::Default) {
+        if let Err(why) = key.set(&mut self.scratch, key.translate(name, text), Origin::Default) {
             return self.warn(|| format!("{at}ignoring {given}={}: {why}", shorten(text)));
         }
         let source = match (in_file, prefixed.is_some()) {
@@ -198,7 +198,8 @@ impl Reader {
             (true, false) => Source::Line,
         };
         let by_name = key::alias(name).map_or(0, |alias| if alias.overrides { 1 } else { -1 });
-        self.offers.push(((by_name, source), Value { text: key.get(&self.trial), key, origin }));
+        let value = Value { text: key.get(&self.scratch), origin };
+        self.pending.push(((by_name, source), key.name(), value));
     }
 
     /// The rest of `name`, from `UCC_` on, if it starts with the caller's prefix.
@@ -209,24 +210,23 @@ impl Reader {
         rest.filter(|_| start.eq_ignore_ascii_case(prefix))
     }
 
-    /// Puts the values offered so far in their place. The strongest for each setting stays.
-    fn settle(&mut self, place: Place) {
-        let mut offers = std::mem::take(&mut self.offers);
-        offers.sort_by_key(|(strength, _)| *strength);
+    /// Stores the pending values in `place`. For each setting, the one of highest precedence wins.
+    fn commit(&mut self, place: Place) {
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.sort_by_key(|(precedence, ..)| *precedence);
         let mut values: BTreeMap<_, _> =
-            offers.into_iter().map(|(_, value)| (value.key.name(), value)).collect();
+            pending.into_iter().map(|(_, name, value)| (name, value)).collect();
         match place {
-            Place::Top => values.into_values().for_each(|Value { key, text, origin }| {
-                key.set(&mut self.settings, &text, origin).expect("checked when it was offered");
+            Place::Top => values.into_iter().for_each(|(name, Value { text, origin })| {
+                Key::named(&name).set(&mut self.settings, &text, origin).expect("it was checked");
             }),
             Place::Section(header) => {
-                values.retain(|name, Value { key, origin, .. }| {
-                    if key.reach() != Reach::Team {
-                        self.warn(|| {
-                            format!("{origin}: ignoring {name}: put it above the sections")
-                        });
+                values.retain(|name, Value { origin: at, .. }| {
+                    let is_per_team = Key::named(name).info().sharing == Sharing::PerTeam;
+                    if !is_per_team {
+                        self.warn(|| format!("{at}: ignoring {name}: put it above the sections"));
                     }
-                    key.reach() == Reach::Team
+                    is_per_team
                 });
                 if !values.is_empty() {
                     self.settings.state.sections.push(Section { header, values });
@@ -259,10 +259,8 @@ mod tests {
         for (folder, up) in
             [("/usr/bin", ".."), ("/usr/lib64", ".."), ("/usr/lib/x86_64-linux-gnu", "../..")]
         {
-            assert_eq!(
-                site_file(Path::new(folder)),
-                Path::new(folder).join(up).join("share/ucc.conf")
-            );
+            let folder = Path::new(folder);
+            assert_eq!(site_file(folder), folder.join(up).join("share/ucc.conf"));
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The reference UCC's names that mean nothing here. Sites set them, so they are accepted.
+//! The reference UCC's settings that have no effect here. Sites set them, so they are accepted.
 
 /// The transports that Plenum or the reference has. Those that Plenum lacks come last.
 pub(super) const TRANSPORTS: [&str; 8] =
@@ -7,13 +7,13 @@ pub(super) const BUILT_IN: &[&str] = TRANSPORTS.split_at(2).0;
 pub(super) const OWN_TRANSPORTS: &[&str] = TRANSPORTS.split_at(5).0;
 
 /// Any name that starts with one of these is accepted.
-pub(super) const FAMILIES: [&str; 8] =
+pub(super) const PREFIXES: [&str; 8] =
     ["TL_CUDA_", "TL_NCCL_", "TL_MLX5_", "TL_SHARP_", "TL_RCCL_", "MC_", "EC_", "CL_DOCA_UROM_"];
 
 /// Keys that every layer and transport has.
 pub(super) const OF_EVERY_COMPONENT: [&str; 3] = ["LOG_LEVEL", "USE_TUNING", "MIN_TEAM_SIZE"];
 
-/// Single keys, after the start that they share.
+/// Single keys, grouped by their common prefix.
 const KEYS: [(&str, &str); 5] = [
     (
         "",

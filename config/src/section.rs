@@ -1,16 +1,15 @@
-//! Sections of the file: values for the teams whose layout fits a header.
+//! Sections of `ucc.conf`: values for the teams whose layout fits a header.
 
-use super::{
-    Origin, Settings,
-    key::Key,
+use crate::{
+    Origin,
     mistakes::suggestion,
     processor::Processor,
     syntax::{format_counts, parse_counts},
 };
 use plenum_components::{Result, error};
-use std::{borrow::Cow, collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt};
 
-/// How a team lies on its hosts. `ppn` is the number of its ranks on a host.
+/// How a team's ranks are spread over hosts. `ppn` is the number of its ranks on a host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Layout {
     /// The number of ranks.
@@ -62,22 +61,15 @@ pub(super) struct Section {
 }
 
 /// A value that is known to be good, in its canonical spelling.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(super) struct Value {
-    pub(super) key: Key,
     pub(super) text: String,
     pub(super) origin: Origin,
 }
 
-impl fmt::Debug for Value {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} ({})", self.text, self.origin)
-    }
-}
-
 impl Header {
-    /// Reads the terms between the brackets. Those about the processor are settled here, so that
-    /// all ranks can go by rank 0's sections: `None` is a header for some other machine.
+    /// Reads the terms between the brackets. Those about the processor are evaluated at once, so that
+    /// the sections that rank 0 sends mean the same on every host. `None` is for another processor.
     pub(super) fn parse(terms: &str) -> Result<Option<Self>> {
         let terms = terms.to_ascii_lowercase().replace(['"', '\''], "");
         let terms = terms.split('=').map(str::trim).collect::<Vec<_>>().join("=");
@@ -89,19 +81,17 @@ impl Header {
                 "vendor" => fits &= value == Processor::this().vendor,
                 "model" => fits &= value == Processor::this().model,
                 "sock" => {
-                    header.limit_ppn(per_host(parse_counts(value)?, Processor::this().sockets))
+                    // This assumes that a host's ranks are spread evenly over its sockets.
+                    let ((low, high), sockets) = (parse_counts(value)?, Processor::this().sockets);
+                    header.limit_ppn((low.saturating_mul(sockets), high.saturating_mul(sockets)));
                 }
                 "team_size" => header.team_size = parse_counts(value)?,
                 "ppn" => header.limit_ppn(parse_counts(value)?),
                 "nnodes" => header.hosts = parse_counts(value)?,
                 _ => {
                     let known = ["vendor", "model", "sock", "team_size", "ppn", "nnodes"];
-                    let hint = suggestion(name, known);
-                    return Err(error!(
-                        Invalid,
-                        "{name:?} is not one of {}{hint}",
-                        known.join(", ")
-                    ));
+                    let (hint, known) = (suggestion(name, known), known.join(", "));
+                    return Err(error!(Invalid, "{name:?} is not one of {known}{hint}"));
                 }
             }
         }
@@ -112,21 +102,13 @@ impl Header {
         self.ppn = (self.ppn.0.max(low), self.ppn.1.min(high));
     }
 
-    fn fits(&self, layout: &Layout) -> bool {
+    pub(super) fn fits(&self, layout: &Layout) -> bool {
+        let holds = |(low, high), count: usize| (low..=high).contains(&count);
         holds(self.team_size, layout.team_size)
             && holds(self.hosts, layout.hosts)
             && holds(self.ppn, layout.min_ppn)
             && holds(self.ppn, layout.max_ppn)
     }
-}
-
-/// From ranks per socket to ranks per host, taking a host's ranks to be spread evenly.
-fn per_host((low, high): (usize, usize), sockets: usize) -> (usize, usize) {
-    (low.saturating_mul(sockets), high.saturating_mul(sockets))
-}
-
-fn holds((low, high): (usize, usize), count: usize) -> bool {
-    (low..=high).contains(&count)
 }
 
 impl fmt::Display for Header {
@@ -143,25 +125,5 @@ impl fmt::Display for Section {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", self.header)?;
         self.values.iter().try_for_each(|(name, value)| writeln!(f, "{name}={}", value.text))
-    }
-}
-
-impl Settings {
-    /// The settings for a team: these, and over them each section that fits, in the file's order.
-    /// A section's TUNE yields to one that is set outside the sections.
-    #[doc(hidden)]
-    pub fn for_layout(&self, layout: &Layout) -> Cow<'_, Self> {
-        let mut settings = Cow::Borrowed(self);
-        let fitting = self.state.sections.iter().filter(|section| section.header.fits(layout));
-        for Value { key, text, origin } in fitting.flat_map(|section| section.values.values()) {
-            let outside = || match key {
-                Key::Transport(name, _) => self.transport(name).tune.to_string(),
-                Key::General(_) => key.get(self),
-            };
-            if !key.is_tune() || outside().is_empty() {
-                key.set(settings.to_mut(), text, origin.clone()).expect("checked when it was read");
-            }
-        }
-        settings
     }
 }

@@ -1,6 +1,6 @@
 //! The TUNE grammar: rules joined by `#`, each of fields joined by `:` in any order.
 
-use super::{
+use crate::{
     list::is_name,
     mistakes::suggestion,
     syntax::{Syntax, format_counts, format_size, join, parse_counts, parse_size},
@@ -43,7 +43,7 @@ impl Tune {
 }
 
 impl Rule {
-    /// Whether the rule speaks of such a call, at the sizes in [`Rule::sizes`].
+    /// Whether the rule applies to such a call, for the message sizes in [`Rule::sizes`].
     pub fn covers(&self, kind: Kind, memory: Memory, team_size: usize) -> bool {
         (self.kinds.is_empty() || self.kinds.contains(&kind))
             && (self.memories.is_empty() || self.memories.contains(&memory))

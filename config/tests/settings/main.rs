@@ -1,4 +1,4 @@
-//! Settings and logging, as a site's variables and files meet them.
+//! Tests of settings and logging, through the variables and files that a site would use.
 
 mod changing;
 mod files;

@@ -10,12 +10,12 @@ fn row(entry: &Entry) -> String {
     let Entry { name, default, help, syntax, scope, .. } = entry;
     let name = name.replace("_TL_UCP_", "_TL_<NAME>_");
     let default = if default.is_empty() { "empty".into() } else { format!("`{default}`") };
-    let reach = match (entry.shared, entry.in_sections) {
+    let sharing = match (entry.shared, entry.in_sections) {
         (false, _) => "",
         (true, false) => ", shared",
         (true, true) => ", shared, sections",
     };
-    format!("| `{name}` | {default} | {syntax} | {scope}{reach} | {help} |\n")
+    format!("| `{name}` | {default} | {syntax} | {scope}{sharing} | {help} |\n")
 }
 
 #[test]

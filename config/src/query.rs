@@ -1,0 +1,71 @@
+//! Reads from [`Settings`] what is not simply a field: the settings of a transport or of a team.
+
+use crate::{Layout, Settings, TransportSettings, declared::OnError, key::Key, section::Value};
+use std::{borrow::Cow, collections::BTreeSet, path::Path};
+
+impl Settings {
+    /// The caller's prefix, such as `OMPI`.
+    pub fn prefix(&self) -> Option<&str> {
+        self.state.prefix.as_deref()
+    }
+
+    /// The file that was read, if any.
+    pub fn file(&self) -> Option<&Path> {
+        self.state.file.as_deref()
+    }
+
+    /// What was wrong with the variables and the file.
+    pub fn warnings(&self) -> &[String] {
+        &self.state.warnings
+    }
+
+    /// Whether an error in a running collective ends the process.
+    #[doc(hidden)]
+    pub fn aborts_on_error(&self) -> bool {
+        match self.on_error {
+            OnError::Auto => matches!(self.prefix(), Some("OMPI" | "OSHMEM")),
+            OnError::Return => false,
+            OnError::Abort => true,
+        }
+    }
+
+    /// The settings of the transport called `name`.
+    #[doc(hidden)]
+    pub fn transport(&self, name: &str) -> TransportSettings {
+        let own = self.state.transports.get(&name.to_ascii_lowercase());
+        let mut settings = own.cloned().unwrap_or_default();
+        if settings.tune.rules.is_empty() {
+            settings.tune = self.tune.clone();
+        }
+        settings
+    }
+
+    /// The settings for a team: these, overridden by each section that fits, in the file's order.
+    /// A TUNE that is set outside the sections is not overridden.
+    #[doc(hidden)]
+    pub fn for_layout(&self, layout: &Layout) -> Cow<'_, Self> {
+        let mut settings = Cow::Borrowed(self);
+        let fitting = self.state.sections.iter().filter(|section| section.header.fits(layout));
+        for (name, Value { text, origin }) in fitting.flat_map(|section| &section.values) {
+            let key = Key::named(name);
+            let outside = || match &key {
+                Key::Transport(name, _) => self.transport(name).tune.to_string(),
+                Key::General(_) => key.get(self),
+            };
+            if !name.ends_with("TUNE") || outside().is_empty() {
+                key.set(settings.to_mut(), text, origin.clone()).expect("checked when it was read");
+            }
+        }
+        settings
+    }
+
+    /// The transports for which something is set, in a section or outside.
+    pub(super) fn configured_transports(&self) -> BTreeSet<String> {
+        let names = self.state.sections.iter().flat_map(|section| section.values.keys());
+        let in_sections = names.filter_map(|name| match Key::named(name) {
+            Key::Transport(name, _) => Some(name),
+            Key::General(_) => None,
+        });
+        self.state.transports.keys().cloned().chain(in_sections).collect()
+    }
+}
