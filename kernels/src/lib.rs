@@ -1,4 +1,4 @@
-//! The loops that touch a collective's data: [`copy`] and [`Reduction`].
+//! The loops that touch a collective's data: [`copy()`] and [`Reduction`].
 //!
 //! Every built-in reduction rests on one two-input loop (`loops`), which applies an operation (`ops`).
 //! It is portable code, compiled for each instruction set (`level`) and chosen at run time (`table`).
