@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, io::ErrorKind};
 
 use anyhow::{Result, bail, ensure};
-use plenum::board::{Page, Record, State};
+use plenum::flight_recorder::{Page, Record, State};
 use plenum_config::host_name;
 use serde::Serialize;
 
@@ -107,7 +107,7 @@ fn jobs(recent: usize) -> Result<Vec<Job>> {
     let mut pages = BTreeMap::new();
     for pid in pids {
         for page in Page::of_process(pid).unwrap_or_default() {
-            // A rank's forked children hold its board too, and come after it.
+            // A rank's forked children hold its flight recorder too, and come after it.
             pages
                 .entry((page.job, page.rank))
                 .or_insert_with(|| (page.size, read_rank(pid, &page, recent)));

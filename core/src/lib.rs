@@ -54,40 +54,41 @@
 //! traits and errors of `strum` that come with them, are not part of the API. Nor is the wording of a
 //! message.
 
+mod api;
 mod context;
 mod diagnosis;
-mod engine;
+mod discovery;
+#[doc(hidden)]
+pub mod flight_recorder;
+mod gpu;
 pub mod launch;
 mod library;
-mod lock;
+mod options;
+mod peers;
+mod progress;
 #[doc(hidden)]
 pub mod raw;
-mod setup;
+mod request;
 mod summary;
+mod sys;
 mod team;
 mod text;
 mod typed;
+mod wireup;
 
+pub use api::{
+    context::{Context, TeamCreation},
+    team::Team,
+};
 pub use bytemuck::Pod;
-pub use context::Context;
 pub use half::{bf16, f16};
 pub use launch::init;
 pub use library::Library;
 pub use num_complex::Complex;
 pub use plenum_components::{Datatype, Error, ErrorKind, Op, Result};
 pub use plenum_config::Settings;
-pub use setup::Bootstrap;
-pub use team::{Team, TeamCreation};
+pub use request::MAX_REQUESTS;
 pub use typed::{Block, Call, Custom, Number, Operation, Pending, Scope, scope};
+pub use wireup::{Bootstrap, MAX_MEMBERS};
 #[doc(hidden)]
-pub use {
-    diagnosis::board,
-    plenum_components::Kind,
-    setup::{Component, Machine},
-};
-
-/// The most members of a context or team.
-pub const MAX_MEMBERS: usize = 1 << 20;
-
-/// The most requests that a context can have at once.
-pub const MAX_REQUESTS: usize = 1 << 20;
+pub use {discovery::Component, peers::Machine, plenum_components::Kind};

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use plenum_collectives::device;
 use plenum_components::plugin::Imported;
-use plenum_config::{Gpu, logging};
+use plenum_config::logging;
 
-use crate::{Component, Result, Settings, setup::discover};
+use crate::{Component, Result, Settings, discovery::discover};
 
 /// The settings and the plug-ins that contexts are made from. Clones share them.
 #[derive(Clone)]
@@ -44,25 +43,6 @@ impl Library {
     #[doc(hidden)]
     pub fn components(&self) -> &[Component] {
         &self.components
-    }
-
-    /// The GPU plug-ins, if this process has a GPU and `settings` let it be used.
-    pub(crate) fn devices(
-        &self,
-        settings: &Settings,
-    ) -> Vec<plenum_components::device::table::Imported> {
-        let all = self.components().iter().filter_map(Component::device);
-        let allowed = all.filter(|_| settings.gpu != Gpu::No);
-        allowed.filter(|_| device::is_present()).cloned().collect()
-    }
-
-    /// Looks for a GPU, as each new context does until one is found.
-    pub(crate) fn look_for_gpu(&self, settings: &Settings) {
-        if settings.gpu != Gpu::No {
-            for plugin in self.components().iter().filter_map(Component::device) {
-                device::look_for_gpu(plugin, settings.gpu == Gpu::Yes);
-            }
-        }
     }
 
     pub(crate) fn plugins(&self) -> impl Iterator<Item = Imported> {

@@ -2,12 +2,7 @@
 //!
 //! The C library and the typed API are both built on this.
 
-use std::{
-    ffi::c_void,
-    ptr::NonNull,
-    sync::atomic::{AtomicI32, Ordering},
-    time::Duration,
-};
+use std::ptr::NonNull;
 
 use plenum_collectives::matching::Task;
 pub use plenum_collectives::{
@@ -18,98 +13,15 @@ pub use plenum_components::device::Stream;
 pub use plenum_kernels::{Combine, Reduction};
 
 use crate::{
-    Bootstrap, Context, ErrorKind, Library, Result, Settings, Team, context::Shared, engine::Engine,
+    Bootstrap, Context, Library, Result, Settings, Team,
+    context::{ContextState, Shared},
+    gpu,
+    wireup::Alone,
 };
-
-/// Where a request stands. The numbers are those of `ucc_status_t`, because C reads them directly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct Status(pub i32);
-
-impl Status {
-    /// Finished without error.
-    pub const OK: Self = Self(0);
-    /// Posted and not finished.
-    pub const IN_PROGRESS: Self = Self(1);
-    /// Not posted yet.
-    pub const INITIALIZED: Self = Self(2);
-}
-
-impl From<ErrorKind> for Status {
-    fn from(kind: ErrorKind) -> Self {
-        Self(match kind {
-            ErrorKind::Unsupported => -1,
-            ErrorKind::Invalid | ErrorKind::Mismatch => -3,
-            ErrorKind::NoResource => -5,
-            ErrorKind::NotFound => -7,
-            ErrorKind::TimedOut => -8,
-            _ => -6,
-        })
-    }
-}
-
-/// What to call when a request finishes. It runs once for each post, with no lock held.
-#[derive(Clone, Copy)]
-pub struct Callback {
-    /// The function.
-    pub function: unsafe extern "C" fn(*mut c_void, Status),
-    /// Its first argument.
-    pub data: *mut c_void,
-}
-
-impl Callback {
-    #[inline]
-    pub(crate) fn run(self, status: Status) {
-        // SAFETY: by the contract of `Team::init`.
-        unsafe { (self.function)(self.data, status) }
-    }
-}
-
-/// The members `start`, `start + stride` and so on, `size` in all, who broadcast among themselves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "the type's doc defines them")]
-pub struct ActiveSet {
-    pub start: usize,
-    pub stride: isize,
-    pub size: usize,
-}
-
-/// How a collective is matched and run.
-#[derive(Clone, Copy, Default)]
-pub struct Options {
-    /// It may be posted again after it has finished.
-    pub persistent: bool,
-    /// The caller will wait for it at once, so that post may spin for a moment.
-    pub blocking: bool,
-    /// It matches other members' calls by this tag, and not by the order of init.
-    pub tag: Option<u16>,
-    /// Only these members take part. The root is still a rank of the team.
-    pub active_set: Option<ActiveSet>,
-    /// It fails if it takes longer than this from a post.
-    pub timeout: Option<Duration>,
-    /// What to call when it finishes.
-    pub callback: Option<Callback>,
-}
-
-/// What a request points to: `ucc_coll_req_t`, and the way to the rest. It lasts as long as its context.
-#[repr(C)]
-pub struct Handle {
-    status: AtomicI32,
-    task: Task,
-    shared: *const Shared,
-}
-
-impl Handle {
-    pub(crate) fn new(shared: &Shared, task: Task) -> Self {
-        Self { status: AtomicI32::new(Status::INITIALIZED.0), task, shared }
-    }
-
-    /// Whoever sees `status` also sees what the collective wrote.
-    #[inline]
-    pub(crate) fn publish(&self, status: Status) {
-        self.status.store(status.0, Ordering::Release);
-    }
-}
+pub use crate::{
+    options::{ActiveSet, Callback, Options, Status},
+    request::Handle,
+};
 
 /// One collective. It stays valid until it is finalized, even if its team is dropped first.
 #[repr(transparent)]
@@ -135,17 +47,14 @@ impl Context {
         let mut shared = Shared::new(library, settings);
         if !concurrent {
             // SAFETY: the caller's promise.
-            unsafe { shared.engine.skip_locking() };
+            unsafe { shared.skip_locking() };
         }
-        match bootstrap {
-            Some(bootstrap) => Self::found(shared, bootstrap),
-            None => Self::found(shared, &mut crate::setup::Alone),
-        }
+        Self::wire_up(shared, bootstrap.unwrap_or(&mut Alone))
     }
 }
 
 impl Team {
-    /// Checks `collective`, picks its algorithm and gives it its number. Nothing is sent.
+    /// Checks `collective`, selects its plan and gives it its number. Nothing is sent.
     ///
     /// # Safety
     /// The callback, if any, must be safe to call from any thread that uses the context.
@@ -168,7 +77,8 @@ impl Team {
         describe: impl FnOnce() -> Result<Collective>,
         options: &Options,
     ) -> Result<Request> {
-        self.shared.engine.lock()?.init(&self.shared, self.id, describe, options).map(Request)
+        let context = NonNull::from(&*self.shared).as_ptr().cast();
+        self.shared.lock()?.init(context, self.id, describe, options).map(Request)
     }
 }
 
@@ -190,8 +100,9 @@ impl Request {
     /// The context and the request's number in it.
     #[inline]
     fn parts(&self) -> (&Shared, Task) {
-        // SAFETY: a team with requests keeps its context, and the context keeps its handles.
-        unsafe { (&*self.0.as_ref().shared, self.0.as_ref().task) }
+        // SAFETY: `init_with` stored the address of its `Shared`. A team with requests keeps that
+        // alive, and it keeps its handles.
+        unsafe { (&*self.0.as_ref().context.cast(), self.0.as_ref().task) }
     }
 
     /// Starts the collective. An error means that it was not started; how it ends is its status.
@@ -199,7 +110,7 @@ impl Request {
     pub fn post(&self) -> Result<()> {
         self.start(
             #[inline(always)]
-            |engine, task| engine.post(task),
+            |state, task| state.post(task),
         )
     }
 
@@ -208,47 +119,42 @@ impl Request {
     /// the others.
     pub fn post_on(&self, stream: Stream) -> Result<()> {
         let (shared, task) = self.parts();
-        let mut engine = shared.engine.lock()?;
-        engine.post_on(task, stream)?;
-        while engine.is_unplaced(task) {
-            engine.progress();
-            shared.unlock(engine);
+        let mut state = shared.lock()?;
+        state.post_on(task, stream)?;
+        while gpu::awaits_enqueue(&state.requests[task]) {
+            state.progress();
+            shared.unlock(state);
             std::thread::yield_now();
-            engine = shared.engine.lock()?;
+            state = shared.lock()?;
         }
-        // Any callback is left to the next `progress`, when the caller has heard of the post.
-        shared.unlock(engine);
+        // Any callback is left to the next `progress`, so that it runs after this has returned.
+        shared.unlock(state);
         Ok(())
     }
 
     /// Puts the request in progress, but starts nothing until [`Request::release`].
     pub fn hold(&self) -> Result<()> {
         let (shared, task) = self.parts();
-        shared.engine.lock()?.hold(task)
+        shared.lock()?.hold(task)
     }
 
     /// Starts a held request. If that is refused, the request ends with the error, and its callback runs.
     pub fn release(&self) -> Result<()> {
         let mut outcome = Ok(());
-        self.start(|engine, task| {
-            outcome = engine.release(task);
+        self.start(|state, task| {
+            outcome = state.release(task);
             Ok(())
         })?;
         outcome
     }
 
     #[inline(always)]
-    fn start(&self, how: impl FnOnce(&mut Engine, Task) -> Result<()>) -> Result<()> {
+    fn start(&self, how: impl FnOnce(&mut ContextState, Task) -> Result<()>) -> Result<()> {
         let (shared, task) = self.parts();
-        let mut engine = shared.engine.lock()?;
-        how(&mut engine, task)?;
-        let finished = engine.callbacks.pop_back();
-        shared.unlock(engine);
-
+        let mut state = shared.lock()?;
+        how(&mut state, task)?;
         // This comes last: the callback may finalize the request.
-        if let Some((callback, status)) = finished {
-            callback.run(status);
-        }
+        shared.unlock_after_post(state);
         Ok(())
     }
 
@@ -256,14 +162,14 @@ impl Request {
     #[inline]
     pub fn status(&self) -> Status {
         // SAFETY: as in `parts`.
-        Status(unsafe { self.0.as_ref() }.status.load(Ordering::Acquire))
+        unsafe { self.0.as_ref() }.status()
     }
 
     /// The names of the transport and algorithm that ran it.
     pub fn served_by(&self) -> Result<(String, &'static str)> {
         let (shared, task) = self.parts();
-        let engine = shared.engine.lock()?;
-        let (transport, algorithm) = engine.jobs[task as usize].served_by();
+        let state = shared.lock()?;
+        let (transport, algorithm) = state.requests[task].served_by();
         Ok((transport.into(), algorithm))
     }
 
@@ -277,18 +183,18 @@ impl Request {
     #[inline]
     pub fn wait(&self) -> Result<()> {
         let (shared, task) = self.parts();
-        while self.status() == Status::IN_PROGRESS && !shared.engine.is_inherited() {
+        while self.status() == Status::IN_PROGRESS && !shared.is_inherited() {
             shared.progress();
         }
-        if self.status() == Status::OK { Ok(()) } else { Err(shared.engine.lock()?.failure(task)) }
+        if self.status() == Status::OK { Ok(()) } else { Err(shared.lock()?.failure(task)) }
     }
 
     /// As [`Team::abort`], for the request's team.
     pub(crate) fn abort(&self, reason: &str) {
         let (shared, task) = self.parts();
-        if let Ok(mut engine) = shared.engine.lock() {
-            let team = engine.jobs[task as usize].team;
-            engine.give_up(team, reason);
+        if let Ok(mut state) = shared.lock() {
+            let team = state.requests[task].team;
+            state.abort_team(team, reason);
         }
     }
 
@@ -296,7 +202,7 @@ impl Request {
     #[inline(always)]
     pub fn finalize(self) -> Result<()> {
         let (shared, task) = self.parts();
-        let last_reference = shared.engine.lock()?.finalize(task)?;
+        let last_reference = shared.lock()?.finalize(task)?;
         drop(last_reference);
         Ok(())
     }

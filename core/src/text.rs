@@ -1,6 +1,6 @@
-//! Names, as messages show them and as they travel in fields of a fixed size.
+//! Small conversions: of names for messages and fixed-size fields, and of received bytes.
 
-/// A host's name on a card or a board.
+/// A host's name in a field of fixed size.
 pub(crate) type HostName = [u8; 64];
 
 /// `rank 3 (host n07, pid 4711)`.
@@ -15,4 +15,15 @@ pub(crate) fn padded<const LEN: usize>(name: &str) -> [u8; LEN] {
 
 pub(crate) fn unpadded(name: &[u8]) -> String {
     String::from_utf8_lossy(name).trim_end_matches('\0').into()
+}
+
+/// The `T` at the start of `bytes`, and the rest.
+pub(crate) fn split_header<T: bytemuck::Pod>(bytes: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = bytes.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(head), rest))
+}
+
+/// A digest of `text` that is the same on every machine and build.
+pub(crate) fn digest(text: &str) -> u64 {
+    text.bytes().fold(0, |hash, byte| plenum_components::mix(hash, byte.into()))
 }

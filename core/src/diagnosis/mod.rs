@@ -1,19 +1,22 @@
-//! Explains waits that have grown long, and fails a team on all its members.
+//! Explains waits that have grown long: a dead rank, a mismatched call, a timeout or a stall.
 //!
-//! None of this is on the way of a call that ends promptly. A few times a second, `progress` takes a
-//! [look](Engine::look) at the calls that have not moved: it checks that the awaited ranks live, and
-//! [asks](questions) them what they are doing.
+//! None of this is on the path of a call that ends promptly. A few times a second, `progress` runs
+//! the [`Watchdog`]. That reads the context through a [`View`], queries the awaited peers, and returns
+//! [`Verdict`]s. It changes no request or team: the context applies the verdicts.
+
+#![forbid(unsafe_code)]
 
 mod blockage;
-pub mod board;
-mod failure;
+mod failures;
 mod notices;
-mod questions;
+mod queries;
 mod stall;
-mod watch;
-mod wording;
+mod timers;
+mod verdict;
+mod view;
+mod watchdog;
 
-pub(crate) use watch::{Waiting, Watch};
-
-#[cfg(doc)]
-use crate::engine::Engine;
+pub(crate) use notices::Notice;
+pub(crate) use verdict::Verdict;
+pub(crate) use view::View;
+pub(crate) use watchdog::Watchdog;

@@ -1,83 +1,72 @@
-//! What contexts say to each other about a call: a question, its answer, or that the team has failed.
+//! Notices: control messages between contexts, which belong to no collective and bypass matching.
 
 use bytemuck::{Pod, Zeroable};
+use plenum_collectives::matching::Matcher;
 use plenum_components::link::Peer;
 
-use super::board::Record;
-use crate::{Error, ErrorKind, engine::Engine};
+use super::view::View;
+use crate::{Error, ErrorKind, flight_recorder::Record, peers::Peers};
 
-pub(super) const QUESTION: u8 = 1;
-/// A question to every member, from the rank that will report a stall.
-pub(super) const CENSUS: u8 = 2;
-pub(super) const ANSWER: u8 = 3;
-/// The error's text follows.
-const FAILURE: u8 = 4;
+/// Asks where the receiver stands in a call.
+pub(super) const QUERY: u8 = 1;
+/// The same, sent to every member by the rank that will report a stall.
+pub(super) const STALL_QUERY: u8 = 2;
+pub(super) const REPLY: u8 = 3;
+/// A team has failed. The error's text follows.
+pub(super) const FAILURE: u8 = 4;
 /// Part of a report for the summary follows.
 const SUMMARY: u8 = 5;
 
+/// The header of a notice.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Notice {
+pub(crate) struct Notice {
     /// The call in question, or for a failure only its team's key.
     pub(super) about: Record,
-    /// In an answer: that call as the peer has it, or else the peer's last call, if any.
+    /// In a reply: that call as the sender has it, or else the sender's last call, if any.
     pub(super) known: Record,
-    /// In an answer: how many messages the peer has sent to the asker. In a failure: the lost
+    /// In a reply: how many messages the sender has sent to the receiver. In a failure: the lost
     /// rank plus one, or zero.
     pub(super) sent: u32,
     pub(super) kind: u8,
-    /// In an answer, whether the peer is past the call. In a failure, the kind of error.
+    /// In a reply, whether the sender has finished the call. In a failure, the kind of error.
     pub(super) detail: u8,
     pub(super) padding: u16,
 }
 
-impl Engine {
-    pub(super) fn notify(&self, peer: Peer, notice: Notice, text: impl AsRef<[u8]>) {
-        if let Some(link) = self.directory.links_to(peer).next() {
-            self.matcher.notify(link, peer, &[bytemuck::bytes_of(&notice), text.as_ref()].concat());
+impl Notice {
+    /// A received notice, and the body that follows it.
+    pub(crate) fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
+        crate::text::split_header(bytes)
+    }
+
+    pub(crate) fn summary() -> Self {
+        Self { kind: SUMMARY, ..Self::zeroed() }
+    }
+
+    pub(crate) fn is_summary(&self) -> bool {
+        self.kind == SUMMARY
+    }
+
+    pub(crate) fn send(self, peers: &Peers, matcher: &Matcher, to: Peer, body: &[u8]) {
+        if let Some(link) = peers.links_to(to).next() {
+            matcher.notify(link, to, &[bytemuck::bytes_of(&self), body].concat());
         }
     }
 
-    pub(crate) fn send_summary(&self, peer: Peer, report: &[u8]) {
-        self.notify(peer, Notice { kind: SUMMARY, ..Notice::zeroed() }, report);
-    }
-
-    pub(super) fn tell_failure(&self, peer: Peer, key: u64, error: &Error) {
+    /// Tells `peer` that the team with `key` has failed.
+    pub(super) fn send_failure(view: &View, peer: Peer, key: u64, error: &Error) {
         let about = Record { key, ..Record::zeroed() };
         let sent = error.lost_rank().map_or(0, |rank| (rank as u32).wrapping_add(1));
-        self.notify(
-            peer,
-            Notice { about, sent, kind: FAILURE, detail: error.kind() as u8, ..Notice::zeroed() },
-            error.to_string(),
-        );
+        let notice =
+            Self { about, sent, kind: FAILURE, detail: error.kind() as u8, ..Self::zeroed() };
+        notice.send(view.peers, view.matcher, peer, error.to_string().as_bytes());
     }
 
-    #[cold]
-    pub(crate) fn read_notices(&mut self) {
-        for (sender, bytes) in self.matcher.take_notices() {
-            let Some((peer, (head, text))) =
-                self.directory.peer_of(sender).zip(bytes.split_at_checked(size_of::<Notice>()))
-            else {
-                continue;
-            };
-            let notice: Notice = bytemuck::pod_read_unaligned(head);
-            if matches!(notice.kind, ANSWER | FAILURE) {
-                self.watch.silences.remove(&peer);
-            }
-            match notice.kind {
-                QUESTION | CENSUS => self.answer(peer, notice),
-                ANSWER => self.weigh_answer(peer, notice),
-                SUMMARY => self.summary.iter_mut().for_each(|summary| summary.receive(peer, text)),
-                FAILURE => {
-                    let kind = ErrorKind::from_repr(notice.detail).unwrap_or(ErrorKind::Transport);
-                    self.hear_of_failure(
-                        notice.about.key,
-                        Error::new(kind, String::from_utf8_lossy(text))
-                            .with_lost_rank((notice.sent as usize).checked_sub(1)),
-                    );
-                }
-                _ => {}
-            }
-        }
+    /// The error that `send_failure` was given.
+    pub(super) fn error(&self, body: &[u8]) -> Error {
+        let kind = ErrorKind::from_repr(self.detail).unwrap_or(ErrorKind::Transport);
+        let lost_rank = (self.sent as usize).checked_sub(1);
+        Error::new(kind, String::from_utf8_lossy(body)).with_lost_rank(lost_rank)
     }
 }

@@ -1,7 +1,7 @@
-//! The report of a call that has not moved for minutes, though nobody is dead or disagrees.
+//! Reports a call that has not moved for minutes, though nobody is dead or has made another call.
 //!
-//! One rank reports. It asks every member where it is, which also tells them to leave the report to
-//! it. Higher ranks start later, so that on a large team few ask at all.
+//! One rank reports. It queries every member, which also tells them to leave the report to it.
+//! Higher ranks start later, so that on a large team few send queries at all.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -9,146 +9,138 @@ use plenum_collectives::matching::{Task, Wait};
 use plenum_components::{error, link::Peer};
 use plenum_config::StallAction;
 
-use super::{questions::Standing, watch::PERIOD};
-use crate::engine::{CallId, Engine, Phase};
+use super::{
+    queries::PeerStatus,
+    timers::{PERIOD, Timer},
+    verdict::Verdict,
+    view::View,
+};
+use crate::{Settings, team::CallId};
 
-/// How long members get to answer.
-const ANSWER_TIME: Duration = Duration::from_millis(500);
-/// The most members that are asked, and the most that are named.
-const MAX_ASKED: usize = 4096;
+/// How long members get to reply.
+const REPLY_TIME: Duration = Duration::from_millis(500);
+/// The most members that are queried, and the most that are named.
+const MAX_QUERIED: usize = 4096;
 const MAX_NAMED: usize = 8;
 
-pub(super) struct Census {
-    call: CallId,
-    ends: Duration,
-    /// Those who were asked and have not been seen in the call, with their answers.
-    missing: BTreeMap<Peer, Option<Standing>>,
+pub(super) struct StallDetector {
+    time: Duration,
+    action: StallAction,
+    under_open_mpi: bool,
+    pending: Option<PendingReport>,
 }
 
-impl Engine {
-    pub(super) fn check_stall(&mut self, waits: &[Wait], now: Duration) {
-        if let Some(census) = self.watch.census.take_if(|census| census.ends <= now) {
-            self.report_stall(census, waits, now);
+/// A report that waits for the members' replies.
+struct PendingReport {
+    call: CallId,
+    due: Duration,
+    /// Those who were queried and have not been seen in the call, with what is known of them.
+    missing: BTreeMap<Peer, Option<PeerStatus>>,
+}
+
+impl StallDetector {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let under_open_mpi = settings.prefix() == Some("OMPI");
+        Self {
+            time: settings.stall_time,
+            action: settings.stall_action,
+            under_open_mpi,
+            pending: None,
         }
-        let stalled = waits.iter().map(|wait| wait.task).find(|&task| {
-            let job = &self.jobs[task as usize];
-            let delay =
-                || PERIOD * (usize::BITS - self.teams[job.team].comm.rank().leading_zeros());
-            job.phase == Phase::Running
-                && !job.waiting.reported
-                && now - job.waiting.moved >= self.watch.stall_time.saturating_add(delay())
+    }
+
+    /// Begins a report if a call in `waits` has stalled. Gives its request, and the peers to query.
+    pub(super) fn begin(
+        &mut self,
+        view: &View,
+        timers: &[Timer],
+        waits: &[Wait],
+        now: Duration,
+    ) -> Option<(Task, Vec<Peer>)> {
+        let task = waits.iter().map(|wait| wait.task).find(|&task| {
+            let timer = &timers[task as usize];
+            let delay = PERIOD * (usize::BITS - view.team_of(task).comm.rank().leading_zeros());
+            !timer.reported && now - timer.moved >= self.time.saturating_add(delay)
         });
-        if let (Some(task), None) = (stalled, &self.watch.census) {
-            self.begin_census(task, waits, now);
-        }
-    }
-
-    fn begin_census(&mut self, task: Task, waits: &[Wait], now: Duration) {
-        let job = &self.jobs[task as usize];
-        let members = job.run.parts().comm.as_ref().expect("it is running").members();
+        let task = task.filter(|_| self.pending.is_none())?;
+        let (request, own) = (&view.requests[task], view.peers.own_peer());
         let awaited = waits.iter().filter(|wait| wait.task == task).map(|wait| wait.peer);
-        let asked = awaited
-            .chain(members.iter())
-            .filter(|&peer| peer != self.directory.own_peer())
-            .take(MAX_ASKED);
-        let census = Census {
-            call: job.id(),
-            ends: now + ANSWER_TIME,
-            missing: asked.map(|peer| (peer, None)).collect(),
-        };
-        let asked: Vec<_> = census.missing.keys().copied().collect();
-        self.watch.census = Some(census);
-        self.mark_reported(task);
-        for peer in asked {
-            if self.jobs[task as usize].phase == Phase::Running {
-                self.ask(task, peer, true, now);
+        let others =
+            awaited.chain(request.run.parts().comm().members().iter()).filter(|&peer| peer != own);
+        let missing = others.take(MAX_QUERIED).map(|peer| (peer, None)).collect();
+        let report = PendingReport { call: request.id(), due: now + REPLY_TIME, missing };
+        Some((task, self.pending.insert(report).missing.keys().copied().collect()))
+    }
+
+    /// `peer` is about to report the task's call. If this rank is too, only the lower rank goes on.
+    pub(super) fn yield_to(&mut self, view: &View, task: Task, peer: Peer) {
+        let (call, team) = (view.requests[task].id(), view.team_of(task));
+        self.pending.take_if(|report| report.call == call && team.rank_of(peer) < team.comm.rank());
+    }
+
+    /// Notes where `peer` stands in `call`, if that is being reported. A mismatch is handed back.
+    pub(super) fn note(&mut self, call: CallId, peer: Peer, status: PeerStatus) -> Option<Verdict> {
+        match (status, self.pending.as_mut().filter(|report| report.call == call)) {
+            (PeerStatus::Mismatched(verdict), _) => return Some(verdict),
+            (PeerStatus::Arrived, Some(report)) => _ = report.missing.remove(&peer),
+            (absent, Some(report)) => {
+                _ = report.missing.entry(peer).and_modify(|known| *known = Some(absent))
             }
+            (_, None) => {}
         }
+        None
     }
 
-    /// One report covers all the calls that the team has in flight.
-    fn mark_reported(&mut self, task: Task) {
-        let team = self.jobs[task as usize].team;
-        self.jobs
-            .iter_mut()
-            .filter(|job| job.team == team)
-            .for_each(|job| job.waiting.reported = true);
-    }
-
-    /// `peer` is taking a census of the task's call. If this rank is too, the lower rank goes on.
-    pub(super) fn leave_report_to(&mut self, peer: Peer, task: Task) {
-        let job = &self.jobs[task as usize];
-        let team = &self.teams[job.team];
-        self.watch
-            .census
-            .take_if(|census| census.call == job.id() && team.rank_of(peer) < team.comm.rank());
-        self.mark_reported(task);
-    }
-
-    /// Notes where `peer` stands, if that is being asked.
-    pub(super) fn count(&mut self, call: CallId, peer: Peer, standing: Standing) {
-        if let Some(census) = self.watch.census.as_mut().filter(|census| census.call == call) {
-            match standing {
-                Standing::Arrived => drop(census.missing.remove(&peer)),
-                absent => {
-                    census.missing.entry(peer).and_modify(|answer| *answer = Some(absent));
+    /// Makes the report if it is due: as a warning, or as a verdict. There is none if the call has
+    /// ended, or its team is about to fail by one of `verdicts`.
+    pub(super) fn report(
+        &mut self,
+        view: &View,
+        timers: &[Timer],
+        waits: &[Wait],
+        verdicts: &[Verdict],
+        now: Duration,
+    ) -> Option<Verdict> {
+        let PendingReport { call, missing, .. } =
+            self.pending.take_if(|report| report.due <= now)?;
+        let task = view.running(call)?;
+        let team = view.requests[task].team;
+        if verdicts.iter().any(|verdict| verdict.team == team) {
+            return None;
+        }
+        let describe = |(&peer, status): (&Peer, &Option<PeerStatus>)| {
+            let name = view.name(team, peer);
+            match status {
+                Some(PeerStatus::Absent(Some(last))) => {
+                    format!("{name}, whose last call was {}, {}", last.signature, last.place())
                 }
+                Some(_) => format!("{name}, which has made no call yet"),
+                None => format!("{name}, which does not answer"),
             }
+        };
+        let mut named: Vec<_> = missing.iter().take(MAX_NAMED).map(describe).collect();
+        if missing.len() > MAX_NAMED {
+            named.push(format!("and {} more", missing.len() - MAX_NAMED));
         }
-    }
-
-    fn report_stall(&mut self, census: Census, waits: &[Wait], now: Duration) {
-        let Some(task) = self.running(census.call) else { return };
-        let job = &self.jobs[task as usize];
-        let mut named: Vec<_> = census
-            .missing
-            .iter()
-            .take(MAX_NAMED)
-            .map(|(&peer, answer)| {
-                let last = match answer {
-                    Some(Standing::Absent { last: Some(last) }) => {
-                        format!("whose last call was {}, {}", last.signature, last.place())
-                    }
-                    Some(_) => "which has made no call yet".into(),
-                    None => "which does not answer".into(),
-                };
-                format!("{}, {last}", self.name(job.team, peer))
-            })
-            .collect();
-        named.extend(
-            census
-                .missing
-                .len()
-                .checked_sub(MAX_NAMED + 1)
-                .map(|more| format!("and {} more", more + 1)),
-        );
         let cause = if named.is_empty() {
-            let awaited = waits
-                .iter()
-                .filter(|wait| wait.task == task)
-                .take(MAX_NAMED)
-                .map(|wait| self.name(job.team, wait.peer));
+            let awaited = view.name_awaited(task, waits, MAX_NAMED);
             format!(
-                "All ranks have posted it, but it waits for {}, which may not be calling progress",
-                awaited.collect::<Vec<_>>().join(", ")
+                "All ranks have posted it, but it waits for {awaited}, which may not be calling progress"
             )
         } else {
             format!("Not arrived: {}", named.join("; "))
         };
-        let hint = if self.watch.under_open_mpi {
+        let hint = if self.under_open_mpi {
             " One known cause under Open MPI is a derived datatype on only some ranks, which keeps those ranks out of this library."
         } else {
             ""
         };
-        let waited = (now - job.waiting.moved).as_secs();
-        let error = error!(
-            TimedOut,
-            "stall: {} has not moved for {waited} s. {cause}.{hint}",
-            self.name_call(task)
-        );
-        match self.watch.stall_action {
+        let (call, waited) = (view.name_call(task), (now - timers[task as usize].moved).as_secs());
+        let error = error!(TimedOut, "stall: {call} has not moved for {waited} s. {cause}.{hint}");
+        match self.action {
             StallAction::Warn => log::warn!("{error}"),
-            StallAction::Error => self.fail(job.team, error),
+            StallAction::Error => return Some(Verdict::new(view, task, error)),
         }
+        None
     }
 }

@@ -7,7 +7,7 @@ use std::{
     fs::File,
     io::{self, ErrorKind, Read, Write},
     os::{
-        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
         unix::{fs::MetadataExt, net::UnixStream},
     },
 };
@@ -15,14 +15,14 @@ use std::{
 use plenum_components::error;
 use plenum_config::host_name;
 
-use crate::{Bootstrap, Result, text::describe_rank};
+use crate::{Bootstrap, Result, sys, text::describe_rank};
 
-/// Holds the rank, the size, and the number and inode of the socket and of the lifeline.
+/// Holds the rank, the size, and the number and inode of the socket and of the lifeline: a pipe
+/// whose other end the launcher holds, and whose closing kills the rank.
 pub(super) const VARIABLE: &str = "PLENUM_LAUNCH";
 
 /// Set in the length of a frame that holds a reason instead of data.
 const REFUSAL: u64 = 1 << 63;
-const F_SETSIG: i32 = 10;
 
 /// The value of [`VARIABLE`] for a rank that inherits `socket` and `lifeline`.
 pub(super) fn describe(
@@ -40,24 +40,8 @@ pub(super) fn describe(
 
 /// A copy of descriptor `number`, if it is still the file that the launcher put there.
 fn adopt(number: u64, inode: u64) -> Option<OwnedFd> {
-    // SAFETY: duplicating any number is harmless, and the copy is nobody else's.
-    let copy = unsafe {
-        let copy = libc::fcntl(RawFd::try_from(number).ok()?, libc::F_DUPFD_CLOEXEC, 3);
-        (copy >= 0).then(|| File::from_raw_fd(copy))?
-    };
+    let copy = sys::duplicate(RawFd::try_from(number).ok()?)?;
     (copy.metadata().ok()?.ino() == inode).then(|| copy.into())
-}
-
-/// Has the kernel kill this process when the launcher lets go of the pipe's other end. That
-/// reaches a rank even behind a wrapper that forks and passes on no signal.
-fn end_with_launcher(lifeline: BorrowedFd) {
-    let fd = lifeline.as_raw_fd();
-    // SAFETY: these only set properties of an open file.
-    unsafe {
-        libc::fcntl(fd, libc::F_SETOWN, libc::getpid());
-        libc::fcntl(fd, F_SETSIG, libc::SIGKILL);
-        libc::fcntl(fd, libc::F_SETFL, libc::O_ASYNC);
-    }
 }
 
 /// A rank's end.
@@ -78,7 +62,8 @@ impl Channel {
             let [rank, size, socket, socket_inode, pipe, pipe_inode] = numbers?.try_into().ok()?;
             let socket = UnixStream::from(adopt(socket, socket_inode)?);
             socket.set_nonblocking(true).ok()?;
-            end_with_launcher(adopt(pipe, pipe_inode)?.as_fd());
+            // This reaches a rank even behind a wrapper that forks and passes on no signal.
+            sys::die_when_closed(adopt(pipe, pipe_inode)?.as_fd());
             let (rank, size) = (rank as usize, size as usize);
             (rank < size).then(|| Self { rank, size, socket, unsent: vec![], received: vec![] })
         };

@@ -1,6 +1,6 @@
 //! Which CPUs each local rank is bound to.
 
-use crate::Machine;
+use crate::{Machine, sys::cpu_set};
 
 /// The CPUs that this process may use, grouped by the physical core that they share.
 pub fn cores() -> Vec<Vec<usize>> {
@@ -16,22 +16,11 @@ pub fn cores() -> Vec<Vec<usize>> {
     cores.into_iter().map(|(_, cpus)| cpus).collect()
 }
 
-/// A core for each of `ranks`, or else a hardware thread for each, or else nothing.
-pub(super) fn share_out(ranks: usize) -> Option<Vec<libc::cpu_set_t>> {
-    let mut shares = cores();
-    if shares.len() < ranks {
-        shares = shares.concat().into_iter().map(|cpu| vec![cpu]).collect();
+/// Affinity masks: a core for each of `ranks`, or else a hardware thread for each, or else none.
+pub(super) fn assign(ranks: usize) -> Option<Vec<libc::cpu_set_t>> {
+    let mut units = cores();
+    if units.len() < ranks {
+        units = units.concat().into_iter().map(|cpu| vec![cpu]).collect();
     }
-    shares.get(..ranks)?.iter().map(|cpus| cpu_set(cpus)).collect()
-}
-
-fn cpu_set(cpus: &[usize]) -> Option<libc::cpu_set_t> {
-    // SAFETY: a set is plain bits, and each CPU is checked to lie within it.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        for &cpu in cpus {
-            (cpu < libc::CPU_SETSIZE as usize).then(|| libc::CPU_SET(cpu, &mut set))?;
-        }
-        Some(set)
-    }
+    units.get(..ranks)?.iter().map(|cpus| cpu_set(cpus)).collect()
 }

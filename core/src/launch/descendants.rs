@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::setup::Stat;
+use crate::{peers::Stat, sys};
 
 /// A process that need not be our child. Its start time tells it from a later one with its id.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,8 +24,7 @@ impl Descendant {
 
     pub(super) fn signal(self, signal: i32) {
         if self.is_running() {
-            // SAFETY: `kill` touches no memory.
-            unsafe { libc::kill(self.pid as i32, signal) };
+            _ = sys::kill(self.pid, signal);
         }
     }
 }

@@ -5,11 +5,8 @@ use std::{
     io::{self, PipeWriter},
     marker::PhantomData,
     os::{
-        fd::{AsFd, AsRawFd, RawFd},
-        unix::{
-            net::UnixStream,
-            process::{CommandExt, ExitStatusExt},
-        },
+        fd::{AsFd, AsRawFd},
+        unix::{net::UnixStream, process::ExitStatusExt},
     },
     process::{Child, Command, ExitStatus},
     sync::mpsc,
@@ -23,9 +20,9 @@ use super::{
     channel, cores,
     descendants::{Descendant, find_descendants},
 };
-use crate::Result;
+use crate::{Result, sys};
 
-/// After a failure, the others get this long to say what they saw, and as long again after SIGTERM.
+/// After a failure, the others get this long to report their own errors, and as long again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// Starts processes that find each other through [`bootstrap`](super::bootstrap).
@@ -48,7 +45,7 @@ pub struct Launcher {
 pub struct Job {
     launcher: Launcher,
     children: Vec<Child>,
-    /// Those that have had a signal. Once their parent has ended, nothing else leads to them.
+    /// The ranks' descendants that have been signalled. Once orphaned, they cannot be found again.
     descendants: Vec<Descendant>,
     /// Never written: closing one kills its rank.
     lifelines: Vec<PipeWriter>,
@@ -102,7 +99,7 @@ impl Launcher {
         if !(1..=most).contains(&ranks) {
             return Err(error!(Invalid, "a local job has 1 to {most} ranks, not {ranks}"));
         }
-        let shares = cores::share_out(ranks).filter(|_| self.bind);
+        let masks = cores::assign(ranks).filter(|_| self.bind);
         let mut job = Job {
             launcher: self,
             children: Vec::new(),
@@ -114,7 +111,7 @@ impl Launcher {
         let mut sockets = Vec::new();
         for rank in 0..ranks {
             let mut command = command(rank);
-            let socket = job.spawn(&mut command, shares.as_ref().map(|shares| shares[rank]));
+            let socket = job.spawn(&mut command, masks.as_ref().map(|masks| masks[rank]));
             sockets.push(socket.map_err(|cause| {
                 let program = command.get_program().display();
                 error!(NoResource, "cannot start {program} as rank {rank}: {cause}")
@@ -138,9 +135,7 @@ impl Job {
         let channel = channel::describe(rank, size, socket.as_fd(), lifeline.as_fd())?;
         command.env(channel::VARIABLE, channel);
         command.env("PLENUM_RANK", rank.to_string()).env("PLENUM_SIZE", size.to_string());
-        let inherited = [socket.as_raw_fd(), lifeline.as_raw_fd()];
-        // SAFETY: the closure makes only system calls, which are safe between fork and exec.
-        unsafe { command.pre_exec(move || prepare_rank(inherited, cpus.as_ref())) };
+        sys::prepare_child(command, [socket.as_raw_fd(), lifeline.as_raw_fd()], cpus);
         self.children.push(command.spawn()?);
         self.lifelines.push(held);
         Ok(hub_end)
@@ -157,7 +152,7 @@ impl Job {
         for (rank, child) in self.children.iter().enumerate() {
             let (report, pid) = (report.clone(), child.id());
             thread::spawn(move || {
-                await_end(pid);
+                sys::wait_for_child(pid, libc::WEXITED);
                 report.send(rank)
             });
         }
@@ -182,7 +177,7 @@ impl Job {
                 (ending, signal, deadline) = (true, libc::SIGKILL, Some(Instant::now() + GRACE));
             }
         }
-        // What ran behind a wrapper gets its grace too, before the drop kills it.
+        // Processes behind a wrapper get the grace period too, before the drop kills them.
         while deadline.is_some_and(|at| Instant::now() < at)
             && self.descendants.iter().any(|process| process.is_running())
         {
@@ -197,8 +192,8 @@ impl Job {
         let ranks: Vec<_> = self.children.iter_mut().filter_map(running).collect();
         find_descendants(&ranks, &mut self.descendants);
         for pid in ranks {
-            // SAFETY: the child has not been reaped, so the id is still its own.
-            unsafe { libc::kill(pid as i32, signal) };
+            // The child has not been reaped, so the id is still its own.
+            _ = sys::kill(pid, signal);
         }
         self.descendants.iter().for_each(|process| process.signal(signal));
     }
@@ -209,30 +204,6 @@ impl Drop for Job {
         self.signal(libc::SIGKILL);
         self.children.iter_mut().for_each(|child| drop(child.wait()));
     }
-}
-
-/// Runs in the child, between fork and exec.
-fn prepare_rank(inherited: [RawFd; 2], cpus: Option<&libc::cpu_set_t>) -> io::Result<()> {
-    // SAFETY: each call changes only this process, and reads no more than the set.
-    unsafe {
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-        if let Some(cpus) = cpus {
-            libc::sched_setaffinity(0, size_of_val(cpus), cpus);
-        }
-        if inherited.iter().any(|&fd| libc::fcntl(fd, libc::F_SETFD, 0) < 0) {
-            return Err(io::Error::last_os_error());
-        }
-    }
-    Ok(())
-}
-
-/// Returns once child `pid` has ended. It is not reaped, so that its id cannot be reused yet.
-fn await_end(pid: u32) {
-    // SAFETY: `waitid` only fills the zeroed record.
-    while unsafe {
-        libc::waitid(libc::P_PID, pid, &mut std::mem::zeroed(), libc::WEXITED | libc::WNOWAIT) < 0
-    } && io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
-    {}
 }
 
 impl Ending {

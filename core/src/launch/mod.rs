@@ -18,7 +18,7 @@ pub use threads::{ThreadBootstrap, threads};
 
 use plenum_components::error;
 
-use crate::{Bootstrap, Context, Library, Result, Team, setup::Alone};
+use crate::{Bootstrap, Context, Library, Result, Team, wireup::Alone};
 
 /// Launchers that may start ranks without PMIx give their number in one of these.
 const SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
@@ -34,7 +34,7 @@ pub fn init() -> Result<Team> {
     Context::new(&Library::new()?, &mut *bootstrap()?)?.world()
 }
 
-/// The way to the other ranks that were started with this one. Without a launcher, a job of one.
+/// The allgather among the ranks that were started together. Without a launcher, a job of one.
 ///
 /// It may be called again, but all bootstraps share one channel: use one at a time, and in the same
 /// order on all ranks.

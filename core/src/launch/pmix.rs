@@ -84,7 +84,7 @@ pub(super) fn is_offered() -> bool {
     ["PMIX_NAMESPACE", "PMIX_RANK"].iter().all(|name| std::env::var_os(name).is_some())
 }
 
-/// The copy that the launcher itself uses: it is sure to fit, and is often off the loader's path.
+/// The PMIx that the launcher itself uses. Its version matches, and it is often off the loader's path.
 fn launchers_library() -> Option<String> {
     let parent_of = |pid: &u32| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
@@ -123,7 +123,7 @@ impl Client {
             };
             let status = init(&mut client.own, ptr::null(), 0);
             client.check("PMIx_Init", status)?;
-            libc::atexit(take_leave);
+            libc::atexit(finalize_at_exit);
             Ok(client)
         }
     }
@@ -162,7 +162,7 @@ impl Client {
 }
 
 /// Launchers take a rank that exits without this for one that has crashed.
-extern "C" fn take_leave() {
+extern "C" fn finalize_at_exit() {
     if let Some(Ok(client)) = CLIENT.get()
         && client.pid == std::process::id()
     {

@@ -1,4 +1,4 @@
-//! Turns slices into the engine's description of a collective.
+//! Turns slices into an untyped `Collective`.
 //!
 //! Each function serves the even form, the `v` form and, with `None` for one side, the in-place forms.
 

@@ -9,10 +9,7 @@ mod movement;
 mod operation;
 mod reductions;
 mod region;
-mod scope;
-mod teams;
 
-pub use call::Call;
+pub use call::{Call, Pending, Scope, scope};
 pub use operation::{Custom, Number, Operation};
 pub use region::Block;
-pub use scope::{Pending, Scope, scope};

@@ -44,23 +44,18 @@ impl Team {
     /// # Ok(()) }).unwrap();
     /// ```
     pub fn bcast<'a, T: Pod>(&'a self, buf: &'a mut [T], root: usize) -> Call<'a, T> {
-        let buf = Region::output("buf", buf);
+        let buf = Region::in_place(buf);
         Call::new(self, Ok((Collective::Bcast(Bcast { buf: buf.buf(), root }), buf)))
     }
 
     /// Block `i` of every member's `dst` gets member `i`'s `src`.
     pub fn allgather<'a, T: Pod>(&'a self, src: &'a [T], dst: &'a mut [T]) -> Call<'a, T> {
-        describe::allgather(
-            self,
-            Some(Region::input("src", src)),
-            Region::output("dst", dst),
-            EVENLY,
-        )
+        describe::allgather(self, Some(Region::src(src)), Region::dst(dst), EVENLY)
     }
 
     /// [`allgather`](Self::allgather) from this member's block of `buf` into the other blocks.
     pub fn allgather_in_place<'a, T: Pod>(&'a self, buf: &'a mut [T]) -> Call<'a, T> {
-        describe::allgather(self, None, Region::output("buf", buf), EVENLY)
+        describe::allgather(self, None, Region::in_place(buf), EVENLY)
     }
 
     /// Runs an [`allgather`](Self::allgather) of one value, and gives all members' values.
@@ -87,12 +82,7 @@ impl Team {
         dst: &'a mut [T],
         blocks: &[impl Block],
     ) -> Call<'a, T> {
-        describe::allgather(
-            self,
-            Some(Region::input("src", src)),
-            Region::output("dst", dst),
-            Some(blocks),
-        )
+        describe::allgather(self, Some(Region::src(src)), Region::dst(dst), Some(blocks))
     }
 
     /// [`allgatherv`](Self::allgatherv) from this member's block of `buf` into the other blocks.
@@ -101,7 +91,7 @@ impl Team {
         buf: &'a mut [T],
         blocks: &[impl Block],
     ) -> Call<'a, T> {
-        describe::allgather(self, None, Region::output("buf", buf), Some(blocks))
+        describe::allgather(self, None, Region::in_place(buf), Some(blocks))
     }
 
     /// Block `i` of the root's `dst` gets member `i`'s `src`. Elsewhere `dst` is ignored.
@@ -111,19 +101,13 @@ impl Team {
         dst: &'a mut [T],
         root: usize,
     ) -> Call<'a, T> {
-        describe::gather(
-            self,
-            Some(Region::input("src", src)),
-            Region::output("dst", dst),
-            EVENLY,
-            root,
-        )
+        describe::gather(self, Some(Region::src(src)), Region::dst(dst), EVENLY, root)
     }
 
     /// [`gather`](Self::gather) into the root's `buf`, which already holds the root's block.
     /// Elsewhere `buf` is the one block to send.
     pub fn gather_in_place<'a, T: Pod>(&'a self, buf: &'a mut [T], root: usize) -> Call<'a, T> {
-        describe::gather(self, None, Region::output("buf", buf), EVENLY, root)
+        describe::gather(self, None, Region::in_place(buf), EVENLY, root)
     }
 
     /// [`gather`](Self::gather) into `blocks` of any lengths, which only the root need give.
@@ -134,13 +118,7 @@ impl Team {
         blocks: &[impl Block],
         root: usize,
     ) -> Call<'a, T> {
-        describe::gather(
-            self,
-            Some(Region::input("src", src)),
-            Region::output("dst", dst),
-            Some(blocks),
-            root,
-        )
+        describe::gather(self, Some(Region::src(src)), Region::dst(dst), Some(blocks), root)
     }
 
     /// [`gatherv`](Self::gatherv) with `buf` as in [`gather_in_place`](Self::gather_in_place).
@@ -150,7 +128,7 @@ impl Team {
         blocks: &[impl Block],
         root: usize,
     ) -> Call<'a, T> {
-        describe::gather(self, None, Region::output("buf", buf), Some(blocks), root)
+        describe::gather(self, None, Region::in_place(buf), Some(blocks), root)
     }
 
     /// Member `i`'s `dst` gets block `i` of the root's `src`. Elsewhere `src` is ignored.
@@ -160,19 +138,13 @@ impl Team {
         dst: &'a mut [T],
         root: usize,
     ) -> Call<'a, T> {
-        describe::scatter(
-            self,
-            Region::input("src", src),
-            EVENLY,
-            Some(Region::output("dst", dst)),
-            root,
-        )
+        describe::scatter(self, Region::src(src), EVENLY, Some(Region::dst(dst)), root)
     }
 
     /// [`scatter`](Self::scatter) from the root's `buf`, where the root's block stays.
     /// Elsewhere `buf` is the one block to receive.
     pub fn scatter_in_place<'a, T: Pod>(&'a self, buf: &'a mut [T], root: usize) -> Call<'a, T> {
-        describe::scatter(self, Region::output("buf", buf), EVENLY, None, root)
+        describe::scatter(self, Region::in_place(buf), EVENLY, None, root)
     }
 
     /// [`scatter`](Self::scatter) from `blocks` of any lengths, which only the root need give.
@@ -191,13 +163,7 @@ impl Team {
         dst: &'a mut [T],
         root: usize,
     ) -> Call<'a, T> {
-        describe::scatter(
-            self,
-            Region::input("src", src),
-            Some(blocks),
-            Some(Region::output("dst", dst)),
-            root,
-        )
+        describe::scatter(self, Region::src(src), Some(blocks), Some(Region::dst(dst)), root)
     }
 
     /// [`scatterv`](Self::scatterv) with `buf` as in [`scatter_in_place`](Self::scatter_in_place).
@@ -207,7 +173,7 @@ impl Team {
         blocks: &[impl Block],
         root: usize,
     ) -> Call<'a, T> {
-        describe::scatter(self, Region::output("buf", buf), Some(blocks), None, root)
+        describe::scatter(self, Region::in_place(buf), Some(blocks), None, root)
     }
 
     /// Block `i` of member `j`'s `dst` gets block `j` of member `i`'s `src`: a transpose.
@@ -220,16 +186,12 @@ impl Team {
     /// # Ok(()) }).unwrap();
     /// ```
     pub fn alltoall<'a, T: Pod>(&'a self, src: &'a [T], dst: &'a mut [T]) -> Call<'a, T> {
-        describe::alltoall(
-            self,
-            (Region::input("src", src), EVENLY),
-            (Region::output("dst", dst), EVENLY),
-        )
+        describe::alltoall(self, (Region::src(src), EVENLY), (Region::dst(dst), EVENLY))
     }
 
     /// [`alltoall`](Self::alltoall) from `buf` into `buf`.
     pub fn alltoall_in_place<'a, T: Pod>(&'a self, buf: &'a mut [T]) -> Call<'a, T> {
-        let side = (Region::output("buf", buf), EVENLY);
+        let side = (Region::in_place(buf), EVENLY);
         describe::alltoall(self, side, side)
     }
 
@@ -241,8 +203,8 @@ impl Team {
         dst: &'a mut [T],
         dst_blocks: &[impl Block],
     ) -> Call<'a, T> {
-        let src = (Region::input("src", src), Some(src_blocks));
-        describe::alltoall(self, src, (Region::output("dst", dst), Some(dst_blocks)))
+        let src = (Region::src(src), Some(src_blocks));
+        describe::alltoall(self, src, (Region::dst(dst), Some(dst_blocks)))
     }
 
     /// [`alltoallv`](Self::alltoallv) in which each pair swaps blocks of the same length.
@@ -251,7 +213,7 @@ impl Team {
         buf: &'a mut [T],
         blocks: &[impl Block],
     ) -> Call<'a, T> {
-        let side = (Region::output("buf", buf), Some(blocks));
+        let side = (Region::in_place(buf), Some(blocks));
         describe::alltoall(self, side, side)
     }
 }

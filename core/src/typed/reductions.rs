@@ -29,7 +29,7 @@ impl Team {
         dst: &'a mut [T],
         op: impl Operation<T> + 'a,
     ) -> Call<'a, T> {
-        describe::allreduce(self, Some(Region::input("src", src)), Region::output("dst", dst), op)
+        describe::allreduce(self, Some(Region::src(src)), Region::dst(dst), op)
     }
 
     /// [`allreduce`](Self::allreduce) from `buf` into `buf`.
@@ -38,7 +38,7 @@ impl Team {
         buf: &'a mut [T],
         op: impl Operation<T> + 'a,
     ) -> Call<'a, T> {
-        describe::allreduce(self, None, Region::output("buf", buf), op)
+        describe::allreduce(self, None, Region::in_place(buf), op)
     }
 
     /// Runs an [`allreduce`](Self::allreduce) of one value, and gives the result.
@@ -55,13 +55,7 @@ impl Team {
         op: impl Operation<T> + 'a,
         root: usize,
     ) -> Call<'a, T> {
-        describe::reduce(
-            self,
-            Some(Region::input("src", src)),
-            Region::output("dst", dst),
-            op,
-            root,
-        )
+        describe::reduce(self, Some(Region::src(src)), Region::dst(dst), op, root)
     }
 
     /// [`reduce`](Self::reduce) from every `buf` into the root's. The others stay as they are.
@@ -71,7 +65,7 @@ impl Team {
         op: impl Operation<T> + 'a,
         root: usize,
     ) -> Call<'a, T> {
-        describe::reduce(self, None, Region::output("buf", buf), op, root)
+        describe::reduce(self, None, Region::in_place(buf), op, root)
     }
 
     /// Member `i`'s `dst` gets the reduction of block `i` of all members' `src`.
@@ -90,13 +84,7 @@ impl Team {
         dst: &'a mut [T],
         op: impl Operation<T> + 'a,
     ) -> Call<'a, T> {
-        describe::reduce_scatter(
-            self,
-            Region::input("src", src),
-            EVENLY,
-            Some(Region::output("dst", dst)),
-            op,
-        )
+        describe::reduce_scatter(self, Region::src(src), EVENLY, Some(Region::dst(dst)), op)
     }
 
     /// [`reduce_scatter`](Self::reduce_scatter) from `buf` into this member's block of it.
@@ -105,7 +93,7 @@ impl Team {
         buf: &'a mut [T],
         op: impl Operation<T> + 'a,
     ) -> Call<'a, T> {
-        describe::reduce_scatter(self, Region::output("buf", buf), EVENLY, None, op)
+        describe::reduce_scatter(self, Region::in_place(buf), EVENLY, None, op)
     }
 
     /// [`reduce_scatter`](Self::reduce_scatter) with blocks of `counts`, on which all members agree.
@@ -116,13 +104,7 @@ impl Team {
         dst: &'a mut [T],
         op: impl Operation<T> + 'a,
     ) -> Call<'a, T> {
-        describe::reduce_scatter(
-            self,
-            Region::input("src", src),
-            Some(counts),
-            Some(Region::output("dst", dst)),
-            op,
-        )
+        describe::reduce_scatter(self, Region::src(src), Some(counts), Some(Region::dst(dst)), op)
     }
 
     /// [`reduce_scatterv`](Self::reduce_scatterv) from `buf` into this member's block of it.
@@ -132,6 +114,6 @@ impl Team {
         counts: &[usize],
         op: impl Operation<T> + 'a,
     ) -> Call<'a, T> {
-        describe::reduce_scatter(self, Region::output("buf", buf), Some(counts), None, op)
+        describe::reduce_scatter(self, Region::in_place(buf), Some(counts), None, op)
     }
 }

@@ -1,4 +1,4 @@
-//! Borrowed slices as the engine sees them, and the ways to cut one into a block for each member.
+//! Borrowed slices as untyped buffers, and the ways to cut one into a block for each member.
 
 use std::{fmt, marker::PhantomData, ops::Range, ptr::NonNull};
 
@@ -23,18 +23,27 @@ pub(super) struct Region<'a, T> {
     borrow: PhantomData<&'a mut [T]>,
 }
 
-/// How a slice falls into blocks: evenly, or by the caller's list.
+/// How a slice is divided into blocks: evenly, or by the caller's list.
 pub(super) type Cut<'b, B> = Option<&'b [B]>;
 
 pub(super) const EVENLY: Cut<'_, usize> = None;
 
 impl<'a, T: Pod> Region<'a, T> {
-    pub(super) fn input(name: &'static str, slice: &'a [T]) -> Self {
+    /// The read-only parameter `src`.
+    pub(super) fn src(slice: &'a [T]) -> Self {
         let (len, start) = (slice.len(), NonNull::from(slice).cast());
-        Self { start, len, writable: false, name, is_block: false, borrow: PhantomData }
+        Self { start, len, writable: false, name: "src", is_block: false, borrow: PhantomData }
     }
 
-    pub(super) fn output(name: &'static str, slice: &'a mut [T]) -> Self {
+    pub(super) fn dst(slice: &'a mut [T]) -> Self {
+        Self::output("dst", slice)
+    }
+
+    pub(super) fn in_place(slice: &'a mut [T]) -> Self {
+        Self::output("buf", slice)
+    }
+
+    fn output(name: &'static str, slice: &'a mut [T]) -> Self {
         let (len, start) = (slice.len(), NonNull::from(slice).cast());
         Self { start, len, writable: true, name, is_block: false, borrow: PhantomData }
     }
@@ -141,7 +150,7 @@ mod sealed {
     use super::{Range, Result, error};
 
     pub trait Block: Sized {
-        /// Checks what concerns the blocks together.
+        /// Checks the list as a whole.
         fn check(all: &[Self], name: &str, len: usize, written: bool) -> Result<()>;
         fn range(&self, end_of_previous: usize) -> Range<usize>;
     }

@@ -178,7 +178,7 @@ fn another_user_cannot_read_a_ranks_memory() {
             target.starts_with("/memfd:plenum") || target.starts_with("/dev/shm/plenum")
         };
         let files: Vec<_> = descriptors.map(|fd| fd.path()).filter(|path| is_ours(path)).collect();
-        assert!(files.len() >= 2, "there is an arena and a board: {files:?}");
+        assert!(files.len() >= 2, "there is an arena and a flight recorder: {files:?}");
         for file in files {
             let can_read = |user| {
                 let mut head = Command::new("head");

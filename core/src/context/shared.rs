@@ -1,0 +1,159 @@
+//! What a context's handles, teams and requests all point to: its state behind one lock, which costs
+//! nothing when the caller uses one thread. Callbacks run here, with that lock released.
+
+use std::{
+    cell::{RefCell, RefMut},
+    ops::{Deref, DerefMut},
+};
+
+use plenum_components::error;
+
+use super::state::ContextState;
+use crate::{
+    Error, Library, Result, Settings, gpu,
+    progress::{IdleThrottle, Pace},
+    sys::{ForkDetector, MutexGuard, RecursiveMutex},
+};
+
+pub(crate) struct Shared {
+    /// Recursive, so that a thread that re-enters finds `state` borrowed instead of deadlocking.
+    mutex: RecursiveMutex,
+    state: RefCell<ContextState>,
+    fork: ForkDetector,
+    idle: IdleThrottle,
+    pub(crate) library: Library,
+    pub(crate) settings: Settings,
+}
+
+// SAFETY: the state's `Rc`s and futures refer only to its own parts and are never taken out from
+// under the lock, so they change threads together. The mutex, or the promise made to
+// `skip_locking`, keeps threads apart. The other fields are `Send` and `Sync`.
+unsafe impl Send for Shared {}
+// SAFETY: as above.
+unsafe impl Sync for Shared {}
+
+pub(crate) struct Guard<'a> {
+    state: RefMut<'a, ContextState>,
+    _mutex: MutexGuard<'a>,
+}
+
+impl Shared {
+    pub(crate) fn new(library: &Library, settings: Settings) -> Self {
+        gpu::detect(library, &settings);
+        Self {
+            mutex: RecursiveMutex::new(),
+            state: RefCell::new(ContextState::new(&settings)),
+            fork: ForkDetector::new(),
+            idle: IdleThrottle::default(),
+            library: library.clone(),
+            settings,
+        }
+    }
+
+    /// # Safety
+    /// From now on, no two threads may use it at once.
+    pub(crate) unsafe fn skip_locking(&mut self) {
+        self.mutex = RecursiveMutex::DISABLED;
+    }
+
+    /// Whether this process is a forked copy of the one that the context belongs to.
+    #[inline]
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.fork.is_child()
+    }
+
+    #[inline(always)]
+    pub(crate) fn lock(&self) -> Result<Guard<'_>> {
+        if self.is_inherited() {
+            return Err(misuse("this context belongs to the parent of a forked process"));
+        }
+        let mutex = self.mutex.lock();
+        match self.state.try_borrow_mut() {
+            Ok(state) => Ok(Guard { state, _mutex: mutex }),
+            Err(_) => Err(misuse("a reduction callback may not call the library")),
+        }
+    }
+
+    #[inline(always)]
+    fn try_lock(&self) -> Option<Guard<'_>> {
+        let mutex = if self.is_inherited() { None } else { self.mutex.try_lock() }?;
+        Some(Guard { state: self.state.try_borrow_mut().ok()?, _mutex: mutex })
+    }
+
+    /// Unlocks, and notes whether `progress` has work.
+    #[inline(always)]
+    pub(crate) fn unlock(&self, state: Guard<'_>) {
+        self.idle.set_busy(state.is_busy());
+    }
+
+    /// Unlocks, and runs the callback of a request that has just ended, if there is one.
+    #[inline(always)]
+    pub(crate) fn unlock_after_post(&self, mut state: Guard<'_>) {
+        let due = state.callbacks.pop_back();
+        self.unlock(state);
+        if let Some((callback, status)) = due {
+            // SAFETY: by the contract of `Team::init`, through which every callback has come.
+            unsafe { (callback.function)(callback.data, status) }
+        }
+    }
+
+    #[inline]
+    pub(crate) fn progress(&self) {
+        if self.idle.should_poll() {
+            self.poll();
+        }
+    }
+
+    fn poll(&self) {
+        let Some(mut state) = self.try_lock() else {
+            // The holder may need this very core.
+            return std::thread::yield_now();
+        };
+        let should_yield = state.progress() == Pace::Yield;
+        // A callback may call the library, so each runs with the lock released.
+        while let Some((callback, status)) = state.callbacks.pop_front() {
+            self.unlock(state);
+            // SAFETY: by the contract of `Team::init`, through which every callback has come.
+            unsafe { (callback.function)(callback.data, status) };
+            // Other callbacks may be due whose owners will not call `progress` again.
+            let Ok(again) = self.lock() else { return };
+            state = again;
+        }
+        self.unlock(state);
+        if should_yield {
+            std::thread::yield_now();
+        }
+    }
+}
+
+#[cold]
+fn misuse(reason: &str) -> Error {
+    error!(Invalid, "{reason}")
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // Closing a link in a forked child would send to peers in the parent's name.
+        if self.is_inherited() {
+            std::mem::forget(self.state.get_mut().matcher.clone());
+        } else {
+            self.state.get_mut().finish_summary();
+        }
+    }
+}
+
+impl Deref for Guard<'_> {
+    type Target = ContextState;
+
+    #[inline]
+    fn deref(&self) -> &ContextState {
+        &self.state
+    }
+}
+
+impl DerefMut for Guard<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut ContextState {
+        &mut self.state
+    }
+}

@@ -1,0 +1,326 @@
+//! Composes a context's parts, each of which owns its state: requests, teams, peers, progress and
+//! the watchdog. Here are the progress loop, and the steps that involve several parts: ending a
+//! request, and failing a team on the watchdog's verdict. Starting a request is in `post.rs`.
+
+#![forbid(unsafe_code)]
+
+use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
+
+use plenum_collectives::{
+    Fault, Outcome,
+    matching::{Matcher, Task},
+};
+use plenum_components::{error, link::Peer};
+use plenum_config::Level;
+
+use crate::{
+    Result, Settings,
+    diagnosis::{Notice, Verdict, View, Watchdog},
+    flight_recorder::FlightRecorder,
+    options::{Callback, Status},
+    peers::Peers,
+    progress::{Pace, Progress},
+    request::{Phase, Requests},
+    summary::Summary,
+    sys::now,
+    team::{CallId, KeepAlive, Membership, ProcessGroup, TeamId, TeamState, Teams},
+};
+
+pub(crate) struct ContextState {
+    /// Declared first, and so dropped first: a running request borrows from the rest.
+    pub(crate) requests: Requests,
+    /// Callbacks that are due, to be run once the lock is released.
+    pub(super) callbacks: VecDeque<(Callback, Status)>,
+    pub(crate) teams: Teams,
+    pub(crate) matcher: Rc<Matcher>,
+    pub(crate) peers: Peers,
+    /// The context's own members, once they are wired up.
+    group: Option<Rc<ProcessGroup>>,
+    pub(super) progress: Progress,
+    pub(super) recorder: FlightRecorder,
+    pub(super) watchdog: Watchdog,
+    pub(super) summary: Option<Box<Summary>>,
+    pub(super) trace: Level,
+    /// Whether posts are traced, or counted for the summary.
+    pub(super) observes_posts: bool,
+    closed: bool,
+}
+
+impl ContextState {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let peers = Peers::new();
+        Self {
+            requests: Requests::default(),
+            callbacks: VecDeque::new(),
+            teams: Teams::default(),
+            matcher: Rc::new(Matcher::new(peers.identity)),
+            peers,
+            group: None,
+            progress: Progress::new(settings),
+            recorder: FlightRecorder::default(),
+            watchdog: Watchdog::new(settings),
+            summary: None,
+            trace: settings.coll_trace,
+            observes_posts: settings.coll_trace >= Level::Debug,
+            closed: false,
+        }
+    }
+
+    /// Takes the members of the first wire-up as those of the context.
+    pub(crate) fn join(&mut self, membership: Membership, rank: usize) {
+        let (job, size) = (membership.job, membership.peers.len());
+        self.peers.job = job;
+        self.recorder.open(self.peers.identity, job, rank, size);
+        let group = self.group_of(membership);
+        self.summary = group.settings().summary.then(|| Box::new(Summary::new(size)));
+        self.observes_posts |= self.summary.is_some();
+        self.group = Some(group);
+    }
+
+    fn group_of(&mut self, membership: Membership) -> Rc<ProcessGroup> {
+        let group = match membership.config {
+            Some(config) => Rc::new(ProcessGroup::new(&membership.peers, config)),
+            None => self.group.clone().expect("members of one context share its group"),
+        };
+        if group.locality(self.peers.own_peer()).crowded {
+            self.progress.set_oversubscribed();
+        }
+        group
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_open(&self) -> Result<()> {
+        if self.closed { Err(error!(Invalid, "the context has been destroyed")) } else { Ok(()) }
+    }
+
+    /// The rank of `peer` in the context, whose members are its first peers, in order.
+    pub(crate) fn context_rank(&self, peer: Peer) -> Option<usize> {
+        self.group.as_ref().is_some_and(|group| peer < group.size()).then_some(peer)
+    }
+
+    /// Adds a team of `ranks` of the team `parent`, or of the context.
+    pub(crate) fn add_subset(
+        &mut self,
+        parent: Option<TeamId>,
+        ranks: &[usize],
+        id: u64,
+    ) -> Result<TeamId> {
+        self.check_open()?;
+        let group = self.group.as_ref().expect("a context is wired up when it is made");
+        let team = self.teams.subset(parent, group, &self.peers, ranks, id)?;
+        Ok(self.add_team(team))
+    }
+
+    /// Adds a team of the members of a wire-up.
+    pub(crate) fn add_wired_team(&mut self, membership: Membership, rank: usize) -> Result<TeamId> {
+        self.check_open()?;
+        let (members, hash) = (membership.peers.iter().copied().collect(), membership.nonce);
+        let team = TeamState::new(self.group_of(membership), members, rank, hash, None);
+        Ok(self.add_team(team))
+    }
+
+    fn add_team(&mut self, mut team: TeamState) -> TeamId {
+        // A quicker member may already have reported this team's failure.
+        team.failure = self.watchdog.failures.find(team.key);
+        self.teams.insert(team)
+    }
+
+    /// Called when a team's handle is dropped. The team lasts until its requests are finalized.
+    pub(crate) fn drop_team(&mut self, team: TeamId, context: KeepAlive) {
+        // Once the team is gone, a stray message for it could not be told from one for a future team.
+        self.check_unexpected();
+        if self.teams[team].requests == 0 {
+            self.teams.remove(team);
+        } else {
+            self.teams[team].orphaned = Some(context);
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.requests.in_flight > 0 || !self.callbacks.is_empty()
+    }
+
+    /// Polls the links, and resumes the requests that this has made ready.
+    pub(crate) fn progress(&mut self) -> Pace {
+        if self.closed {
+            return Pace::GoOn;
+        }
+        let mut happened = self.matcher.collect();
+        let now = now();
+        // A peer's notice that a team has failed must take effect before its last messages do.
+        if self.matcher.has_notices() {
+            self.read_notices();
+        }
+        while let Some(task) = self.matcher.next_ready() {
+            self.resume(task, now);
+            happened = true;
+        }
+        self.progress.empty_polls += u64::from(!happened);
+        if now >= self.watchdog.next_check {
+            self.run_watchdog(now, !happened);
+        }
+        if !happened && let Some(summary) = &mut self.summary {
+            summary.sample_waits(&self.matcher);
+        }
+        self.progress.pace(!happened && self.is_busy())
+    }
+
+    fn resume(&mut self, task: Task, now: Duration) {
+        let Some(request) = self.requests.get_mut(task) else { return };
+        match request.phase {
+            Phase::Running => match request.run.poll() {
+                Poll::Ready(outcome) => self.conclude(task, outcome),
+                Poll::Pending => self.watchdog.note_progress(task, now),
+            },
+            Phase::Failing => self.abandon(task),
+            _ => {}
+        }
+    }
+
+    /// Ends a request whose algorithm has returned. A fault fails its whole team.
+    pub(super) fn conclude(&mut self, task: Task, outcome: Outcome) {
+        match outcome {
+            Ok(()) => self.finish(task, Phase::Succeeded),
+            Err(fault) => self.fail_on_fault(task, fault),
+        }
+    }
+
+    #[cold]
+    #[allow(clippy::boxed_local, reason = "the caller is hot, and is spared the unboxing")]
+    fn fail_on_fault(&mut self, task: Task, fault: Box<Fault>) {
+        self.diagnose(|_, view| Some(Verdict::fault(view, task, *fault)));
+    }
+
+    /// Stops a request of a failed team. It shows its error only once no link can touch its buffers.
+    fn abandon(&mut self, task: Task) {
+        let request = &mut self.requests[task];
+        request.run.stop();
+        self.matcher.forget(task);
+        if !self.matcher.is_lent(task, None) {
+            self.finish(task, Phase::Failed);
+        } else if request.phase == Phase::Running {
+            request.phase = Phase::Failing;
+            request.handle.publish(Status::IN_PROGRESS);
+            self.watchdog.watch(task, now(), None);
+        }
+    }
+
+    /// Ends a request that counts as in flight.
+    pub(super) fn finish(&mut self, task: Task, phase: Phase) {
+        self.requests.in_flight -= 1;
+        let request = &mut self.requests[task];
+        if let Some(summary) = &mut self.summary {
+            summary.end(task, request);
+        }
+        let team = &mut self.teams[request.team];
+        let failure = team.failure.as_ref().filter(|_| phase == Phase::Failed);
+        let status = failure.map_or(Status::OK, |error| error.kind().into());
+        team.running -= 1;
+        request.end(status, &mut self.recorder, &mut self.callbacks);
+    }
+
+    /// The watchdog, and the read-only view of the rest that it works from.
+    fn watchdog_and_view(&mut self) -> (&mut Watchdog, View<'_>) {
+        let Self { watchdog, requests, teams, peers, matcher, recorder, progress, .. } = self;
+        let empty_polls = progress.empty_polls;
+        (watchdog, View { requests, teams, peers, matcher, recorder, empty_polls })
+    }
+
+    /// Runs a `check` of the watchdog's, and applies the verdicts that it returns.
+    fn diagnose<V>(&mut self, check: impl FnOnce(&mut Watchdog, &View) -> V)
+    where
+        V: IntoIterator<Item = Verdict>,
+    {
+        let (watchdog, view) = self.watchdog_and_view();
+        check(watchdog, &view).into_iter().for_each(|verdict| self.fail_team(verdict));
+    }
+
+    /// Ends every pending and later call of a team with an error, unless it has already failed.
+    fn fail_team(&mut self, verdict: Verdict) {
+        let (team, key) = (verdict.team, self.teams[verdict.team].key);
+        if self.teams[team].failure.is_some() {
+            return;
+        }
+        let (watchdog, view) = self.watchdog_and_view();
+        watchdog.failures.announce(&view, &verdict);
+        self.teams[team].failure = Some(verdict.error);
+        let running = self.requests.running().filter(|(_, request)| request.team == team);
+        for task in Vec::from_iter(running.map(|(task, _)| task)) {
+            self.abandon(task);
+        }
+        self.matcher.discard(|id| CallId::is_of(id, key));
+    }
+
+    /// Fails a team because this rank's program will not go on with it.
+    pub(crate) fn abort_team(&mut self, team: TeamId, reason: &str) {
+        if !self.closed {
+            self.diagnose(|_, view| Some(Verdict::aborted(view, team, reason)));
+        }
+    }
+
+    /// The links are `drained` if the last poll found nothing.
+    #[cold]
+    fn run_watchdog(&mut self, now: Duration, drained: bool) {
+        self.diagnose(|watchdog, view| watchdog.failures.take_due(view, now));
+        self.check_unexpected();
+        let (watchdog, view) = self.watchdog_and_view();
+        let findings = watchdog.check(&view, now, drained);
+        self.recorder.publish_waits(findings.long_waits, self.progress.empty_polls);
+        findings.to_cancel.into_iter().for_each(|task| self.matcher.recall(task));
+        findings.verdicts.into_iter().for_each(|verdict| self.fail_team(verdict));
+    }
+
+    /// Drops the unexpected messages of failed teams, and looks for a mismatch among the others.
+    fn check_unexpected(&mut self) {
+        let failures = &self.watchdog.failures;
+        if !failures.is_empty() {
+            self.matcher.discard(|id| failures.covers(id));
+        }
+        self.diagnose(|_, view| Verdict::stray_messages(view));
+    }
+
+    #[cold]
+    fn read_notices(&mut self) {
+        for (sender, bytes) in self.matcher.take_notices() {
+            let Some(peer) = self.peers.peer_of(sender) else { continue };
+            let Some((notice, body)) = Notice::parse(&bytes) else { continue };
+            if !notice.is_summary() {
+                self.diagnose(|watchdog, view| watchdog.receive(view, peer, notice, body));
+            } else if let Some(summary) = &mut self.summary {
+                summary.reports.receive(peer, body);
+            }
+        }
+    }
+
+    /// Sends this rank's summary, or on rank 0 collects and prints them all. It does so only once.
+    pub(super) fn finish_summary(&mut self) {
+        let Some(summary) = &mut self.summary else { return };
+        summary.submit(&self.peers, &self.matcher);
+        if self.peers.own_peer() == 0 {
+            while self.summary.as_ref().is_some_and(|summary| summary.reports.expects_more()) {
+                if !self.matcher.collect() {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                self.read_notices();
+            }
+            self.summary.iter().for_each(|summary| summary.reports.print(&self.peers));
+        }
+        self.summary = None;
+    }
+
+    /// Closes the links, unless a request is in flight.
+    pub(crate) fn close(&mut self) -> Result<()> {
+        if let calls @ 1.. = self.requests.in_flight {
+            return Err(error!(Invalid, "the context still has {calls} collectives in flight"));
+        }
+        if !self.closed {
+            self.run_watchdog(Duration::ZERO, false);
+            self.finish_summary();
+            self.closed = true;
+            self.recorder.close();
+            self.matcher.close();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! Verdicts, and the wording of their errors: each names the call, and the ranks with their hosts.
+
+use plenum_collectives::{Fault, Signature, matching::Task};
+use plenum_components::{error, link::Peer};
+
+use super::view::View;
+use crate::{
+    Error,
+    flight_recorder::Record,
+    team::{CallId, TeamId},
+};
+
+/// The finding that a team must fail with an error.
+pub(crate) struct Verdict {
+    pub(crate) team: TeamId,
+    pub(crate) error: Error,
+    /// Whether another rank found the error, and so has printed it.
+    pub(super) from_peer: bool,
+}
+
+impl Verdict {
+    fn on_team(team: TeamId, error: Error) -> Self {
+        Self { team, error, from_peer: false }
+    }
+
+    /// The team of `task` fails with `error`.
+    pub(super) fn new(view: &View, task: Task, error: Error) -> Self {
+        Self::on_team(view.requests[task].team, error)
+    }
+
+    /// The program has given up on `team`.
+    pub(crate) fn aborted(view: &View, team: TeamId, reason: &str) -> Self {
+        Self::on_team(team, error!(Aborted, "{} aborted the team: {reason}", view.own_name(team)))
+    }
+
+    /// `peer` is dead. A link may have given a `cause`.
+    pub(super) fn peer_lost(view: &View, task: Task, peer: Peer, cause: Option<Error>) -> Self {
+        let (name, call) = (view.name(view.requests[task].team, peer), view.name_call(task));
+        let cause = cause.map_or(String::new(), |cause| format!(" ({cause})"));
+        let error = error!(
+            PeerLost,
+            "dead rank: {name} has ended or cannot be reached, but {call} needs it{cause}"
+        );
+        Self::new(view, task, error.with_lost_rank(Some(view.team_of(task).rank_of(peer))))
+    }
+
+    fn mismatch_in(
+        view: &View,
+        team: TeamId,
+        call: Record,
+        ours: &str,
+        peer: Peer,
+        theirs: &str,
+    ) -> Self {
+        let (place, own, other) = (call.place(), view.own_name(team), view.name(team, peer));
+        Self::on_team(
+            team,
+            error!(Mismatch, "mismatch in {place}: {own} {ours}, but {other} {theirs}"),
+        )
+    }
+
+    /// In the task's call, this rank did what `ours` says, but `peer` did what `theirs` says.
+    pub(super) fn mismatch(view: &View, task: Task, ours: &str, peer: Peer, theirs: &str) -> Self {
+        Self::mismatch_in(view, view.requests[task].team, view.record_of(task), ours, peer, theirs)
+    }
+
+    /// `peer` called `theirs` where this rank called `ours`.
+    pub(super) fn other_call(
+        view: &View,
+        task: Task,
+        ours: Signature,
+        peer: Peer,
+        theirs: Signature,
+    ) -> Self {
+        Self::mismatch(view, task, &format!("called {ours}"), peer, &format!("called {theirs}"))
+    }
+
+    /// An unexpected message for a call that has ended here shows that its sender made another call.
+    pub(crate) fn stray_messages(view: &View) -> Vec<Self> {
+        let (unexpected, mut verdicts) = (view.matcher.unclaimed(), Vec::<Self>::new());
+        if unexpected.is_empty() {
+            return verdicts;
+        }
+        let has_finished = view.finished_calls();
+        for (sender, id, theirs) in unexpected {
+            if let Some((team, peer)) = view.teams.of_call(id).zip(view.peers.peer_of(sender))
+                && has_finished(team, id)
+                && verdicts.iter().all(|verdict| verdict.team != team)
+            {
+                let (call, state) = (CallId { id, seed: 0 }, &view.teams[team]);
+                let record = Record::new(1, call, theirs, state.key, state.label);
+                let ours = view.recorder.find(call);
+                let ours =
+                    ours.map_or("made a call".into(), |ours| format!("called {}", ours.signature));
+                let ours = format!("{ours} that expected no such message");
+                let theirs = format!("sent one for {theirs}");
+                verdicts.push(Self::mismatch_in(view, team, record, &ours, peer, &theirs));
+            }
+        }
+        verdicts
+    }
+
+    /// The algorithm of `task` has stopped with `fault`.
+    pub(crate) fn fault(view: &View, task: Task, fault: Fault) -> Self {
+        let (request, call) = (&view.requests[task], view.name_call(task));
+        match fault {
+            Fault::Mismatch { peer, ours, theirs } => {
+                Self::other_call(view, task, ours, peer, theirs)
+            }
+            Fault::Length { peer, expected, found } => {
+                let signature = request.call().signature;
+                let ours = format!("called {signature} and expected a message of {expected} bytes");
+                Self::mismatch(
+                    view,
+                    task,
+                    &ours,
+                    peer,
+                    &format!("sent {found}: their counts differ"),
+                )
+            }
+            Fault::Link(peer, cause) if view.is_exiting_or_gone(peer) => {
+                Self::peer_lost(view, task, peer, Some(cause))
+            }
+            Fault::Link(peer, cause) => {
+                let name = view.name(request.team, peer);
+                let message = format!("transport error: {call} cannot reach {name}: {cause}");
+                Self::new(view, task, Error::new(cause.kind(), message))
+            }
+            Fault::Local(cause) => {
+                Self::new(view, task, Error::new(cause.kind(), format!("{call} failed: {cause}")))
+            }
+        }
+    }
+}

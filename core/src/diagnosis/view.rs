@@ -1,0 +1,96 @@
+//! The read-only view of a context that diagnosis works from.
+
+use plenum_collectives::matching::{Matcher, Task, Wait};
+use plenum_components::link::Peer;
+use rustc_hash::FxHashSet;
+
+use crate::{
+    flight_recorder::{FlightRecorder, Record},
+    peers::Peers,
+    request::{Phase, Requests},
+    team::{CallId, TeamId, TeamState, Teams},
+    text::describe_rank,
+};
+
+pub(crate) struct View<'a> {
+    pub(crate) requests: &'a Requests,
+    pub(crate) teams: &'a Teams,
+    pub(crate) peers: &'a Peers,
+    /// For who waits for whom, and to send notices.
+    pub(crate) matcher: &'a Matcher,
+    pub(crate) recorder: &'a FlightRecorder,
+    /// How many polls have found nothing to do.
+    pub(crate) empty_polls: u64,
+}
+
+impl View<'_> {
+    pub(super) fn team_of(&self, task: Task) -> &TeamState {
+        &self.teams[self.requests[task].team]
+    }
+
+    /// The request that is running `call`.
+    pub(super) fn running(&self, call: CallId) -> Option<Task> {
+        self.requests.running().find(|(_, request)| request.id() == call).map(|(task, _)| task)
+    }
+
+    pub(super) fn record_of(&self, task: Task) -> Record {
+        let (request, team) = (&self.requests[task], self.team_of(task));
+        Record::new(1, request.id(), request.call().signature, team.key, team.label)
+    }
+
+    /// A test of whether a numbered call of a team has been both initialised and finished here.
+    pub(super) fn finished_calls(&self) -> impl Fn(TeamId, u64) -> bool {
+        let unfinished = self.requests.iter().filter(|(_, request)| {
+            matches!(request.phase, Phase::Initialized | Phase::Held { .. } | Phase::Running)
+        });
+        let unfinished: FxHashSet<_> = unfinished.map(|(_, request)| request.id().id).collect();
+        move |team, id| {
+            let TeamState { key, numbering, .. } = &self.teams[team];
+            CallId::number(id, *key).is_some_and(|number| numbering.has_reached(number))
+                && !unfinished.contains(&id)
+        }
+    }
+
+    /// Where `/proc` shows the peer, that decides, since a link may fail for reasons of its own.
+    pub(super) fn is_gone(&self, peer: Peer) -> bool {
+        let (own, theirs) = (self.peers.process, self.peers.process_of(peer));
+        if own.can_see(theirs) { own.has_outlived(theirs) } else { self.is_unreachable(peer) }
+    }
+
+    /// Whether the end of `peer` explains why a link to it has failed.
+    pub(super) fn is_exiting_or_gone(&self, peer: Peer) -> bool {
+        // A process goes through these states in this order, so it cannot pass between two checks.
+        self.peers.process.sees_exiting(self.peers.process_of(peer))
+            || self.is_gone(peer)
+            || self.is_unreachable(peer)
+    }
+
+    fn is_unreachable(&self, peer: Peer) -> bool {
+        self.peers
+            .links_to(peer)
+            .any(|link| self.matcher.with_link(link, |link| link.is_gone(peer)))
+    }
+
+    /// `rank 1 (host n07, pid 4711)`.
+    pub(super) fn name(&self, team: TeamId, peer: Peer) -> String {
+        let (host, process) = (self.peers.host_of(peer), self.peers.process_of(peer));
+        describe_rank(self.teams[team].rank_of(peer), host, process.pid)
+    }
+
+    pub(super) fn own_name(&self, team: TeamId) -> String {
+        self.name(team, self.peers.own_peer())
+    }
+
+    /// `allreduce(64 bytes, int32, sum), call 3 of team 0, on rank 1 (host n07, pid 4711)`.
+    pub(super) fn name_call(&self, task: Task) -> String {
+        let (record, rank) = (self.record_of(task), self.own_name(self.requests[task].team));
+        format!("{}, {}, on {rank}", record.signature, record.place())
+    }
+
+    /// The names of the first `most` ranks that `task` waits for.
+    pub(super) fn name_awaited(&self, task: Task, waits: &[Wait], most: usize) -> String {
+        let awaited = waits.iter().filter(|wait| wait.task == task).take(most);
+        Vec::from_iter(awaited.map(|wait| self.name(self.requests[task].team, wait.peer)))
+            .join(", ")
+    }
+}

@@ -1,0 +1,217 @@
+//! The flight recorder: a context's recent calls and whom it waits for, which `plenum status` and
+//! peers on the same host read from outside.
+//!
+//! It is an anonymous file that only the process's own user can open, through `/proc`. Nothing is
+//! locked: a reader may see an entry half written, and shows what it can.
+
+#![forbid(unsafe_code)]
+
+use std::{ffi::CStr, fs, io, os::unix::fs::FileExt, time::Duration};
+
+use bytemuck::{Pod, Zeroable};
+use plenum_collectives::Signature;
+use plenum_tl_shm::segment;
+
+use crate::{
+    sys::{self, Published},
+    team::CallId,
+    text::{HostName, unpadded},
+};
+
+const LABEL: &CStr = c"plenum-flight-recorder";
+const FORMAT: u64 = u64::from_be_bytes(*b"flight02");
+const RECORDS: usize = 64;
+pub(crate) const WAITS: usize = 32;
+
+/// The contents of one context's flight recorder.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Page {
+    format: u64,
+    pub(crate) identity: u64,
+    /// Equal for all members of one context.
+    pub job: u64,
+    /// The context's rank among them.
+    pub rank: u32,
+    /// Their number.
+    pub size: u32,
+    /// How often it had polled and found nothing, as of its watchdog's last check.
+    pub(crate) empty_polls: u64,
+    records: [Record; RECORDS],
+    waits: [Wait; WAITS],
+}
+
+/// A call that a context has posted.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Record {
+    /// Its position among the context's posts, from one. Zero in an unused entry.
+    pub(crate) order: u64,
+    pub(crate) call: CallId,
+    pub(crate) key: u64,
+    /// What it is.
+    pub signature: Signature,
+    /// The id of its team.
+    pub team: u32,
+    pub(crate) state: u32,
+}
+
+/// How a call stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the variants are their own names")]
+pub enum State {
+    Running,
+    Done,
+    Failed,
+}
+
+/// A call that has not moved for a while, and a rank that it waits for.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Wait {
+    /// The call.
+    pub call: Record,
+    /// Since when, in milliseconds of `CLOCK_MONOTONIC`.
+    pub(crate) since: u64,
+    /// The awaited rank in the call's team.
+    pub rank: u32,
+    /// Its process.
+    pub pid: u32,
+    pub(crate) host: HostName,
+}
+
+impl Record {
+    pub(crate) fn new(order: u64, call: CallId, signature: Signature, key: u64, team: u32) -> Self {
+        Self { order, call, key, signature, team, state: State::Running as u32 }
+    }
+
+    /// Its number on its team, from zero, unless it is tagged or a restart.
+    pub fn number(&self) -> Option<u64> {
+        CallId::number(self.call.id, self.key)
+    }
+
+    /// How it stands.
+    pub fn state(&self) -> State {
+        [State::Done, State::Failed]
+            .into_iter()
+            .find(|&state| state as u32 == self.state)
+            .unwrap_or(State::Running)
+    }
+
+    /// `call 12 of team 0`.
+    pub fn place(&self) -> String {
+        match self.number() {
+            Some(number) => format!("call {number} of team {}", self.team),
+            None => format!("a tagged or restarted call of team {}", self.team),
+        }
+    }
+}
+
+impl Wait {
+    /// The awaited rank's host.
+    pub fn host(&self) -> String {
+        unpadded(&self.host)
+    }
+
+    /// How long the call has not moved.
+    pub fn duration(&self) -> Duration {
+        sys::now().saturating_sub(Duration::from_millis(self.since))
+    }
+}
+
+impl Page {
+    /// The flight recorders of the contexts of process `pid`.
+    pub fn of_process(pid: u32) -> io::Result<Vec<Self>> {
+        let read = |entry: fs::DirEntry| {
+            let file =
+                segment::open_anonymous(LABEL, pid, entry.file_name().to_str()?.parse().ok()?)
+                    .ok()?;
+            let mut page = Self::zeroed();
+            file.read_exact_at(bytemuck::bytes_of_mut(&mut page), 0).ok()?;
+            (page.format == FORMAT).then_some(page)
+        };
+        Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().filter_map(read).collect())
+    }
+
+    /// The latest calls, newest first.
+    pub fn recent(&self) -> Vec<Record> {
+        let mut records: Vec<_> =
+            self.records.iter().filter(|record| record.order != 0).copied().collect();
+        records.sort_by_key(|record| std::cmp::Reverse(record.order));
+        records
+    }
+
+    /// The longest waits, as of the watchdog's last check. Checks happen only inside `progress`.
+    pub fn waits(&self) -> impl Iterator<Item = &Wait> {
+        let has_ended = |wait: &Wait| {
+            self.records
+                .iter()
+                .any(|record| record.call == wait.call.call && record.state() != State::Running)
+        };
+        self.waits.iter().filter(move |wait| wait.call.order != 0 && !has_ended(wait))
+    }
+}
+
+/// The writer's side. Without a file, as under a low descriptor limit, it keeps nothing.
+#[derive(Default)]
+pub(crate) struct FlightRecorder {
+    page: Option<Published<Page>>,
+    posts: u64,
+}
+
+impl FlightRecorder {
+    pub(crate) fn open(&mut self, identity: u64, job: u64, rank: usize, size: usize) {
+        let warn = |cause: &_| log::info!("`plenum status` will not see this rank: {cause}");
+        self.page = Published::new(LABEL).inspect_err(warn).ok();
+        if let Some(page) = self.page() {
+            (page.format, page.identity, page.job) = (FORMAT, identity, job);
+            (page.rank, page.size) = (rank as u32, size as u32);
+        }
+    }
+
+    pub(crate) fn close(&mut self) {
+        self.page = None;
+    }
+
+    #[inline(always)]
+    fn page(&mut self) -> Option<&mut Page> {
+        self.page.as_mut().map(Published::get_mut)
+    }
+
+    /// The latest calls, newest first.
+    pub(crate) fn recent(&self) -> Vec<Record> {
+        self.page.as_ref().map_or(Vec::new(), |page| page.get().recent())
+    }
+
+    pub(crate) fn find(&self, call: CallId) -> Option<Record> {
+        self.recent().into_iter().find(|record| record.call == call)
+    }
+
+    /// Records a post, and gives the number that `end` needs.
+    #[inline(always)]
+    pub(crate) fn begin(&mut self, call: CallId, signature: Signature, key: u64, team: u32) -> u64 {
+        self.posts += 1;
+        let order = self.posts;
+        if let Some(page) = self.page() {
+            page.records[order as usize % RECORDS] = Record::new(order, call, signature, key, team);
+        }
+        order
+    }
+
+    /// Records how a call has ended, unless a later one has taken its entry.
+    #[inline(always)]
+    pub(crate) fn end(&mut self, order: u64, succeeded: bool) {
+        let record = self.page().map(|page| &mut page.records[order as usize % RECORDS]);
+        if let Some(record) = record.filter(|record| record.order == order) {
+            record.state = if succeeded { State::Done } else { State::Failed } as u32;
+        }
+    }
+
+    pub(crate) fn publish_waits(&mut self, waits: Vec<Wait>, empty_polls: u64) {
+        if let Some(page) = self.page() {
+            let mut waits = waits.into_iter();
+            page.empty_polls = empty_polls;
+            page.waits.fill_with(|| waits.next().unwrap_or(Wait::zeroed()));
+        }
+    }
+}

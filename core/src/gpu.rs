@@ -1,0 +1,109 @@
+//! All that core does for GPUs: finding one, and giving a request its GPU part.
+
+#![forbid(unsafe_code)]
+
+use std::rc::Rc;
+
+pub(crate) use plenum_collectives::device::is_present;
+use plenum_collectives::device::{self, GpuRequest, RequestInfo, UsageVote};
+use plenum_components::{
+    device::{Stream, table::Imported},
+    error,
+};
+use plenum_config::{Gpu, Level};
+
+use crate::{
+    Component, Library, Result, Settings,
+    request::{Phase, RequestState},
+    team::{CallId, TeamState, Teams},
+};
+
+fn allowed_plugins<'a>(
+    library: &'a Library,
+    settings: &Settings,
+) -> impl Iterator<Item = &'a Imported> {
+    library.components().iter().filter_map(Component::device).filter(|_| settings.gpu != Gpu::No)
+}
+
+/// Looks for a GPU, as each new context does until one is found.
+pub(crate) fn detect(library: &Library, settings: &Settings) {
+    for plugin in allowed_plugins(library, settings) {
+        device::look_for_gpu(plugin, settings.gpu == Gpu::Yes);
+    }
+}
+
+/// The GPU plug-ins, if this process has a GPU and `settings` let it be used.
+pub(crate) fn usable_plugins(library: &Library, settings: &Settings) -> Vec<Imported> {
+    allowed_plugins(library, settings).filter(|_| is_present()).cloned().collect()
+}
+
+/// Finds where a new request's buffers are. Unless that matters, it stays a host request.
+#[cold]
+pub(crate) fn attach(request: &mut RequestState, team: &mut TeamState, trace: Level) {
+    let vote = if request.is_local() { None } else { vote_for(team, request.call().id) };
+    let gpu = new_request(request, team, vote, trace);
+    let (persistent, parts) = (request.persistent, request.run.stop());
+    parts.gpu = gpu.is_needed(parts.call.signature, persistent).then(|| Box::new(gpu));
+}
+
+/// The vote that covers the team's latest call, `id`, if that call has a number.
+fn vote_for(team: &mut TeamState, id: u64) -> Option<Rc<UsageVote>> {
+    let span = UsageVote::span_of(CallId::number(id, team.key)?);
+    team.gpu_vote.take_if(|(known, _)| *known != span);
+    let (_, vote) = team.gpu_vote.get_or_insert_with(|| {
+        let CallId { id, seed } = CallId::of_gpu_vote(team.key, span);
+        (span, UsageVote::new(id, seed))
+    });
+    Some(vote.clone())
+}
+
+fn new_request(
+    request: &mut RequestState,
+    team: &TeamState,
+    vote: Option<Rc<UsageVote>>,
+    trace: Level,
+) -> GpuRequest {
+    let is_first = request.run.parts().comm().rank() == 0;
+    let info = RequestInfo {
+        router: team.group.router.clone(),
+        team: (!request.in_active_set).then_some(team.key),
+        survey: vote,
+        timeout: request.timeout,
+        trace: (trace > Level::Info || (trace == Level::Info && is_first)).then_some(team.label),
+    };
+    let parts = request.run.stop();
+    if parts.plan.is_none() {
+        // It took no number, and must not be mistaken for the call that last used this storage.
+        parts.call.id = 0;
+    }
+    GpuRequest::new(info, &mut parts.collective)
+}
+
+/// Makes the request's next post run behind the work on `stream`.
+pub(crate) fn set_stream(
+    request: &mut RequestState,
+    teams: &Teams,
+    trace: Level,
+    stream: Stream,
+) -> Result<()> {
+    if !is_present() {
+        return Err(error!(Unsupported, "this process has no GPU"));
+    }
+    // In any other phase, the post itself refuses.
+    if matches!(request.phase, Phase::Initialized | Phase::Succeeded) {
+        if let Some(gpu) = &request.run.stop().gpu {
+            return gpu.set_stream(stream);
+        }
+        // It is stored last: kept after a refusal, it would make this member alone vote in a later post.
+        let gpu = new_request(request, &teams[request.team], None, trace);
+        gpu.set_stream(stream)?;
+        request.run.stop().gpu = Some(Box::new(gpu));
+    }
+    Ok(())
+}
+
+/// Whether a request that was posted on a stream has yet to be enqueued there, by the posting thread.
+pub(crate) fn awaits_enqueue(request: &RequestState) -> bool {
+    request.phase == Phase::Running
+        && request.run.parts().gpu.as_ref().is_some_and(|gpu| gpu.is_unplaced())
+}

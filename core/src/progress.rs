@@ -1,0 +1,85 @@
+//! How a context polls: when it spins, when it yields its core, and when it does not poll at all.
+
+#![forbid(unsafe_code)]
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+
+use plenum_components::link::Patience;
+
+use crate::Settings;
+
+/// Even with a core for each rank, one empty poll in so many yields: other programs may be sharing
+/// the machine, and the awaited rank may be queued behind this one.
+const POLLS_PER_YIELD: u32 = 256;
+
+/// How often a blocking post yields on an oversubscribed host before it returns. Finishing inside
+/// post pays, because Open MPI's own loop would yield once more after the call had finished.
+const YIELDS_IN_POST: u32 = 16;
+
+/// With nothing in flight, one `progress` in so many polls the links, to answer peers' queries.
+const IDLE_PERIOD: u32 = 64;
+
+/// What a caller of `progress` should do with its core.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Pace {
+    GoOn,
+    Yield,
+}
+
+/// A context's way of waiting, and its counts of polls.
+pub(crate) struct Progress {
+    /// How a blocking call waits inside post. It yields if the host has more ranks than cores.
+    pub(crate) patience: Patience,
+    /// All the polls that found nothing to do.
+    pub(crate) empty_polls: u64,
+    /// Those in a row that had work in flight, since the last yield.
+    polls_since_yield: u32,
+}
+
+impl Progress {
+    pub(crate) fn new(settings: &Settings) -> Self {
+        let patience = Patience::new(settings.spin_count.try_into().unwrap_or(u32::MAX), false);
+        Self { patience, empty_polls: 0, polls_since_yield: 0 }
+    }
+
+    /// Makes every wait yield from now on.
+    pub(crate) fn set_oversubscribed(&mut self) {
+        self.patience = Patience::new(self.patience.looks().min(YIELDS_IN_POST), true);
+    }
+
+    /// What to do after a poll. It `is_waiting` if it found nothing while work was in flight.
+    #[inline]
+    pub(crate) fn pace(&mut self, is_waiting: bool) -> Pace {
+        self.polls_since_yield = if is_waiting { self.polls_since_yield + 1 } else { 0 };
+        if self.polls_since_yield < if self.patience.yields() { 1 } else { POLLS_PER_YIELD } {
+            return Pace::GoOn;
+        }
+        self.polls_since_yield = 0;
+        Pace::Yield
+    }
+}
+
+/// Lets most calls of `progress` on an idle context return without taking its lock.
+#[derive(Default)]
+pub(crate) struct IdleThrottle {
+    busy: AtomicBool,
+    idle_calls: AtomicU32,
+}
+
+impl IdleThrottle {
+    #[inline(always)]
+    pub(crate) fn set_busy(&self, busy: bool) {
+        self.busy.store(busy, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn should_poll(&self) -> bool {
+        if self.busy.load(Relaxed) {
+            return true;
+        }
+        // Threads may lose each other's counts; an atomic addition would cost more than all else.
+        let calls = self.idle_calls.load(Relaxed).wrapping_add(1);
+        self.idle_calls.store(calls, Relaxed);
+        calls.is_multiple_of(IDLE_PERIOD)
+    }
+}

@@ -1,0 +1,310 @@
+//! The state of one request, and its transitions.
+
+#![forbid(unsafe_code)]
+
+use std::{
+    collections::VecDeque,
+    mem::{ManuallyDrop, forget, replace},
+    rc::Rc,
+    sync::atomic::{AtomicI32, Ordering},
+    task::Poll,
+    time::Duration,
+};
+
+use plenum_collectives::{CallState, Collective, Outcome, Signature, matching::Task};
+use plenum_components::{error, link::Patience};
+use plenum_config::logging;
+
+use super::run::{Parts, Run};
+use crate::{
+    Error, Result,
+    flight_recorder::FlightRecorder,
+    options::{Callback, Options, Status},
+    team::{CallId, TeamId, TeamState, Teams, may_run_ahead},
+};
+
+/// What the caller's request points to. It starts as `ucc_coll_req_t`, and lasts as long as its context.
+#[repr(C)]
+pub struct Handle {
+    status: AtomicI32,
+    pub(crate) task: Task,
+    /// The context's `Shared`, which only `raw` follows.
+    pub(crate) context: *const (),
+}
+
+impl Handle {
+    /// Whoever sees `status` also sees what the collective wrote.
+    #[inline]
+    pub(crate) fn publish(&self, status: Status) {
+        self.status.store(status.0, Ordering::Release);
+    }
+
+    #[inline]
+    pub(crate) fn status(&self) -> Status {
+        Status(self.status.load(Ordering::Acquire))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Phase {
+    Free,
+    Initialized,
+    /// Posted behind a trigger that has yet to come; `again` if it has run before.
+    Held {
+        again: bool,
+    },
+    Running,
+    /// Its team has failed, but a link still uses its buffers.
+    Failing,
+    Succeeded,
+    Failed,
+}
+
+/// A request, or the storage that the next one will reuse.
+pub(crate) struct RequestState {
+    pub(crate) run: Run,
+    pub(crate) phase: Phase,
+    pub(crate) team: TeamId,
+    /// Whether dropping its collective frees anything.
+    owns_memory: bool,
+    /// Whether a barrier follows it, so that no member gets too far ahead of the others.
+    then_barrier: bool,
+    /// Whether a restart may need such a barrier.
+    may_run_ahead: bool,
+    pub(crate) persistent: bool,
+    blocking: bool,
+    pub(crate) in_active_set: bool,
+    pub(crate) timeout: Option<Duration>,
+    callback: Option<Callback>,
+    /// Its entry in the flight recorder.
+    record: u64,
+    pub(crate) handle: Rc<Handle>,
+}
+
+impl RequestState {
+    pub(super) fn new(call: CallState, context: *const ()) -> Self {
+        let status = AtomicI32::new(Status::INITIALIZED.0);
+        Self {
+            handle: Rc::new(Handle { status, task: call.task, context }),
+            run: Run::new(call),
+            phase: Phase::Free,
+            team: 0,
+            owns_memory: false,
+            then_barrier: false,
+            may_run_ahead: false,
+            persistent: false,
+            blocking: false,
+            in_active_set: false,
+            timeout: None,
+            callback: None,
+            record: 0,
+        }
+    }
+
+    /// Fills a free request: checks the collective, selects its plan and gives it its number.
+    #[inline(always)]
+    pub(crate) fn init(
+        &mut self,
+        team_id: TeamId,
+        team: &mut TeamState,
+        describe: impl FnOnce() -> Result<Collective>,
+        options: &Options,
+    ) -> Result<()> {
+        let (parts, rank, size) = (self.run.stop(), team.comm.rank(), team.comm.size());
+        // With no destructor to run on an early return, it can stay in registers until it is stored.
+        let collective = ManuallyDrop::new(describe()?);
+        let (checked, root) = (collective.check(rank, size), collective.root().unwrap_or(0));
+        self.owns_memory = collective.owns_memory();
+        // A free request owns no memory, so there is nothing to drop, here or in `plan_and_number`.
+        forget(replace(&mut parts.collective, ManuallyDrop::into_inner(collective)));
+        let planned = checked.and_then(
+            #[inline(always)]
+            |signature| plan_and_number(parts, team, signature, root, options),
+        );
+        self.then_barrier = planned.inspect_err(|_| parts.free_collective())?;
+        self.may_run_ahead = options.persistent && may_run_ahead(parts.call.signature, options);
+        (self.phase, self.team) = (Phase::Initialized, team_id);
+        (self.persistent, self.blocking) = (options.persistent, options.blocking);
+        (self.timeout, self.callback) = (options.timeout, options.callback);
+        self.in_active_set = options.active_set.is_some();
+        self.handle.publish(Status::INITIALIZED);
+        Ok(())
+    }
+
+    pub(crate) fn call(&self) -> &CallState {
+        &self.run.parts().call
+    }
+
+    pub(crate) fn id(&self) -> CallId {
+        CallId { id: self.call().id, seed: self.call().seed }
+    }
+
+    /// Whether it needs no peer: the team has one member, or there are no bytes.
+    #[inline(always)]
+    pub(crate) fn is_local(&self) -> bool {
+        self.run.parts().plan.is_none()
+    }
+
+    /// Records the call, and takes it as far as it goes with that much `patience`.
+    #[inline(always)]
+    pub(crate) fn start(
+        &mut self,
+        team: &TeamState,
+        recorder: &mut FlightRecorder,
+        patience: Patience,
+    ) -> Poll<Outcome> {
+        self.call().patience.set(if self.blocking { patience } else { Patience::default() });
+        self.record = recorder.begin(self.id(), self.call().signature, team.key, team.label);
+        self.run.start(self.then_barrier)
+    }
+
+    /// Publishes how the call has ended, and adds its callback to those that are `due`.
+    #[inline(always)]
+    pub(crate) fn end(
+        &mut self,
+        status: Status,
+        recorder: &mut FlightRecorder,
+        due: &mut VecDeque<(Callback, Status)>,
+    ) {
+        recorder.end(std::mem::take(&mut self.record), status == Status::OK);
+        self.phase = if status == Status::OK { Phase::Succeeded } else { Phase::Failed };
+        if let Some(callback) = self.callback {
+            due.push_back((callback, status));
+        }
+        self.handle.publish(status);
+    }
+
+    /// For a request that has been posted before: whether it may be posted again.
+    fn check_restart(&self) -> Result<()> {
+        let reason = match self.phase {
+            Phase::Succeeded if self.persistent => return Ok(()),
+            Phase::Succeeded => "has run and is not persistent",
+            Phase::Held { .. } | Phase::Running | Phase::Failing => "is already in flight",
+            Phase::Failed => "has failed",
+            Phase::Free | Phase::Initialized => "has been finalized",
+        };
+        Err(error!(Invalid, "cannot post a request that {reason}"))
+    }
+
+    /// Gives a persistent request the id of its next run.
+    #[cold]
+    pub(crate) fn restart(&mut self, teams: &Teams) -> Result<()> {
+        self.check_restart()?;
+        let id = self.id().restarted(teams[self.team].key);
+        self.then_barrier = self.may_run_ahead && id.ends_in_barrier();
+        let call = &mut self.run.stop().call;
+        (call.id, call.seed) = (id.id, id.seed);
+        Ok(())
+    }
+
+    /// Shows the request as in progress, but does not start it.
+    pub(crate) fn hold(&mut self, teams: &Teams) -> Result<()> {
+        let again = self.phase != Phase::Initialized;
+        if again {
+            self.check_restart()?;
+        }
+        teams[self.team].check_alive()?;
+        self.phase = Phase::Held { again };
+        self.handle.publish(Status::IN_PROGRESS);
+        Ok(())
+    }
+
+    /// Undoes `hold`, so that the request can be posted.
+    pub(crate) fn release(&mut self) -> Result<()> {
+        let Phase::Held { again } = self.phase else {
+            return Err(error!(Invalid, "the request is not held"));
+        };
+        self.phase = if again { Phase::Succeeded } else { Phase::Initialized };
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_finalize(&self) -> Result<()> {
+        match self.phase {
+            Phase::Held { .. } | Phase::Running | Phase::Failing => {
+                Err(error!(Invalid, "the request is still in flight"))
+            }
+            Phase::Free => Err(error!(Invalid, "the request has already been finalized")),
+            _ => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn clear(&mut self) {
+        let parts = self.run.stop();
+        if self.owns_memory {
+            parts.free_collective();
+        }
+        (parts.comm, parts.plan) = (None, None);
+        self.phase = Phase::Free;
+    }
+
+    /// The names of its transport and algorithm.
+    pub(crate) fn served_by(&self) -> (&str, &'static str) {
+        let Parts { gpu, plan, .. } = self.run.parts();
+        let on_host =
+            plan.as_ref().map_or(("self", "local"), |plan| (&plan.transport, plan.algorithm.name));
+        gpu.as_ref().and_then(|gpu| gpu.served_by()).unwrap_or(on_host)
+    }
+
+    #[cold]
+    pub(crate) fn trace(&self, event: &str, team: &TeamState, on_all_ranks: bool) {
+        let comm = self.run.parts().comm();
+        // A GPU request traces itself, once its transport is known.
+        if (comm.rank() == 0 || on_all_ranks) && self.run.parts().gpu.is_none() {
+            let (kind, bytes) = (self.call().signature.kind(), self.call().signature.bytes());
+            let ((transport, algorithm), team, size) = (self.served_by(), team.label, comm.size());
+            logging::print(
+                "TRACE",
+                format_args!(
+                    "{event}{kind} bytes={bytes} transport={transport} algorithm={algorithm} team={team} size={size}"
+                ),
+            );
+        }
+    }
+}
+
+/// Selects the plan of a valid call and gives it its number. Says whether it must end in a barrier.
+#[inline(always)]
+fn plan_and_number(
+    parts: &mut Parts,
+    team: &mut TeamState,
+    signature: Signature,
+    root: usize,
+    options: &Options,
+) -> Result<bool> {
+    let (kind, mut subset) = (signature.kind(), None);
+    if let Some(set) = options.active_set {
+        let (comm, root_in_set) = team.active_set(set, kind, root)?;
+        if let Collective::Bcast(bcast) = &mut parts.collective {
+            bcast.root = root_in_set;
+        }
+        subset = Some(comm);
+    }
+    let comm = subset.as_ref().unwrap_or(&team.comm);
+    let plan = match comm.size() == 1 || signature.is_void() {
+        true => None,
+        false => Some(
+            comm.score_map().choose(kind, signature.bytes()).ok_or_else(|| unserved(signature))?,
+        ),
+    };
+
+    // Nothing can refuse the call from here on, so it may take its number.
+    forget(replace(&mut parts.plan, plan.cloned()));
+    forget(parts.comm.replace(comm.clone()));
+    parts.call.signature = signature;
+    team.requests += 1;
+    if plan.is_none() {
+        return Ok(false);
+    }
+    let (id, then_barrier) = team.numbering.next(team.key, signature, root, options);
+    (parts.call.id, parts.call.seed) = (id.id, id.seed);
+    Ok(then_barrier)
+}
+
+#[cold]
+fn unserved(call: Signature) -> Error {
+    let (kind, bytes) = (call.kind(), call.bytes());
+    error!(Unsupported, "the TUNE settings leave no transport for {kind} of {bytes} bytes")
+}

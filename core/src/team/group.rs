@@ -1,0 +1,88 @@
+//! The members of one wire-up and what they agreed on, shared by all the teams that they make.
+
+use std::{
+    cell::RefCell,
+    rc::{Rc, Weak},
+};
+
+use plenum_collectives::{
+    Communicator, Locality, Ranks,
+    device::Router,
+    selection::{Selector, TransportInfo},
+};
+use plenum_components::{device::table::Imported, link::Peer};
+use rustc_hash::FxHashMap;
+
+use crate::Settings;
+
+/// The outcome of a wire-up. Unlike a `ProcessGroup`, it may change threads.
+pub(crate) struct Membership {
+    /// By rank.
+    pub(crate) peers: Vec<Peer>,
+    /// The identity of the first member's context.
+    pub(crate) job: u64,
+    /// A random number that all members share.
+    pub(crate) nonce: u64,
+    /// `None` if all belong to this context, whose group they then use.
+    pub(crate) config: Option<AgreedConfig>,
+}
+
+/// The settings and transports that all members use, and where each member runs.
+pub(crate) struct AgreedConfig {
+    pub(crate) settings: Settings,
+    pub(crate) transports: Vec<TransportInfo>,
+    pub(crate) devices: Vec<Imported>,
+    /// By rank.
+    pub(crate) localities: Vec<Locality>,
+}
+
+/// A set of wired-up processes, from which teams are made.
+pub(crate) struct ProcessGroup {
+    selector: Selector,
+    pub(crate) router: Rc<Router>,
+    localities: FxHashMap<Peer, Locality>,
+    /// Teams of the same members share a communicator, so that a duplicate costs next to nothing.
+    comms: RefCell<FxHashMap<Ranks, Weak<Communicator>>>,
+}
+
+impl ProcessGroup {
+    pub(crate) fn new(
+        members: &[Peer],
+        AgreedConfig { settings, transports, devices, localities }: AgreedConfig,
+    ) -> Self {
+        Self {
+            router: Rc::new(Router::new(devices, &settings)),
+            selector: Selector::new(settings, transports),
+            localities: members.iter().copied().zip(localities).collect(),
+            comms: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        self.selector.settings()
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.localities.len()
+    }
+
+    pub(crate) fn locality(&self, peer: Peer) -> Locality {
+        self.localities[&peer]
+    }
+
+    /// The communicator of `members`, among whom this context is `rank`.
+    pub(crate) fn comm(&self, members: Ranks, rank: usize) -> Rc<Communicator> {
+        let mut comms = self.comms.borrow_mut();
+        if let Some(comm) = comms.get(&members).and_then(Weak::upgrade) {
+            return comm;
+        }
+        if comms.len() == comms.capacity() {
+            comms.retain(|_, comm| comm.strong_count() > 0);
+        }
+        let comm = Rc::new(Communicator::new(&self.selector, members.clone(), rank, &|peer| {
+            self.locality(peer)
+        }));
+        comms.insert(members, Rc::downgrade(&comm));
+        comm
+    }
+}

@@ -1,0 +1,13 @@
+//! The state of teams. A team owns no transport state, so it is made and destroyed without a message.
+
+#![forbid(unsafe_code)]
+
+mod group;
+mod numbering;
+mod state;
+mod table;
+
+pub(crate) use group::{AgreedConfig, Membership, ProcessGroup};
+pub(crate) use numbering::{CallId, may_run_ahead};
+pub(crate) use state::{KeepAlive, TeamState};
+pub(crate) use table::{TeamId, Teams};
