@@ -1,28 +1,34 @@
-//! The UCX settings that Plenum chooses for its own worker, and the sizes of pieces that suit them.
+//! The UCX settings that Plenum chooses for its own worker, and the fragment sizes that suit them.
+
+#![forbid(unsafe_code)]
 
 use std::{env, ffi::CStr, fs, path::PathBuf};
 
 use plenum_components::{Result, link::Sizes};
 
-use crate::worker::Worker;
+use crate::context::Context;
 
 /// Settings that go together: if the user has set one of them, UCX gets none of ours.
 struct Group {
-    /// How the user's names for them begin, after `UCX_`.
+    /// The prefixes that the user's names for them may have, after `UCX_`.
     prefixes: &'static [&'static str],
     /// The user's name without its prefix, the pattern for `ucp_config_modify`, and our value.
     /// That function wants a transport's prefix in some versions and refuses it in others.
     settings: &'static [(&'static str, &'static CStr, &'static CStr)],
 }
 
-/// What fits one segment of UCX's shared memory.
-pub(crate) const SHARED_PIECE: u32 = 60 << 10;
+/// The longest fragment that fits one segment of UCX's shared memory.
+pub(crate) const SHM_FRAGMENT: u32 = 60 << 10;
+
+/// Up to this size, no protocol beats a copy.
+const ALWAYS_EAGER: usize = 4096;
+const _: () = assert!(plenum_components::link::MAX_NOTICE <= ALWAYS_EAGER);
 
 const TCP: &[&str] = &["", "TCP_"];
 const SHARED_MEMORY: &[&str] = &["", "MM_", "POSIX_", "SYSV_"];
 
 const ALWAYS: &[Group] = &[
-    // A piece fits one segment, so UCX neither cuts it up nor puts it together again.
+    // A fragment fits one segment, so UCX need not split and reassemble it.
     Group {
         prefixes: TCP,
         settings: &[
@@ -30,7 +36,7 @@ const ALWAYS: &[Group] = &[
             ("RX_SEG_SIZE", c"*RX_SEG_SIZE", c"257k"),
         ],
     },
-    // The same, with the longest segment that UCX can count, and few enough to stay in the cache.
+    // The same. UCX corrupts segments of 64 KiB or more, and these few stay in the cache.
     Group {
         prefixes: SHARED_MEMORY,
         settings: &[
@@ -40,9 +46,9 @@ const ALWAYS: &[Group] = &[
             ("RX_BUFS_GROW", c"MM_RX_BUFS_GROW", c"32"),
         ],
     },
-    // Without this, UCX passes shared memory over for endpoints that report failures.
+    // Without this, UCX does not use shared memory for endpoints that report failures.
     Group { prefixes: SHARED_MEMORY, settings: &[("ERROR_HANDLING", c"MM_ERROR_HANDLING", c"y")] },
-    // UCX cannot stop a put over TCP from landing after its transfer was broken off.
+    // UCX cannot stop a put over TCP from landing after its transfer was aborted.
     Group { prefixes: TCP, settings: &[("PUT_ENABLE", c"*PUT_ENABLE", c"n")] },
     // No call may wait for a host that does not answer.
     Group { prefixes: TCP, settings: &[("CONN_NB", c"*CONN_NB", c"y")] },
@@ -89,36 +95,44 @@ impl UserSettings {
 
 /// How messages travel, given what UCX has to work with.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Plan {
-    /// Without RDMA, a piece fits one segment of the transport that it is expected to take.
+pub(crate) struct Protocols {
+    /// Without RDMA, a fragment fits one segment of the transport that it is expected to take.
     pub(crate) sizes: Sizes,
     /// Whether UCX may leave a long payload at its sender until it is fetched. That saves copies
     /// where an adapter moves the bytes; elsewhere it only adds a round trip.
-    pub(crate) rendezvous: bool,
+    rendezvous: bool,
 }
 
-/// Opens a worker that is set up for the transports that it finds.
-pub(crate) fn open_worker(peers: usize) -> Result<(Worker, Plan)> {
+impl Protocols {
+    /// Whether UCX is given the address of a payload of `len` bytes, and may choose rendezvous.
+    #[inline]
+    pub(crate) fn is_zcopy(&self, len: usize) -> bool {
+        self.rendezvous && len > ALWAYS_EAGER
+    }
+}
+
+/// Opens a context that is set up for the transports that it finds.
+pub(crate) fn open_context(peers: usize) -> Result<(Context, Protocols)> {
     let user = UserSettings::read();
-    // UCX names its transports only after it has taken its settings: so guess, and check.
+    // The settings depend on the transports, which only an open context lists. So guess, and reopen if wrong.
     let guess = fs::read_dir("/dev/infiniband").is_ok_and(|mut devices| devices.next().is_some());
-    let mut worker = Worker::open(peers, user.defaults(guess))?;
-    let transports = worker.transports();
+    let mut context = Context::open(peers, user.defaults(guess))?;
+    let transports = context.transports();
     let has = |starts: &[&str]| {
         transports.iter().any(|name| starts.iter().any(|start| name.starts_with(start)))
     };
     let rdma = has(&["rc_", "dc_", "srd"]);
     if rdma != guess {
-        worker = Worker::open(peers, user.defaults(rdma))?;
+        context = Context::open(peers, user.defaults(rdma))?;
     }
     let sizes = if rdma {
         Sizes { least: 256 << 10, usual: 1 << 20, ..Sizes::all(16 << 20) }
     } else if has(&["posix", "sysv", "xpmem"]) {
-        Sizes { within_host: SHARED_PIECE, ..Sizes::all(256 << 10) }
+        Sizes { within_host: SHM_FRAGMENT, ..Sizes::all(256 << 10) }
     } else {
         Sizes::all(256 << 10)
     };
-    let plan = Plan { sizes, rendezvous: rdma || user.has("", "RNDV_THRESH") };
-    log::debug!("UCX has {transports:?}: {plan:?}");
-    Ok((worker, plan))
+    let protocols = Protocols { sizes, rendezvous: rdma || user.has("", "RNDV_THRESH") };
+    log::debug!("UCX has {transports:?}: {protocols:?}");
+    Ok((context, protocols))
 }

@@ -1,65 +1,88 @@
-//! A UCX context and its one worker: the calls to UCX, with Rust's types.
+//! A UCX worker, with its endpoints and its outstanding requests.
 //!
-//! The handles are live and one thread at a time has the worker. That is the reason for every
-//! `unsafe` here that gives no other.
+//! One thread at a time has the worker, every endpoint in its table is open, and a request stays in
+//! place until it completes. That is the reason for every `unsafe` block here that gives no other.
 
 use std::{
-    ffi::{CStr, c_void},
-    ptr::{NonNull, null, null_mut},
+    cell::Cell,
+    ffi::c_void,
+    ptr::{self, null, null_mut},
     rc::Rc,
 };
 
-use bytemuck::bytes_of;
-use plenum_components::{Error, Result, error, link::Header};
+use bytemuck::{Zeroable, bytes_of};
+use plenum_components::{
+    Result,
+    link::{Header, Peer, Sent, Ticket},
+};
 use plenum_ucx_sys::*;
+use slab::Slab;
 
 use crate::{
-    envelope::Abridged,
-    inbox::{self, Inbox},
-    library::{self, OLDEST, hushing},
-    transfer::{PACKING, Transfer},
+    callbacks::{PACKING, Request, on_done, on_error, on_fetched, on_message},
+    context::{Context, printed, quietly},
+    header::{CompactHeader, ExtendedHeader},
+    queues::{Endpoint, Queues, RecvData, WorkerEvent},
 };
 
-/// The number of our one kind of active message.
-const MESSAGE_ID: u32 = 0;
+/// The id of our one kind of active message.
+const AM_ID: u32 = 0;
 
 pub(crate) struct Worker {
-    ucx: &'static Ucx,
-    context: ucp_context_h,
+    context: Context,
     handle: ucp_worker_h,
-    /// UCX's number for [`PACKING`].
+    /// UCX's handle for [`PACKING`].
     packing: u64,
-    /// Whether UCX takes GPU memory. It then finds out for itself where a long payload is.
-    pub(crate) has_cuda: bool,
-    /// Where UCX's callbacks leave their news.
-    pub(crate) inbox: Rc<Inbox>,
+    /// The id by which other links know this one.
+    id: u64,
+    /// By peer.
+    endpoints: Vec<Option<Endpoint>>,
+    outstanding: Slab<Operation>,
+    /// The request for each key of `outstanding`. They are reused, and boxed so that they never move.
+    #[expect(clippy::vec_box)]
+    requests: Vec<Box<Request>>,
+    pub(crate) queues: Rc<Queues>,
 }
 
-/// A connection to one peer. It is valid until it is closed.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Endpoint(pub(crate) NonNull<c_void>);
+// SAFETY: UCX's serialized thread mode allows any thread, one at a time. Every clone of `queues` is
+// in `requests`, and so moves with the worker.
+unsafe impl Send for Worker {}
 
-/// The name of a UCX setting, or a pattern of names, and its value.
-type Setting<'a> = (&'a CStr, &'a CStr);
+/// What a request is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Operation {
+    /// With `zcopy`, UCX has the payload's address, so only closing the endpoint frees the buffer.
+    Send {
+        ticket: Ticket,
+        to: Peer,
+        zcopy: bool,
+    },
+    Fetch {
+        ticket: Ticket,
+        origin: u64,
+        via: Option<Endpoint>,
+    },
+    /// A flush of a new endpoint, to learn whether it reaches the peer.
+    Probe(Peer),
+    /// A flush or close that the link waits for when it shuts down.
+    Shutdown,
+    /// Nothing waits for it.
+    Ignored,
+}
 
-/// An operation's result, or `None` if it goes on and will end in the inbox.
-pub(crate) type Started = Option<ucs_status_t>;
+/// The status of an operation that completed at once, or `None` if it is in progress.
+type Started = Option<ucs_status_t>;
 
 impl Worker {
-    pub(crate) fn open<'a>(
-        peers: usize,
-        settings: impl Iterator<Item = Setting<'a>>,
-    ) -> Result<Self> {
-        let ucx = library::load()?;
-        let (context, handle) = (null_mut(), null_mut());
+    pub(crate) fn open(context: Context, id: u64) -> Result<Self> {
+        let (ucx, handle) = (context.ucx, null_mut());
+        let (packing, endpoints, outstanding, requests, queues) = Default::default();
         let mut worker =
-            Self { ucx, context, handle, packing: 0, has_cuda: false, inbox: Rc::default() };
+            Self { context, handle, packing, id, endpoints, outstanding, requests, queues };
         // SAFETY: the functions are static.
         let status =
             unsafe { (ucx.ucp_dt_create_generic)(&PACKING, null_mut(), &mut worker.packing) };
-        worker.check("make a datatype", status)?;
-        worker.create_context(peers, settings)?;
-        worker.has_cuda = worker.supports_cuda();
+        worker.context.check("make a datatype", status)?;
         let params = ucp_worker_params_t {
             field_mask: UCP_WORKER_PARAM_FIELD_THREAD_MODE | UCP_WORKER_PARAM_FIELD_FLAGS,
             thread_mode: UCS_THREAD_MODE_SERIALIZED,
@@ -68,111 +91,36 @@ impl Worker {
         };
         // UCX would warn of our settings for the transports that it does not use.
         // SAFETY: see the module.
-        let status = hushing("invalid configuration", || unsafe {
-            (ucx.ucp_worker_create)(worker.context, &params, &mut worker.handle)
+        let status = quietly("invalid configuration", || unsafe {
+            (ucx.ucp_worker_create)(worker.context.handle(), &params, &mut worker.handle)
         });
-        worker.check("create a worker", status)?;
+        worker.context.check("create a worker", status)?;
         let handler = ucp_am_handler_param_t {
             field_mask: UCP_AM_HANDLER_PARAM_FIELD_ID
                 | UCP_AM_HANDLER_PARAM_FIELD_FLAGS
                 | UCP_AM_HANDLER_PARAM_FIELD_CB
                 | UCP_AM_HANDLER_PARAM_FIELD_ARG,
-            id: MESSAGE_ID,
+            id: AM_ID,
             flags: UCP_AM_FLAG_WHOLE_MSG,
-            cb: Some(inbox::on_message),
-            arg: Rc::as_ptr(&worker.inbox).cast_mut().cast(),
+            cb: Some(on_message),
+            arg: Rc::as_ptr(&worker.queues).cast_mut().cast(),
         };
-        // SAFETY: the inbox outlives the worker.
+        // SAFETY: the queues outlive the worker.
         let status = unsafe { (ucx.ucp_worker_set_am_recv_handler)(worker.handle, &handler) };
-        worker.check("receive active messages", status)?;
+        worker.context.check("receive active messages", status)?;
         Ok(worker)
     }
 
-    fn create_context<'a>(
-        &mut self,
-        peers: usize,
-        settings: impl Iterator<Item = Setting<'a>>,
-    ) -> Result<()> {
-        let params = ucp_params_t {
-            field_mask: UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
-            features: UCP_FEATURE_AM,
-            estimated_num_eps: peers.max(1),
-            ..Default::default()
-        };
-        let (ucx, mut config) = (self.ucx, null_mut());
-        // SAFETY: see the module; `config` is used only between its reading and its release.
-        let status = unsafe {
-            self.check("read its settings", (ucx.ucp_config_read)(null(), null(), &mut config))?;
-            for (name, value) in settings {
-                if (ucx.ucp_config_modify)(config, name.as_ptr(), value.as_ptr()) != UCS_OK {
-                    log::debug!("UCX refuses {name:?}={value:?}");
-                }
-            }
-            let status =
-                (ucx.ucp_init_version)(OLDEST.0, OLDEST.1, &params, config, &mut self.context);
-            (ucx.ucp_config_release)(config);
-            status
-        };
-        self.check("start (see UCX_TLS and UCX_NET_DEVICES)", status)
-    }
-
-    /// Before 1.19, UCX needs the buffer's CUDA context to be current on every thread that calls it.
-    fn supports_cuda(&self) -> bool {
-        let mut about =
-            ucp_context_attr_t { field_mask: UCP_ATTR_FIELD_MEMORY_TYPES, ..Default::default() };
-        let both = 1 << UCS_MEMORY_TYPE_CUDA | 1 << UCS_MEMORY_TYPE_CUDA_MANAGED;
-        // SAFETY: see the module.
-        let status = unsafe { (self.ucx.ucp_context_query)(self.context, &mut about) };
-        status == UCS_OK
-            && about.memory_types & both == both
-            && library::version(self.ucx) >= (1, 19, 0)
-    }
-
-    /// `params`, for a payload that is on a GPU if UCX can reach one.
-    fn anywhere(&self, mut params: ucp_request_param_t) -> ucp_request_param_t {
-        if self.has_cuda {
-            params.op_attr_mask &= !UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-        }
-        params
-    }
-
-    pub(crate) fn check(&self, action: &str, status: ucs_status_t) -> Result<()> {
-        if status == UCS_OK { Ok(()) } else { Err(self.error(action, status)) }
-    }
-
-    #[cold]
-    fn error(&self, action: &str, status: ucs_status_t) -> Error {
-        error!(Transport, "UCX could not {action}: {}", library::describe(self.ucx, status))
-    }
-
-    /// The names of the transports that UCX may use. It tells them only in print, on lines such as
-    /// `# resource 1 : md 1 dev 1 flags -- tcp/lo`.
-    pub(crate) fn transports(&self) -> Vec<String> {
-        // SAFETY: see the module.
-        let text = printed(|to| unsafe { (self.ucx.ucp_context_print_info)(self.context, to) });
-        let resources = text.lines().filter(|line| line.contains(" resource "));
-        let names = resources.filter_map(|line| line.split_once('/')?.0.rsplit(' ').next());
-        names.map(str::to_owned).collect()
-    }
-
-    /// Whether messages on `endpoint` go by TCP: `# lane[0]: 1:tcp/lo.0 md[1] -> md[1]/tcp am`.
-    ///
-    /// # Safety
-    /// `endpoint` is open.
-    pub(crate) unsafe fn uses_tcp(&self, Endpoint(endpoint): Endpoint) -> bool {
-        // SAFETY: see the module, and the caller's promise.
-        let text = printed(|to| unsafe { (self.ucx.ucp_ep_print_info)(endpoint.as_ptr(), to) });
-        text.lines().any(|line| line.contains(":tcp/") && line.split(' ').any(|word| word == "am"))
-    }
-
+    /// The link's id, followed by the worker's address.
     pub(crate) fn address(&self) -> Result<Vec<u8>> {
-        let (mut start, mut len) = (null_mut(), 0);
+        let (ucx, mut start, mut len) = (self.context.ucx, null_mut(), 0);
         // SAFETY: see the module; the address is copied before its release.
         unsafe {
-            let status = (self.ucx.ucp_worker_get_address)(self.handle, &mut start, &mut len);
-            self.check("give its address", status)?;
-            let address = std::slice::from_raw_parts(start.cast::<u8>(), len).to_vec();
-            (self.ucx.ucp_worker_release_address)(self.handle, start);
+            let status = (ucx.ucp_worker_get_address)(self.handle, &mut start, &mut len);
+            self.context.check("give its address", status)?;
+            let address =
+                [&self.id.to_le_bytes(), std::slice::from_raw_parts(start.cast(), len)].concat();
+            (ucx.ucp_worker_release_address)(self.handle, start);
             Ok(address)
         }
     }
@@ -181,11 +129,20 @@ impl Worker {
     #[inline]
     pub(crate) fn progress(&self) -> bool {
         // SAFETY: see the module.
-        unsafe { (self.ucx.ucp_worker_progress)(self.handle) != 0 }
+        unsafe { (self.context.ucx.ucp_worker_progress)(self.handle) != 0 }
     }
 
-    /// Opens an endpoint to the worker that gave `address`. Its failure will show in the inbox.
-    pub(crate) fn connect(&self, address: &[u8]) -> Result<Endpoint> {
+    #[inline]
+    pub(crate) fn endpoint(&self, peer: Peer) -> Option<Endpoint> {
+        *self.endpoints.get(peer)?
+    }
+
+    pub(crate) fn peer_of(&self, endpoint: Endpoint) -> Option<Peer> {
+        self.endpoints.iter().position(|&open| open == Some(endpoint))
+    }
+
+    /// Opens the endpoint to `peer`, whose worker has `address`. A later failure is queued as a `Control`.
+    pub(crate) fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<Endpoint> {
         let params = ucp_ep_params_t {
             field_mask: UCP_EP_PARAM_FIELD_REMOTE_ADDRESS
                 | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
@@ -193,171 +150,321 @@ impl Worker {
             address: address.as_ptr().cast(),
             err_mode: UCP_ERR_HANDLING_MODE_PEER,
             err_handler: ucp_err_handler_t {
-                cb: Some(inbox::on_broken),
-                arg: Rc::as_ptr(&self.inbox).cast_mut().cast(),
+                cb: Some(on_error),
+                arg: Rc::as_ptr(&self.queues).cast_mut().cast(),
             },
             ..Default::default()
         };
         let mut endpoint = null_mut();
-        // SAFETY: see the module; the inbox outlives the worker.
-        let status = unsafe { (self.ucx.ucp_ep_create)(self.handle, &params, &mut endpoint) };
-        self.check("connect", status)?;
-        Ok(Endpoint(NonNull::new(endpoint).expect("UCX reported success")))
+        // SAFETY: see the module; the queues outlive the worker.
+        let status =
+            unsafe { (self.context.ucx.ucp_ep_create)(self.handle, &params, &mut endpoint) };
+        self.context.check("connect", status)?;
+        self.endpoints.resize(self.endpoints.len().max(peer + 1), None);
+        Ok(*self.endpoints[peer].insert(Endpoint::new(endpoint).expect("UCX reported success")))
     }
 
-    /// Sends a message if UCX's short protocol takes it this instant.
+    /// Whether messages to `peer` go by TCP. UCX then prints `# lane[0]: 1:tcp/lo.0 md[1] -> md[1]/tcp am`.
+    pub(crate) fn uses_tcp(&self, peer: Peer) -> bool {
+        let Some(endpoint) = self.endpoint(peer) else { return false };
+        // SAFETY: see the module.
+        let text =
+            printed(|to| unsafe { (self.context.ucx.ucp_ep_print_info)(endpoint.as_ptr(), to) });
+        text.lines().any(|line| line.contains(":tcp/") && line.split(' ').any(|word| word == "am"))
+    }
+
+    /// Makes the UCX `call` with a free request, and records `operation` if it stays in progress.
+    #[inline]
+    fn start(
+        &mut self,
+        operation: Operation,
+        call: impl FnOnce(&Ucx, &mut Request) -> ucs_status_ptr_t,
+    ) -> Started {
+        let key = self.outstanding.vacant_key();
+        if key == self.requests.len() {
+            let extended = ExtendedHeader { origin: self.id, header: Header::zeroed() };
+            let (queues, source, copy) =
+                (self.queues.clone(), Cell::new(null()), Default::default());
+            self.requests.push(Box::new(Request { key, queues, extended, source, copy }));
+        }
+        let started = started(call(self.context.ucx, &mut self.requests[key]));
+        match started {
+            None => _ = self.outstanding.insert(operation),
+            Some(_) => _ = self.requests[key].copy.take(),
+        }
+        started
+    }
+
+    #[inline]
+    fn sent(&self, action: &str, started: Started) -> Result<Sent> {
+        started.map_or(Ok(Sent::Lent), |status| {
+            self.context.check(action, status).map(|()| Sent::Done)
+        })
+    }
+
+    /// Sends a message if UCX's short protocol takes it at once.
     ///
     /// # Safety
-    /// `to` is open, and the payload is at `start`.
+    /// `endpoint` is open, and the payload is at `start`, on the host.
     #[inline]
     pub(crate) unsafe fn try_send(
         &self,
-        to: Endpoint,
+        endpoint: Endpoint,
         header: &Header,
         start: *const u8,
-    ) -> Started {
+    ) -> Option<Result<Sent>> {
         let params = ucp_request_param_t {
             op_attr_mask: UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
             memory_type: UCS_MEMORY_TYPE_HOST,
             ..Default::default()
         };
-        let (start, len) = (start.cast(), header.len as usize);
-        let abridged = Abridged::of(header);
-        let header = abridged.as_ref().map_or(bytes_of(header), bytes_of);
-        // SAFETY: the caller's promise; UCX keeps no pointer.
-        unsafe { self.send(to, header, start, len, &params) }
-            .filter(|&status| status != UCS_ERR_NO_RESOURCE)
+        let (compact, len) = (CompactHeader::of(header), header.len as usize);
+        let header = compact.as_ref().map_or(bytes_of(header), bytes_of);
+        // SAFETY: the caller's promise; with these flags UCX keeps no pointer.
+        let answer = unsafe { am_send(self.context.ucx, endpoint, header, start, len, &params) };
+        let status = started(answer).filter(|&status| status != UCS_ERR_NO_RESOURCE)?;
+        Some(self.sent("send", Some(status)))
     }
 
-    /// Sends `transfer`'s header and source eagerly, as soon as there is room.
+    /// Sends a message as soon as there is room: with `zcopy` by any protocol, and otherwise eagerly,
+    /// through [`PACKING`]. With `COPY`, UCX is given a copy of the payload.
     ///
     /// # Safety
-    /// `to` is open. If the transfer goes on, it and its source stay in place until it ends.
-    pub(crate) unsafe fn send_packed(&self, to: Endpoint, transfer: &Transfer) -> Started {
-        let (header, element) = (&transfer.envelope.header, std::ptr::from_ref(transfer).cast());
-        let mut params = params(transfer, inbox::on_done as _, UCP_AM_SEND_FLAG_EAGER);
-        if header.len > 0 {
-            params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
-            params.datatype = self.packing;
-        }
-        // SAFETY: the caller's promise.
-        unsafe { self.send(to, bytes_of(header), element, header.len.min(1) as usize, &params) }
+    /// The payload is at `start`. It is on the host unless UCX has CUDA, `zcopy` is set and `COPY` is not.
+    /// Without `COPY`, it stays there after [`Sent::Lent`] until `ticket` is returned.
+    pub(crate) unsafe fn send<const COPY: bool>(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        start: *const u8,
+        ticket: Ticket,
+        zcopy: bool,
+    ) -> Result<Sent> {
+        let endpoint = self.endpoint(to).expect("the caller has connected");
+        let (len, packing, has_cuda) = (header.len as usize, self.packing, self.context.has_cuda);
+        // SAFETY: see the module, and the caller's promise.
+        let started = self.start(Operation::Send { ticket, to, zcopy }, |ucx, request| unsafe {
+            request.extended.header = *header;
+            request.source.set(start);
+            if COPY {
+                request.detach();
+            }
+            let Request { extended, source, .. } = &*request;
+            if zcopy {
+                let params = params(request, on_done as _, UCP_AM_SEND_FLAG_REPLY, has_cuda);
+                return am_send(ucx, endpoint, bytes_of(extended), source.get(), len, &params);
+            }
+            let mut params = params(request, on_done as _, UCP_AM_SEND_FLAG_EAGER, false);
+            if len > 0 {
+                params.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+                params.datatype = packing;
+            }
+            let element = ptr::from_ref(request).cast();
+            am_send(ucx, endpoint, bytes_of(&extended.header), element, len.min(1), &params)
+        });
+        self.sent("send", started)
     }
 
-    /// Sends `transfer`'s envelope and source, by whichever protocol UCX finds best.
+    /// Sends a control message. Says whether it is on its way.
+    pub(crate) fn send_control(&mut self, to: Peer, code: u64) -> bool {
+        let Some(endpoint) = self.endpoint(to) else { return false };
+        let started = self.start(Operation::Ignored, |ucx, request| {
+            request.extended.header = Header { step: code, ..Header::zeroed() };
+            let params = params(request, on_done as _, UCP_AM_SEND_FLAG_EAGER, false);
+            // SAFETY: see the module.
+            unsafe { am_send(ucx, endpoint, bytes_of(&request.extended), null(), 0, &params) }
+        });
+        started.is_none_or(|status| status == UCS_OK)
+    }
+
+    /// Receives the payload of a rendezvous.
     ///
     /// # Safety
-    /// As for [`Self::send_packed`].
-    pub(crate) unsafe fn send_in_place(&self, to: Endpoint, transfer: &Transfer) -> Started {
-        let Transfer { envelope, source, .. } = transfer;
-        let params = self.anywhere(params(transfer, inbox::on_done as _, UCP_AM_SEND_FLAG_REPLY));
-        let len = envelope.header.len as usize;
-        // SAFETY: the caller's promise.
-        unsafe { self.send(to, bytes_of(envelope), source.get().cast(), len, &params) }
-    }
-
-    /// Sends `transfer`'s envelope alone.
-    ///
-    /// # Safety
-    /// As for [`Self::send_packed`].
-    pub(crate) unsafe fn send_envelope(&self, to: Endpoint, transfer: &Transfer) -> Started {
-        let params = params(transfer, inbox::on_done as _, UCP_AM_SEND_FLAG_EAGER);
-        // SAFETY: the caller's promise.
-        unsafe { self.send(to, bytes_of(&transfer.envelope), null(), 0, &params) }
-    }
-
-    #[inline]
-    unsafe fn send(
-        &self,
-        Endpoint(to): Endpoint,
-        header: &[u8],
-        data: *const c_void,
-        count: usize,
-        params: &ucp_request_param_t,
-    ) -> Started {
-        let (start, len) = (header.as_ptr().cast(), header.len());
-        // SAFETY: the callers' promises.
-        started(unsafe {
-            (self.ucx.ucp_am_send_nbx)(to.as_ptr(), MESSAGE_ID, start, len, data, count, params)
-        })
-    }
-
-    /// Brings the payload that `offer` stands for to `into`.
-    ///
-    /// # Safety
-    /// `offer` is unused. `transfer` and `len` bytes at `into` stay in place until it ends.
+    /// `data` came from this worker's queues, and `len` bytes at `into` stay valid until the transfer is done.
     pub(crate) unsafe fn fetch(
-        &self,
-        offer: *mut c_void,
-        transfer: &Transfer,
+        &mut self,
+        data: RecvData,
         into: *mut u8,
         len: usize,
-    ) -> Started {
-        let params = self.anywhere(params(transfer, inbox::on_fetched as _, 0));
-        // SAFETY: see the module, and the caller's promise.
-        started(unsafe {
-            (self.ucx.ucp_am_recv_data_nbx)(self.handle, offer, into.cast(), len, &params)
-        })
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        let RecvData::Rendezvous { descriptor, origin, via } = data else {
+            unreachable!("an eager payload is not fetched")
+        };
+        let (handle, has_cuda) = (self.handle, self.context.has_cuda);
+        let started = self.start(Operation::Fetch { ticket, origin, via }, |ucx, request| {
+            let params = params(request, on_fetched as _, 0, has_cuda);
+            // SAFETY: see the module, and the caller's promise.
+            unsafe { (ucx.ucp_am_recv_data_nbx)(handle, descriptor, into.cast(), len, &params) }
+        });
+        self.sent("receive", started)
     }
 
-    /// Waits in `transfer` until what was sent on `endpoint`, or on all, no longer needs us.
+    /// Frees a payload. For a rendezvous, that also completes the send.
     ///
     /// # Safety
-    /// `endpoint` is open. `transfer` stays in place until it ends.
-    pub(crate) unsafe fn flush(&self, endpoint: Option<Endpoint>, transfer: &Transfer) -> Started {
-        let params = params(transfer, inbox::on_done as _, 0);
-        // SAFETY: see the module, and the caller's promise.
-        started(unsafe {
-            match endpoint {
-                Some(endpoint) => (self.ucx.ucp_ep_flush_nbx)(endpoint.0.as_ptr(), &params),
-                None => (self.ucx.ucp_worker_flush_nbx)(self.handle, &params),
+    /// `data` came from this worker's queues.
+    pub(crate) unsafe fn release(&self, data: RecvData) {
+        let descriptor = match data {
+            RecvData::Copied(bytes) => return self.queues.recycle(bytes),
+            RecvData::Rendezvous { descriptor, .. } => descriptor,
+            RecvData::Descriptor(descriptor) => {
+                self.queues.descriptors.update(|held| held - 1);
+                descriptor
             }
-        })
+        };
+        // SAFETY: the caller's promise; `data` was the descriptor's only owner.
+        unsafe { (self.context.ucx.ucp_am_data_release)(self.handle, descriptor) }
     }
 
-    /// Closes `endpoint` without a word with its peer. Its transfers end, cancelled.
+    /// Frees a completed request, and says what it was for.
     ///
     /// # Safety
-    /// `endpoint` is open, and is not used again.
-    pub(crate) unsafe fn disconnect(&self, endpoint: Endpoint, transfer: &Transfer) -> Started {
-        let params = params(transfer, inbox::on_done as _, UCP_EP_CLOSE_FLAG_FORCE);
-        // SAFETY: see the module, and the caller's promise.
-        started(unsafe { (self.ucx.ucp_ep_close_nbx)(endpoint.0.as_ptr(), &params) })
-    }
-
-    /// Gives back a payload or an offer that the inbox has kept.
-    ///
-    /// # Safety
-    /// It is not used again.
-    #[inline]
-    pub(crate) unsafe fn release(&self, data: *mut c_void) {
-        // SAFETY: see the module, and the caller's promise.
-        unsafe { (self.ucx.ucp_am_data_release)(self.handle, data) }
-    }
-
-    /// # Safety
-    /// `request` has ended, and is not used again.
-    pub(crate) unsafe fn free(&self, request: *mut c_void) {
+    /// The arguments are those of a [`WorkerEvent::Completed`] just taken from this worker's queues.
+    pub(crate) unsafe fn retire(&mut self, key: usize, handle: *mut c_void) -> Operation {
         // SAFETY: the caller's promise.
-        unsafe { (self.ucx.ucp_request_free)(request) }
+        unsafe { (self.context.ucx.ucp_request_free)(handle) };
+        self.requests[key].copy.take();
+        self.outstanding.remove(key)
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Starts to flush the endpoint to `peer`. Says whether that succeeded at once.
+    pub(crate) fn probe(&mut self, peer: Peer) -> bool {
+        let Some(endpoint) = self.endpoint(peer) else { return false };
+        // SAFETY: see the module.
+        let started = self.start(Operation::Probe(peer), |ucx, request| unsafe {
+            (ucx.ucp_ep_flush_nbx)(endpoint.as_ptr(), &params(request, on_done as _, 0, false))
+        });
+        started == Some(UCS_OK)
+    }
+
+    /// Starts to flush all endpoints.
+    pub(crate) fn flush(&mut self) {
+        let handle = self.handle;
+        // SAFETY: see the module.
+        self.start(Operation::Shutdown, |ucx, request| unsafe {
+            (ucx.ucp_worker_flush_nbx)(handle, &params(request, on_done as _, 0, false))
+        });
+    }
+
+    /// Starts to close all endpoints.
+    pub(crate) fn close_all(&mut self) {
+        for endpoint in std::mem::take(&mut self.endpoints).into_iter().flatten() {
+            self.force_close(endpoint, Operation::Shutdown);
+        }
+    }
+
+    /// Whether [`Self::flush`] or [`Self::close_all`] is still in progress.
+    pub(crate) fn is_shutting_down(&self) -> bool {
+        self.in_progress().any(|operation| matches!(operation, Operation::Shutdown))
+    }
+
+    fn in_progress(&self) -> impl Iterator<Item = Operation> {
+        self.outstanding
+            .iter()
+            .filter(|&(key, _)| !self.queues.has_completed(key))
+            .map(|(_, &it)| it)
+    }
+
+    /// Frees every buffer of a transfer with `peer`, whose link has `id`. It closes an endpoint only if
+    /// UCX has the address of such a buffer.
+    pub(crate) fn abort(&mut self, peer: Peer, id: u64) {
+        let next_to_close = |worker: &Self| {
+            worker.in_progress().find_map(|operation| match operation {
+                Operation::Send { to, zcopy: true, .. } if to == peer => worker.endpoint(peer),
+                Operation::Fetch { origin, via, .. } if origin == id => via,
+                _ => None,
+            })
+        };
+        while let Some(endpoint) = next_to_close(self) {
+            self.close_endpoint(endpoint);
+        }
+        self.cancel_sends(peer);
+    }
+
+    /// Closes the endpoint to `peer` at once, which fails its transfers.
+    pub(crate) fn close(&mut self, peer: Peer) {
+        if let Some(endpoint) = self.endpoint(peer) {
+            self.close_endpoint(endpoint);
+        }
+    }
+
+    /// `endpoint` is open. It need not be in the table: UCX makes its own for a rendezvous that it receives.
+    fn close_endpoint(&mut self, endpoint: Endpoint) {
+        for (_, operation) in &mut self.outstanding {
+            if let Operation::Fetch { via, .. } = operation {
+                via.take_if(|via| *via == endpoint);
+            }
+        }
+        if let Some(peer) = self.peer_of(endpoint) {
+            self.endpoints[peer] = None;
+            self.cancel_sends(peer);
+        }
+        self.force_close(endpoint, Operation::Ignored);
+    }
+
+    fn force_close(&mut self, endpoint: Endpoint, operation: Operation) {
+        self.start(operation, |ucx, request| {
+            let params = params(request, on_done as _, UCP_EP_CLOSE_FLAG_FORCE, false);
+            // SAFETY: it was open, and both callers have dropped it from the table.
+            unsafe { (ucx.ucp_ep_close_nbx)(endpoint.as_ptr(), &params) }
+        });
+    }
+
+    /// Returns the tickets of the sends to `peer` without waiting for UCX, which in 1.13 never completes
+    /// a send that waits for a full queue. If any is zero-copy, the caller closes the endpoint.
+    fn cancel_sends(&mut self, peer: Peer) {
+        let is_open = self.endpoint(peer).is_some();
+        for (key, operation) in &mut self.outstanding {
+            if let Operation::Send { ticket, to, zcopy } = *operation
+                && to == peer
+                && !self.queues.has_completed(key)
+            {
+                if !zcopy {
+                    // SAFETY: its ticket has not been returned yet.
+                    unsafe { self.requests[key].detach() };
+                }
+                let event =
+                    if is_open && !zcopy { WorkerEvent::Detached } else { WorkerEvent::Cancelled };
+                self.queues.events.borrow_mut().push_back(event(ticket));
+                *operation = Operation::Ignored;
+            }
+        }
     }
 }
 
-/// What `print` writes to a C stream.
-fn printed(print: impl FnOnce(*mut libc::FILE)) -> String {
-    let (mut start, mut len) = (null_mut(), 0);
-    // SAFETY: once the stream is closed, `start` has `len` bytes, which are ours to free.
-    unsafe {
-        let stream = libc::open_memstream(&mut start, &mut len);
-        if stream.is_null() {
-            return String::new();
-        }
-        print(stream);
-        libc::fclose(stream);
-        let text = String::from_utf8_lossy(std::slice::from_raw_parts(start.cast(), len)).into();
-        libc::free(start.cast());
-        text
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // SAFETY: this is the handles' last use. What UCX points at is dropped afterwards.
+        quietly("", || unsafe {
+            if !self.handle.is_null() {
+                (self.context.ucx.ucp_worker_destroy)(self.handle);
+            }
+            if self.packing != 0 {
+                (self.context.ucx.ucp_dt_destroy)(self.packing);
+            }
+        });
     }
+}
+
+/// # Safety
+/// As for `ucp_am_send_nbx`.
+#[inline]
+unsafe fn am_send(
+    ucx: &Ucx,
+    to: Endpoint,
+    header: &[u8],
+    data: *const u8,
+    count: usize,
+    params: &ucp_request_param_t,
+) -> ucs_status_ptr_t {
+    let (start, len) = (header.as_ptr().cast(), header.len());
+    // SAFETY: the caller's promise.
+    unsafe { (ucx.ucp_am_send_nbx)(to.as_ptr(), AM_ID, start, len, data.cast(), count, params) }
 }
 
 #[inline]
@@ -366,34 +473,23 @@ fn started(answer: ucs_status_ptr_t) -> Started {
     (isize::from(UCS_ERR_LAST)..=0).contains(&code).then_some(code as ucs_status_t)
 }
 
+/// With `any_memory`, UCX detects whether the buffer is on a GPU. Without, it is on the host.
 #[inline]
-fn params(transfer: &Transfer, callback: *const c_void, flags: u32) -> ucp_request_param_t {
+fn params(
+    request: &Request,
+    cb: *const c_void,
+    flags: u32,
+    any_memory: bool,
+) -> ucp_request_param_t {
     ucp_request_param_t {
         op_attr_mask: UCP_OP_ATTR_FIELD_CALLBACK
             | UCP_OP_ATTR_FIELD_USER_DATA
             | UCP_OP_ATTR_FIELD_FLAGS
-            | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+            | if any_memory { 0 } else { UCP_OP_ATTR_FIELD_MEMORY_TYPE },
         flags,
-        cb: callback,
-        user_data: std::ptr::from_ref(transfer).cast_mut().cast(),
+        cb,
+        user_data: ptr::from_ref(request).cast_mut().cast(),
         memory_type: UCS_MEMORY_TYPE_HOST,
         ..Default::default()
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        // SAFETY: see the module; this is the handles' last use.
-        hushing("", || unsafe {
-            if !self.handle.is_null() {
-                (self.ucx.ucp_worker_destroy)(self.handle);
-            }
-            if self.packing != 0 {
-                (self.ucx.ucp_dt_destroy)(self.packing);
-            }
-            if !self.context.is_null() {
-                (self.ucx.ucp_cleanup)(self.context);
-            }
-        });
     }
 }

@@ -1,6 +1,6 @@
 //! Runs a test's body as several processes, on each UCX and each way of moving data.
 //!
-//! The test starts itself again once per rank. Ranks meet through files, never through the link.
+//! The test starts itself again once per rank. Ranks synchronize through files, never through the link.
 
 use std::{
     env, fs,
@@ -94,9 +94,9 @@ fn launch(size: usize, setup: Setup, library: Option<&Path>) {
 
 impl Job {
     pub(crate) fn publish(&self, name: &str, bytes: &[u8]) {
-        let draft = self.folder.join(format!("draft-{name}-{}", self.rank));
-        fs::write(&draft, bytes).unwrap();
-        fs::rename(draft, self.folder.join(format!("{name}-{}", self.rank))).unwrap();
+        let partial = self.folder.join(format!("partial-{name}-{}", self.rank));
+        fs::write(&partial, bytes).unwrap();
+        fs::rename(partial, self.folder.join(format!("{name}-{}", self.rank))).unwrap();
     }
 
     pub(crate) fn has_published(&self, rank: usize, name: &str) -> bool {

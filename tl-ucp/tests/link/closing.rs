@@ -8,7 +8,7 @@ use std::{
 use crate::{
     exchange,
     job::{EVERY_SETUP, SHM, Setup, TCP, run},
-    post::Post,
+    test_link::TestLink,
 };
 
 /// `PLENUM_SHORT_RUNS` sets the number of runs, which are shared between the two versions of UCX.
@@ -17,7 +17,7 @@ fn short_tcp_runs_neither_hang_nor_fail_at_exit() {
     let runs: usize = env::var("PLENUM_SHORT_RUNS").map_or(50, |runs| runs.parse().unwrap());
     run(4, &[TCP], runs.div_ceil(2), |job| {
         let len = [8, 3000, 200_000][process::id() as usize % 3];
-        exchange(&mut Post::open(&job, "link"), job.size, &[len]);
+        exchange(&mut TestLink::open(&job, "link"), job.size, &[len]);
     });
 }
 
@@ -25,44 +25,44 @@ fn short_tcp_runs_neither_hang_nor_fail_at_exit() {
 fn a_late_reader_gets_everything_from_a_sender_that_has_left() {
     const NEVER_CLOSED: Setup = &[("UCX_TLS", "tcp,self"), ("TEST_NEVER_CLOSES", "y")];
     run(2, &[SHM, TCP, NEVER_CLOSED], 1, |job| {
-        let mut post = Post::open(&job, "link");
+        let mut end = TestLink::open(&job, "link");
         if job.rank == 0 {
             // The last is too long for one segment of shared memory.
             let len = |step| if step < 199 { 50_000 } else { 200_000 };
-            (0..200).for_each(|step| _ = post.send(1, step, len(step)).unwrap());
-            post.settle(0);
+            (0..200).for_each(|step| _ = end.send(1, step, len(step)).unwrap());
+            end.wait_all(0);
             if env::var("TEST_NEVER_CLOSES").is_ok() {
                 job.publish("left", &[]);
                 process::exit(0);
             }
-            drop(post);
+            drop(end);
             return job.publish("left", &[]);
         }
         job.read(0, "left");
         thread::sleep(Duration::from_millis(100));
-        post.settle(200);
+        end.wait_all(200);
     });
 }
 
 #[test]
 fn a_stopped_reader_with_unread_messages_of_its_own_loses_nothing() {
     run(2, &[SHM, TCP], 1, |job| {
-        let mut post = Post::open(&job, "link");
-        post.greet(1 - job.rank);
+        let mut end = TestLink::open(&job, "link");
+        end.wire_up(1 - job.rank);
         if job.rank == 1 {
-            job.publish("greeted", &[]);
+            job.publish("connected", &[]);
             job.read(0, "sent");
             // Sent to a closed socket, this would draw a reset.
-            let _ = post.send(0, 1, 8);
-            return post.until(30, |post| post.received.len() == 10);
+            let _ = end.send(0, 1, 8);
+            return end.until(30, |end| end.received.len() == 10);
         }
-        job.read(1, "greeted");
+        job.read(1, "connected");
         job.signal(1, libc::SIGSTOP);
-        (0..10).for_each(|step| _ = post.send(1, step, 1000).unwrap());
-        post.settle(0);
+        (0..10).for_each(|step| _ = end.send(1, step, 1000).unwrap());
+        end.wait_all(0);
         job.publish("sent", &[]);
         thread::scope(|scope| {
-            let closing = scope.spawn(move || drop(post));
+            let closing = scope.spawn(move || drop(end));
             thread::sleep(Duration::from_millis(300));
             let has_waited = !closing.is_finished();
             job.signal(1, libc::SIGCONT);
@@ -74,22 +74,22 @@ fn a_stopped_reader_with_unread_messages_of_its_own_loses_nothing() {
 #[test]
 fn closing_is_quick_once_the_peer_has_closed_or_died() {
     run(3, EVERY_SETUP, 1, |job| {
-        let mut post = Post::open(&job, "link");
+        let mut end = TestLink::open(&job, "link");
         if job.rank > 0 {
-            post.greet(0);
-            job.read(0, "greeted");
-            let _kept = (job.rank == 2).then_some(post);
+            end.wire_up(0);
+            job.read(0, "connected");
+            let _kept = (job.rank == 2).then_some(end);
             job.publish("ready", &[]);
             return drop(job.read(0, "closed"));
         }
-        (1..3).for_each(|peer| _ = post.send(peer, 0, 2000).unwrap());
-        post.settle(2);
-        job.publish("greeted", &[]);
+        (1..3).for_each(|peer| _ = end.send(peer, 0, 2000).unwrap());
+        end.wait_all(2);
+        job.publish("connected", &[]);
         (1..3).for_each(|peer| drop(job.read(peer, "ready")));
         job.signal(2, libc::SIGKILL);
         let start = Instant::now();
-        drop(post);
-        assert!(start.elapsed().as_secs() < 5, "it waited out its patience");
+        drop(end);
+        assert!(start.elapsed().as_secs() < 5, "it waited for the whole timeout");
         job.publish("closed", &[]);
     });
 }
@@ -97,12 +97,12 @@ fn closing_is_quick_once_the_peer_has_closed_or_died() {
 #[test]
 fn a_forked_child_leaves_the_link_alone() {
     run(2, &[SHM, TCP], 1, |job| {
-        let mut post = Post::open(&job, "link");
-        post.greet(1 - job.rank);
+        let mut end = TestLink::open(&job, "link");
+        end.wire_up(1 - job.rank);
         // SAFETY: the child only drops the link and exits, which is what is tested.
         match unsafe { libc::fork() } {
             0 => {
-                drop(post);
+                drop(end);
                 // SAFETY: UCX's own destructors are not for a child to run.
                 unsafe { libc::_exit(0) }
             }
@@ -115,6 +115,6 @@ fn a_forked_child_leaves_the_link_alone() {
         }
         job.publish("forked", &[]);
         job.read(1 - job.rank, "forked");
-        exchange(&mut post, 2, &[8, 100_000]);
+        exchange(&mut end, 2, &[8, 100_000]);
     });
 }

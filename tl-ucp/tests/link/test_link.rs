@@ -1,4 +1,4 @@
-//! A link with the least on top: it keeps lent buffers, and checks every byte that comes.
+//! A link for tests: it keeps the buffers of transfers in progress, and checks every byte that comes.
 
 use std::{collections::HashMap, process, thread, time::Instant};
 
@@ -12,7 +12,7 @@ use plenum_tl_ucp::UcpLink;
 
 use crate::job::Job;
 
-pub(crate) struct Post {
+pub(crate) struct TestLink {
     pub(crate) link: UcpLink,
     rank: u64,
     /// By ticket: each lent buffer, and its header if it is being fetched.
@@ -22,9 +22,9 @@ pub(crate) struct Post {
     pub(crate) received: Vec<(usize, u64)>,
     /// The buffers of the transfers that have failed.
     pub(crate) failed: Vec<Vec<u8>>,
-    /// Whether a remote payload waits in `offers`, and is not fetched at once.
-    pub(crate) holds_offers: bool,
-    pub(crate) offers: Vec<(Header, u64)>,
+    /// Whether a remote payload waits in `unfetched`, and is not fetched at once.
+    pub(crate) defers_fetch: bool,
+    pub(crate) unfetched: Vec<(Header, u64)>,
 }
 
 fn header(sender: u64, step: u64, len: usize) -> Header {
@@ -39,15 +39,24 @@ fn contents(header: &Header) -> Vec<u8> {
     bytes
 }
 
-impl Post {
+impl TestLink {
     /// Opens this rank's link called `name`, and connects it to those of all ranks.
     pub(crate) fn open(job: &Job, name: &str) -> Self {
         let mut link = UcpLink::open(job.size).unwrap();
         job.publish("pid", &process::id().to_ne_bytes());
         job.publish(name, &link.address());
         (0..job.size).for_each(|peer| link.connect(peer, &job.read(peer, name)).unwrap());
-        let (lent, tickets, received, failed, holds_offers, offers) = Default::default();
-        Self { link, rank: job.rank as u64, lent, tickets, received, failed, holds_offers, offers }
+        let (lent, tickets, received, failed, defers_fetch, unfetched) = Default::default();
+        Self {
+            link,
+            rank: job.rank as u64,
+            lent,
+            tickets,
+            received,
+            failed,
+            defers_fetch,
+            unfetched,
+        }
     }
 
     pub(crate) fn send(&mut self, to: usize, step: u64, len: usize) -> Result<Sent> {
@@ -94,7 +103,7 @@ impl Post {
         self.received.push((header.sender as usize, header.step));
     }
 
-    /// Waits for one message by the short cut, and checks it.
+    /// Waits for one message with `Link::expect`, and checks it.
     pub(crate) fn expect(&mut self, from: usize, step: u64, len: usize) -> bool {
         let header = header(from as u64, step, len);
         let mut room = vec![0; len * (step as usize % 2)];
@@ -121,8 +130,8 @@ impl Post {
                 self.accept(&header, unsafe { std::slice::from_raw_parts(start, header.len as _) });
                 self.link.release(handle);
             }
-            Some(Event::Arrived(header, Payload::Remote(handle))) if self.holds_offers => {
-                self.offers.push((header, handle));
+            Some(Event::Arrived(header, Payload::Remote(handle))) if self.defers_fetch => {
+                self.unfetched.push((header, handle));
             }
             Some(Event::Arrived(header, Payload::Remote(handle))) => self.fetch(header, handle),
             Some(Event::Returned(ticket, result)) => {
@@ -154,15 +163,15 @@ impl Post {
 
     /// Polls until `count` messages have come in all and nothing is lent. Nothing may have failed.
     #[track_caller]
-    pub(crate) fn settle(&mut self, count: usize) {
-        self.until(15, |post| post.received.len() >= count && post.lent.is_empty());
+    pub(crate) fn wait_all(&mut self, count: usize) {
+        self.until(15, |end| end.received.len() >= count && end.lent.is_empty());
         assert_eq!((self.received.len(), self.failed.len()), (count, 0));
     }
 
-    /// Exchanges one message each way, so that the connection is complete. UCX sends a short one without that.
-    pub(crate) fn greet(&mut self, peer: usize) {
+    /// Exchanges one message each way, so that the connection is complete. A short one could be sent before that.
+    pub(crate) fn wire_up(&mut self, peer: usize) {
         self.send(peer, 0, 5000).unwrap();
-        self.settle(1);
+        self.wait_all(1);
         self.received.clear();
     }
 }

@@ -1,0 +1,293 @@
+//! `Link` and `Plugin` for UCX: sends, and hands received payloads to the caller.
+
+use std::{
+    ffi::CStr,
+    hash::{BuildHasher, RandomState},
+    slice,
+};
+
+use plenum_components::{
+    Result, error,
+    link::{Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes, Ticket},
+    plugin::Plugin,
+};
+use plenum_ucx_sys::UCS_OK;
+use slab::Slab;
+
+use crate::{
+    context::{self, quietly},
+    flush::{close_endpoints, flush},
+    peers::Peers,
+    progress_thread::ProgressThread,
+    queues::{RecvData, SHORT, WorkerEvent},
+    tuning::{self, Protocols},
+    worker::{Operation, Worker},
+};
+
+/// A UCX worker of its own, and endpoints to the peers that it has sent to.
+///
+/// Dropping it waits, for a bounded time, until what it has sent no longer needs this process.
+pub struct UcpLink {
+    thread: ProgressThread,
+    address: Vec<u8>,
+    protocols: Protocols,
+    received: Received,
+    /// Where an expected short message is received if the caller gives no buffer.
+    bounce: Box<[u8]>,
+}
+
+/// The payloads that the caller has been given. All came from the queues of the link's one worker.
+#[derive(Default)]
+struct Received {
+    /// By the handle of a [`Payload::Held`] or [`Payload::Remote`].
+    by_handle: Slab<RecvData>,
+    /// The one that is borrowed until the next `poll` or `expect`.
+    borrowed: Option<RecvData>,
+}
+
+// SAFETY: a receive descriptor is not tied to a thread, and is released under the worker's lock.
+unsafe impl Send for Received {}
+
+impl Plugin for UcpLink {
+    const NAME: &'static CStr = c"ucp";
+    const SCORE: u32 = 10;
+
+    fn probe() -> Result<String> {
+        let (major, minor, release) = context::version(context::load()?);
+        Ok(format!("UCX {major}.{minor}.{release}"))
+    }
+
+    fn open(peers: usize) -> Result<Self> {
+        let (context, protocols) = tuning::open_context(peers)?;
+        // Forked ranks inherit the hasher's keys, so the process id is what makes this unique.
+        let worker = Worker::open(context, RandomState::new().hash_one(std::process::id()))?;
+        let address = worker.address()?;
+        let thread = ProgressThread::start(Peers::new(worker))?;
+        Ok(Self {
+            thread,
+            address,
+            protocols,
+            received: Received::default(),
+            bounce: [0; SHORT].into(),
+        })
+    }
+}
+
+impl UcpLink {
+    /// # Safety
+    /// The payload is at `start`. With `COPY` it is on the host. Without, it stays there after
+    /// [`Sent::Lent`] until `ticket` is returned, and is on the host unless [`Link::reaches_gpu`].
+    #[inline]
+    unsafe fn start_send<const COPY: bool>(
+        &self,
+        to: Peer,
+        header: &Header,
+        start: *const u8,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        let peers = &mut *self.thread.lock();
+        let zcopy = self.protocols.is_zcopy(header.len as usize);
+        let endpoint = peers.prepare_send(to, if zcopy { 0 } else { header.len })?;
+        // SAFETY: the endpoint is open, and the rest is the caller's promise.
+        unsafe {
+            let at_once = if zcopy { None } else { peers.worker.try_send(endpoint, header, start) };
+            at_once.unwrap_or_else(|| peers.worker.send::<COPY>(to, header, start, ticket, zcopy))
+        }
+    }
+}
+
+impl Link for UcpLink {
+    fn address(&self) -> Vec<u8> {
+        self.address.clone()
+    }
+
+    fn sizes(&self) -> Sizes {
+        self.protocols.sizes
+    }
+
+    fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        self.thread.lock().add(peer, address)
+    }
+
+    /// Never keeps the payload: a send that UCX cannot finish at once goes on from a copy. It still
+    /// answers [`Sent::Lent`] then, so that [`Event::Returned`] can report how it ended.
+    fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        let Outgoing { to, header, payload, ticket, .. } = message;
+        assert_eq!(header.len as usize, payload.len());
+        // SAFETY: the payload is a slice on the host.
+        unsafe { self.start_send::<true>(to, header, payload.as_ptr(), ticket) }
+    }
+
+    #[inline]
+    unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        let Outgoing { to, header, payload, ticket, .. } = message;
+        assert_eq!(header.len as usize, payload.len());
+        // SAFETY: the caller's promise.
+        unsafe { self.start_send::<false>(to, header, payload.as_ptr(), ticket) }
+    }
+
+    #[inline]
+    fn poll(&mut self, _from: Option<Peer>) -> Option<Event<'_>> {
+        self.received.poll(&mut self.thread.lock())
+    }
+
+    #[inline]
+    fn expect<'a>(
+        &'a mut self,
+        _from: Peer,
+        header: &Header,
+        room: &'a mut [u8],
+        patience: &mut Patience,
+    ) -> Option<&'a [u8]> {
+        let worker = &self.thread.lock().worker;
+        self.received.end_borrow(worker);
+        let (queues, len) = (&*worker.queues, header.len as usize);
+        if !queues.has_events() {
+            let mut room = if room.len() == len { Some(room) } else { self.bounce.get_mut(..len) };
+            queues.posted.set(room.as_mut().map(|room| (header.into(), room.as_mut_ptr())));
+            loop {
+                worker.progress();
+                let is_matched = queues.posted.get().is_some() != room.is_some();
+                if is_matched || queues.has_events() || !patience.lasts() {
+                    break;
+                }
+            }
+            // UCX must not see these pointers once this call has returned.
+            if let (None, Some(room)) = (queues.posted.take(), room) {
+                return Some(room);
+            }
+        }
+        Some(self.received.lend(queues.take(header)?, header))
+    }
+
+    fn release(&mut self, handle: u64) {
+        if let Some(data) = self.received.by_handle.try_remove(handle as usize) {
+            // SAFETY: see `Received`.
+            unsafe { self.thread.lock().worker.release(data) }
+        }
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        handle: u64,
+        into: *mut u8,
+        len: usize,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        let Some(RecvData::Rendezvous { .. }) = self.received.by_handle.get(handle as usize) else {
+            return Err(error!(Invalid, "{handle} is not the handle of a remote payload"));
+        };
+        let data = self.received.by_handle.remove(handle as usize);
+        // SAFETY: see `Received`, and the caller's promise.
+        unsafe { self.thread.lock().worker.fetch(data, into, len, ticket) }
+    }
+
+    fn reaches_gpu(&self, len: usize) -> bool {
+        self.thread.lock().worker.context().has_cuda && self.protocols.is_zcopy(len)
+    }
+
+    unsafe fn send_from_gpu(
+        &mut self,
+        to: Peer,
+        header: &Header,
+        start: *const u8,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        // SAFETY: the caller's promise.
+        unsafe { self.start_send::<false>(to, header, start, ticket) }
+    }
+
+    fn is_gone(&mut self, peer: Peer) -> bool {
+        self.thread.lock().is_gone(peer)
+    }
+
+    fn abort(&mut self, peer: Peer) {
+        self.thread.lock().abort(peer);
+    }
+}
+
+impl Drop for UcpLink {
+    fn drop(&mut self) {
+        let Some(mut peers) = self.thread.stop() else { return };
+        quietly("", || {
+            // Each step may receive more, and a peer's flush waits until its rendezvous is released.
+            self.received.release_all(&mut peers);
+            flush(&mut peers);
+            self.received.release_all(&mut peers);
+            close_endpoints(&mut peers);
+            self.received.release_all(&mut peers);
+        });
+    }
+}
+
+impl Received {
+    #[inline]
+    fn poll(&mut self, peers: &mut Peers) -> Option<Event<'_>> {
+        self.end_borrow(&peers.worker);
+        if !peers.worker.queues.has_events() {
+            peers.progress();
+        }
+        let (ticket, result) = loop {
+            let event = peers.worker.queues.events.borrow_mut().pop_front()?;
+            match event {
+                WorkerEvent::Arrived(header, data) => {
+                    return Some(Event::Arrived(header, self.deliver(data, &header)));
+                }
+                WorkerEvent::Detached(ticket) => break (ticket, Ok(())),
+                WorkerEvent::Cancelled(ticket) => {
+                    break (ticket, Err(error!(Transport, "the send was broken off")));
+                }
+                WorkerEvent::Completed { key, handle, status } => {
+                    // SAFETY: the event has just left this worker's queue.
+                    let operation = unsafe { peers.worker.retire(key, handle) };
+                    let check = |action| peers.worker.context().check(action, status);
+                    match operation {
+                        Operation::Send { ticket, .. } => break (ticket, check("send")),
+                        Operation::Fetch { ticket, .. } => break (ticket, check("receive")),
+                        Operation::Probe(peer) if status == UCS_OK => peers.mark_alive(peer),
+                        Operation::Probe(_) | Operation::Shutdown | Operation::Ignored => {}
+                    }
+                }
+            }
+        };
+        Some(Event::Returned(ticket, result))
+    }
+
+    #[inline]
+    fn deliver(&mut self, data: RecvData, header: &Header) -> Payload<'_> {
+        let start = data.start();
+        if header.len as usize <= SHORT && start.is_some() {
+            return Payload::Borrowed(self.lend(data, header));
+        }
+        let handle = self.by_handle.insert(data) as u64;
+        // SAFETY: the bytes stay where they are until `release` removes the handle.
+        start.map_or(Payload::Remote(handle), |at| Payload::Held(unsafe { Held::new(at, handle) }))
+    }
+
+    /// The bytes of the eager message that arrived with `header`.
+    #[inline]
+    fn lend(&mut self, data: RecvData, header: &Header) -> &[u8] {
+        let start = self.borrowed.insert(data).start().expect("it is not a rendezvous");
+        // SAFETY: `on_message` checked the length, and only `end_borrow`, which needs `self`, frees them.
+        unsafe { slice::from_raw_parts(start, header.len as usize) }
+    }
+
+    #[inline]
+    fn end_borrow(&mut self, worker: &Worker) {
+        if let Some(data) = self.borrowed.take() {
+            // SAFETY: see `Received`.
+            unsafe { worker.release(data) }
+        }
+    }
+
+    /// Drops every event, and gives every payload back to UCX.
+    fn release_all(&mut self, peers: &mut Peers) {
+        while peers.worker.queues.has_events() {
+            self.poll(peers);
+        }
+        for data in self.borrowed.take().into_iter().chain(self.by_handle.drain()) {
+            // SAFETY: see `Received`.
+            unsafe { peers.worker.release(data) }
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! What a link knows of its peers: their addresses, whether they are alive, and whether they have
+//! acknowledged its messages. An endpoint is opened on first use, and again after it has failed.
+
+#![forbid(unsafe_code)]
+
+use plenum_components::{Result, error, link::Peer};
+
+use crate::{
+    context::quietly,
+    queues::{Control, Endpoint},
+    tuning::SHM_FRAGMENT,
+    worker::Worker,
+};
+
+/// The codes of the control messages.
+const ACK_REQUEST: u64 = 1;
+const ACK: u64 = 2;
+
+/// A worker and its peers: the state that the link shares with its progress thread.
+pub(crate) struct Peers {
+    pub(crate) worker: Worker,
+    peers: Vec<PeerState>,
+    /// The origin and code of each control message from a link whose address is not known yet.
+    unexpected: Vec<(u64, u64)>,
+}
+
+#[derive(Default)]
+struct PeerState {
+    /// Its link's id.
+    id: u64,
+    /// Its worker's address. Empty for a peer that this link was not told about.
+    address: Box<[u8]>,
+    /// How many endpoints have failed since one last reached it. A single failure does not mean that
+    /// it is dead: a live peer that aborts its own endpoint makes ours fail too.
+    failures: u8,
+    /// Messages have gone to it on the present endpoint since its last acknowledgement.
+    needs_ack: bool,
+    /// Some eager message to it was too long for one segment of UCX's shared memory.
+    sent_multi_segment: bool,
+}
+
+impl Peers {
+    pub(crate) fn new(worker: Worker) -> Self {
+        Self { worker, peers: vec![], unexpected: vec![] }
+    }
+
+    /// Records the `address` that the peer's [`Worker::address`] gave.
+    pub(crate) fn add(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
+        let (id, address) = (address.split_first_chunk())
+            .filter(|(_, address)| !address.is_empty())
+            .ok_or_else(|| error!(Invalid, "{} bytes are no UCX address", address.len()))?;
+        if self.peers.len() <= peer {
+            self.peers.resize_with(peer + 1, PeerState::default);
+        }
+        let state = &mut self.peers[peer];
+        (state.id, state.address) = (u64::from_le_bytes(*id), address.into());
+        for (origin, code) in std::mem::take(&mut self.unexpected) {
+            self.on_control_message(origin, code);
+        }
+        Ok(())
+    }
+
+    /// Notes that a message is about to go to `peer`, and gives the open endpoint for it. `eager_len`
+    /// is its length if it goes eagerly, and otherwise zero.
+    #[inline]
+    pub(crate) fn prepare_send(&mut self, peer: Peer, eager_len: u32) -> Result<Endpoint> {
+        self.handle_control();
+        let endpoint = self.endpoint(peer)?;
+        let state = &mut self.peers[peer];
+        state.needs_ack = true;
+        state.sent_multi_segment |= eager_len > SHM_FRAGMENT;
+        Ok(endpoint)
+    }
+
+    #[inline]
+    fn endpoint(&mut self, peer: Peer) -> Result<Endpoint> {
+        self.worker.endpoint(peer).map_or_else(|| self.connect(peer), Ok)
+    }
+
+    #[cold]
+    fn connect(&mut self, peer: Peer) -> Result<Endpoint> {
+        let state = (self.peers.get_mut(peer))
+            .filter(|state| !state.address.is_empty())
+            .ok_or_else(|| error!(Invalid, "UCX has no address for peer {peer}"))?;
+        let mut connect = || self.worker.connect(peer, &state.address);
+        // A peer that has failed before is likely to refuse, and UCX need not print that.
+        let endpoint = if state.failures > 0 { quietly("", connect) } else { connect() }
+            .inspect_err(|_| state.failures = state.failures.saturating_add(1))?;
+        state.needs_ack = false;
+        if state.failures > 0 && self.worker.probe(peer) {
+            self.mark_alive(peer);
+        }
+        Ok(endpoint)
+    }
+
+    pub(crate) fn mark_alive(&mut self, peer: Peer) {
+        self.peers[peer].failures = 0;
+    }
+
+    /// Lets UCX work. Says whether it had anything to do.
+    #[inline]
+    pub(crate) fn progress(&mut self) -> bool {
+        let worked = self.worker.progress();
+        self.handle_control();
+        worked
+    }
+
+    #[inline]
+    fn handle_control(&mut self) {
+        if !self.worker.queues.control.borrow().is_empty() {
+            self.drain_control();
+        }
+    }
+
+    #[cold]
+    fn drain_control(&mut self) {
+        for control in self.worker.queues.control.take() {
+            match control {
+                Control::Message { origin, code } => self.on_control_message(origin, code),
+                Control::EndpointFailed(endpoint) => {
+                    let Some(peer) = self.worker.peer_of(endpoint) else { continue };
+                    self.peers[peer].failures = self.peers[peer].failures.saturating_add(1);
+                    self.worker.close(peer);
+                }
+            }
+        }
+    }
+
+    fn on_control_message(&mut self, origin: u64, code: u64) {
+        match (self.peers.iter().position(|peer| peer.id == origin), code) {
+            (Some(peer), ACK) => self.peers[peer].needs_ack = false,
+            (Some(peer), _) => {
+                quietly("", || self.endpoint(peer).is_ok() && self.worker.send_control(peer, ACK));
+            }
+            (None, _) => self.unexpected.push((origin, code)),
+        }
+    }
+
+    /// Asks for an acknowledgement wherever a flush does not prove that messages have arrived.
+    pub(crate) fn request_acks(&mut self) {
+        for (peer, state) in self.peers.iter_mut().enumerate() {
+            state.needs_ack = state.needs_ack
+                && (state.sent_multi_segment || self.worker.uses_tcp(peer))
+                && self.worker.send_control(peer, ACK_REQUEST);
+        }
+    }
+
+    /// Whether an acknowledgement is missing on an endpoint that is still open.
+    pub(crate) fn awaits_ack(&self) -> bool {
+        (0..)
+            .zip(&self.peers)
+            .any(|(peer, it)| it.needs_ack && self.worker.endpoint(peer).is_some())
+    }
+
+    /// UCX detects a peer's failure only on an endpoint, so this opens one.
+    pub(crate) fn is_gone(&mut self, peer: Peer) -> bool {
+        let is_lost = |this: &Self| this.peers.get(peer).is_some_and(|it| it.failures > 1);
+        quietly("", || {
+            // Enough rounds for a refused connection within this host to show in one call.
+            for _ in 0..64 {
+                self.progress();
+                if is_lost(self) {
+                    break;
+                }
+                let _ = self.endpoint(peer);
+            }
+        });
+        is_lost(self)
+    }
+
+    /// As `Link::abort`.
+    pub(crate) fn abort(&mut self, peer: Peer) {
+        let Some(&PeerState { id, .. }) = self.peers.get(peer) else { return };
+        quietly("", || {
+            // First let UCX finish with any endpoint that it has already found to have failed.
+            self.progress();
+            self.worker.abort(peer, id);
+            self.progress();
+        });
+    }
+}
