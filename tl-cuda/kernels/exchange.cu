@@ -1,7 +1,7 @@
-// The one kernel: a round in which each member pushes a piece into each peer's inbox, meets those peers, and then copies
+// The one kernel: a round in which each member pushes a fragment into each peer's inbox, meets those peers, and then copies
 // or reduces what they pushed.
 //
-// A given 16-byte unit of a piece belongs to the same block on both ends, so blocks meet only their counterparts and
+// A given 16-byte unit of a fragment belongs to the same block on both ends, so blocks meet only their counterparts and
 // never each other. It also belongs to the same thread in the push and the take, which makes in-place calls safe.
 //
 // After a change, run `tl-cuda/kernels/compile` to renew exchange.ptx.

@@ -1,68 +1,35 @@
 //! The process's one GPU: which it is, and what is set up on it.
 
-use std::{
-    ptr::null_mut,
-    sync::{Mutex, OnceLock},
+#![forbid(unsafe_code)]
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+use plenum_components::{Result, error};
+
+use crate::{
+    driver::{self, Context, Entered, Event, Kernel},
+    gates::Gates,
+    staging::Staging,
 };
 
-use plenum_components::{Result, device::Stream, error};
-use plenum_cuda_sys::cuda::{
-    CU_EVENT_DISABLE_TIMING, CU_STREAM_NON_BLOCKING, CUcontext, CUevent, CUstream, CUuuid,
-};
-
-use crate::{cu, gates::Gates, kernel::Kernel, lock, staging::Staging};
-
-/// Everything is allocated and loaded at first use. Later, either might wait for a stream that in turn
-/// waits for Plenum.
+/// All of it is allocated and loaded at first use. Doing either later could deadlock, since the driver
+/// might wait for a stream that waits for Plenum.
 pub(crate) struct Gpu {
-    pub(crate) context: CUcontext,
+    pub(crate) context: Context,
     pub(crate) ordinal: i32,
-    pub(crate) identity: [u8; 16],
+    pub(crate) uuid: [u8; 16],
     /// Staging works without it, as on a GPU that is too old for the PTX.
     pub(crate) kernel: Result<Kernel>,
     pub(crate) staging: Mutex<Staging>,
     pub(crate) gates: Mutex<Gates>,
-    pub(crate) spare_events: Mutex<Vec<CUevent>>,
+    pub(crate) spare_events: Mutex<Vec<Event>>,
 }
-
-// SAFETY: the driver's handles, and pinned memory, are for any thread.
-unsafe impl Send for Gpu {}
-// SAFETY: as above; what changes is behind a lock.
-unsafe impl Sync for Gpu {}
 
 static GPU: OnceLock<Gpu> = OnceLock::new();
 
-/// Keeps a context current on this thread, and then restores the caller's.
-pub(crate) struct Entered;
-
-impl Entered {
-    pub(crate) fn new(context: CUcontext) -> Result<Self> {
-        cu!(cuCtxPushCurrent_v2(context))?;
-        Ok(Self)
-    }
-}
-
-impl Drop for Entered {
-    fn drop(&mut self) {
-        let _ = cu!(cuCtxPopCurrent_v2(&mut null_mut()));
-    }
-}
-
-/// A stream that waits for no other, and whose kernels go before the caller's.
-pub(crate) fn open_stream() -> Result<CUstream> {
-    let mut stream = null_mut();
-    cu!(cuStreamCreateWithPriority(&mut stream, CU_STREAM_NON_BLOCKING as u32, i32::MIN))?;
-    Ok(stream)
-}
-
-pub(crate) fn new_event() -> Result<CUevent> {
-    let mut event = null_mut();
-    cu!(cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING as u32))?;
-    Ok(event)
-}
-
-pub(crate) fn raw(stream: Stream) -> CUstream {
-    stream.handle() as CUstream
+/// Locks what stays consistent even if a holder panics.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Gpu {
@@ -77,11 +44,11 @@ impl Gpu {
     /// The GPU, current until the guard is dropped.
     pub(crate) fn enter() -> Result<(&'static Self, Entered)> {
         let gpu = Self::get()?;
-        Ok((gpu, Entered::new(gpu.context)?))
+        Ok((gpu, gpu.context.enter()?))
     }
 
     /// The GPU. If none has been chosen, it is that of `context`.
-    pub(crate) fn choose(context: impl FnOnce() -> Result<CUcontext>) -> Result<&'static Self> {
+    pub(crate) fn choose(context: impl FnOnce() -> Result<Context>) -> Result<&'static Self> {
         static CHOOSING: Mutex<()> = Mutex::new(());
         if let Some(gpu) = GPU.get() {
             return Ok(gpu);
@@ -93,21 +60,11 @@ impl Gpu {
         }
     }
 
-    fn new(context: CUcontext) -> Result<Self> {
-        let _entered = Entered::new(context)?;
-        let (mut ordinal, mut uuid) = (0, CUuuid { bytes: [0; 16] });
-        cu!(cuCtxGetDevice(&mut ordinal))?;
-        cu!(cuDeviceGetUuid_v2(&mut uuid, ordinal))?;
+    fn new(context: Context) -> Result<Self> {
+        let _entered = context.enter()?;
+        let (ordinal, uuid) = driver::current_device()?;
         let (staging, gates) = (Staging::new()?.into(), Gates::new()?.into());
-        let (identity, kernel) = (bytemuck::cast(uuid.bytes), Kernel::load());
-        Ok(Self {
-            context,
-            ordinal,
-            identity,
-            kernel,
-            staging,
-            gates,
-            spare_events: Mutex::default(),
-        })
+        let (kernel, spare_events) = (Kernel::load(), Mutex::default());
+        Ok(Self { context, ordinal, uuid, kernel, staging, gates, spare_events })
     }
 }

@@ -1,7 +1,8 @@
 //! Collectives over CUDA IPC. Each is an exchange in which members push straight to each other.
 //!
-//! An exchange runs in rounds of one inbox for each pair. Both ends know how many rounds their pair
-//! needs, and count their turns alone, so no size has to be known to all.
+//! An exchange runs in rounds, each of which moves at most one fragment each way between two members.
+//! Both know how many rounds their pair needs, and each keeps the pair's sequence number itself, so no
+//! size has to be known to all.
 
 use std::{ffi::CStr, sync::OnceLock};
 
@@ -12,14 +13,13 @@ use plenum_components::{
     },
     error,
 };
-use plenum_cuda_sys::cuda::{CU_STREAM_WAIT_VALUE_GEQ, CUstream};
+use plenum_cuda_sys::{call, cuda::CU_STREAM_WAIT_VALUE_GEQ};
 
 use crate::{
-    cu,
-    gpu::{Gpu, raw},
-    kernel::{self, COPY, Kernel, MAX_MEMBERS, MEET, PUSH, REDUCE, Round},
-    lock,
-    workspace::{FLAGS, Workspace},
+    driver::{self, Kernel, raw},
+    gpu::{Gpu, lock},
+    kernel::{self, COPY, MAX_MEMBERS, MEET, PUSH, REDUCE, Round},
+    workspace::{ALL_FLAGS, FLAGS, Workspace},
 };
 
 const TWO_SHOT: usize = 1;
@@ -28,13 +28,13 @@ pub(crate) struct Ipc {
     kernel: &'static Kernel,
     rank: usize,
     /// The most bytes that a pair moves each way in a round.
-    piece: usize,
+    fragment: usize,
     own: Workspace,
     /// By rank, as far as they are open.
     workspaces: Vec<Workspace>,
-    /// How often this member has met each other one.
-    turns: [u64; MAX_MEMBERS],
-    /// Processes on one GPU take turns, so there a kernel must not wait for a peer.
+    /// How many rounds this member has had with each other one.
+    sequences: [u64; MAX_MEMBERS],
+    /// Processes on one GPU are time-sliced, so there the stream waits for peers, and the kernel does not.
     shares_gpu: bool,
     aborted: bool,
 }
@@ -50,39 +50,39 @@ impl Ipc {
     /// Each member reduces one slice of the vector, and then hands it to all.
     ///
     /// Two exchanges and `2 n (p-1) / p` bytes, where a single one moves `(p-1) n`.
-    fn two_shot(&mut self, job: &GpuCall<'_>, stream: Stream) -> Result<()> {
-        let (Pair { send: src, recv: dst }, members) = (job.pairs[self.rank], job.pairs.len());
+    fn two_shot(&mut self, call: &GpuCall<'_>, stream: Stream) -> Result<()> {
+        let (Pair { send: src, recv: dst }, members) = (call.pairs[self.rank], call.pairs.len());
         let stride = src.len().div_ceil(members).next_multiple_of(16);
         let slice = |whole: Region, member: usize| whole.slice(member * stride, stride);
         let own = slice(dst, self.rank);
-        self.exchange(job, |member| Pair { send: slice(src, member), recv: own }, REDUCE, stream)?;
-        self.exchange(job, |member| Pair { send: own, recv: slice(dst, member) }, COPY, stream)
+        self.exchange(call, |member| Pair { send: slice(src, member), recv: own }, REDUCE, stream)?;
+        self.exchange(call, |member| Pair { send: own, recv: slice(dst, member) }, COPY, stream)
     }
 
-    /// Sends and receives `pair_with` each member, and does `take` with what came.
+    /// Sends and receives `pair_with` each member, and applies the phase `take`, `COPY` or `REDUCE`, to what came.
     fn exchange(
         &mut self,
-        job: &GpuCall<'_>,
+        call: &GpuCall<'_>,
         pair_with: impl Fn(usize) -> Pair,
         take: u32,
         stream: Stream,
     ) -> Result<()> {
-        let members = job.pairs.len();
-        let is_barrier = job.what.kind.is_signal();
+        let members = call.pairs.len();
+        let is_barrier = call.what.kind.is_signal();
         let longest =
             (0..members).map(&pair_with).map(|pair| pair.send.len().max(pair.recv.len())).max();
-        for offset in (0..longest.unwrap_or(0).max(is_barrier.into())).step_by(self.piece) {
-            let mut round = Round::new(job.what, members, job.patience);
+        for offset in (0..longest.unwrap_or(0).max(is_barrier.into())).step_by(self.fragment) {
+            let mut round = Round::new(call.what, members, call.patience);
             for (member, entry) in round.pairs[..members].iter_mut().enumerate() {
                 let Pair { send, recv } = pair_with(member);
                 *entry = self.plan(
                     member,
-                    send.slice(offset, self.piece),
-                    recv.slice(offset, self.piece),
+                    send.slice(offset, self.fragment),
+                    recv.slice(offset, self.fragment),
                     is_barrier,
                 );
             }
-            self.run(&mut round, take, raw(stream))?;
+            self.run(&mut round, take, stream)?;
         }
         Ok(())
     }
@@ -93,7 +93,7 @@ impl Ipc {
         member: usize,
         send: Region,
         recv: Region,
-        always_meet: bool,
+        always_sync: bool,
     ) -> kernel::Pair {
         let mut pair = kernel::Pair {
             recv: recv.address(),
@@ -102,33 +102,41 @@ impl Ipc {
         };
         if member == self.rank {
             pair.inbox = send.address();
-        } else if always_meet || !send.is_empty() || !recv.is_empty() {
-            self.turns[member] += 1;
-            let (theirs, members, turn) =
-                (self.workspaces[member], self.workspaces.len(), self.turns[member]);
-            (pair.send, pair.send_len, pair.turn) = (send.address(), send.len() as u64, turn);
+        } else if always_sync || !send.is_empty() || !recv.is_empty() {
+            self.sequences[member] += 1;
+            let (theirs, members, sequence) =
+                (self.workspaces[member], self.workspaces.len(), self.sequences[member]);
+            (pair.send, pair.send_len, pair.turn) = (send.address(), send.len() as u64, sequence);
             (pair.outbox, pair.their_flags) =
-                (theirs.inbox(self.rank, members, turn), theirs.flags(self.rank));
+                (theirs.buffer(self.rank, members, sequence), theirs.flags(self.rank));
             (pair.inbox, pair.our_flags) =
-                (self.own.inbox(member, members, turn), self.own.flags(member));
+                (self.own.buffer(member, members, sequence), self.own.flags(member));
         }
         pair
     }
 
-    fn run(&self, round: &mut Round, take: u32, stream: CUstream) -> Result<()> {
-        if !self.shares_gpu {
-            return self.kernel.launch(round, PUSH | MEET | take, stream);
+    fn run(&self, round: &mut Round, take: u32, stream: Stream) -> Result<()> {
+        // SAFETY: `plan` took each address from a `Region` of the call, or from an open workspace.
+        unsafe {
+            if !self.shares_gpu {
+                return self.kernel.launch(round, PUSH | MEET | take, stream);
+            }
+            self.kernel.launch(round, PUSH, stream)?;
+            let peers = round.pairs.iter().filter(|pair| pair.turn != 0);
+            let (on, at_least) = (raw(stream), CU_STREAM_WAIT_VALUE_GEQ as u32);
+            for pair in peers.clone() {
+                call!(cuda::cuStreamWriteValue32_v2(on, pair.their_flags, pair.turn as u32, 0))?;
+            }
+            for pair in peers {
+                call!(cuda::cuStreamWaitValue32_v2(
+                    on,
+                    pair.our_flags,
+                    pair.turn as u32,
+                    at_least
+                ))?;
+            }
+            self.kernel.launch(round, take, stream)
         }
-        self.kernel.launch(round, PUSH, stream)?;
-        let meeting = round.pairs.iter().filter(|pair| pair.turn != 0);
-        for pair in meeting.clone() {
-            cu!(cuStreamWriteValue32_v2(stream, pair.their_flags, pair.turn as u32, 0))?;
-        }
-        let at_least = CU_STREAM_WAIT_VALUE_GEQ as u32;
-        for pair in meeting {
-            cu!(cuStreamWaitValue32_v2(stream, pair.our_flags, pair.turn as u32, at_least))?;
-        }
-        self.kernel.launch(round, take, stream)
     }
 }
 
@@ -136,7 +144,7 @@ impl Plugin for Ipc {
     const NAME: &'static CStr = c"cuda";
     const SCORE: u32 = 40;
     const ALGORITHMS: &'static CStr = c"one_shot two_shot";
-    // A large broadcast sends the root's bytes once for each peer, so it yields to NCCL's rings.
+    // A large broadcast sends the root's bytes once for each peer, so it is left to NCCL's rings.
     const RULES: &'static CStr =
         c"allreduce:512k-inf:[3-4]:@two_shot#allreduce:256k-inf:[5-inf]:@two_shot#bcast,reduce:1m-inf:[3-inf]:10";
 
@@ -144,27 +152,30 @@ impl Plugin for Ipc {
         crate::probe::probe(insist)
     }
 
-    fn serves(question: &CallInfo) -> bool {
-        question.one_host
-            && question.members <= MAX_MEMBERS
-            && (!question.reduces || kernel::reduces(question.datatype))
+    fn serves(call: &CallInfo) -> bool {
+        call.one_host
+            && call.members <= MAX_MEMBERS
+            && (!call.reduces || kernel::reduces(call.datatype))
     }
 
     fn open(setup: &Setup) -> Result<Self> {
         let gpu = Gpu::get()?;
         let kernel = gpu.kernel.as_ref().map_err(Clone::clone)?;
         let capacity = Workspace::capacity(setup.members);
-        let piece =
+        let fragment =
             if setup.chunk_size == 0 { capacity } else { capacity.min(setup.chunk_size / 16 * 16) };
-        let own = Workspace::take(lock(&gpu.staging).stream)?;
-        let (workspaces, turns) = Default::default();
+        let (own, stream) = (Workspace::take()?, lock(&gpu.staging).stream);
+        // SAFETY: a workspace starts with its flags, and is never freed.
+        unsafe { call!(cuda::cuMemsetD32Async(own.0, 0, ALL_FLAGS as usize / 4, raw(stream))) }?;
+        driver::synchronize(stream)?;
+        let (workspaces, sequences) = Default::default();
         Ok(Self {
             kernel,
             rank: setup.rank,
-            piece,
+            fragment,
             own,
             workspaces,
-            turns,
+            sequences,
             shares_gpu: false,
             aborted: false,
         })
@@ -174,7 +185,7 @@ impl Plugin for Ipc {
 impl Transport for Ipc {
     fn address(&mut self) -> Result<Address> {
         let mut address = Address([0; 128]);
-        address.0[..64].copy_from_slice(&self.own.export()?);
+        address.0[..64].copy_from_slice(&driver::ipc_export(self.own.0)?);
         address.0[64..72].copy_from_slice(&process());
         Ok(address)
     }
@@ -188,20 +199,20 @@ impl Transport for Ipc {
             } else if process_there == process() {
                 return Err(error!(Unsupported, "rank {rank} is in the same process"));
             } else {
-                Workspace::import(exported)?
+                Workspace(driver::ipc_import(exported)?)
             });
         }
         Ok(())
     }
 
-    fn launch(&mut self, job: &GpuCall<'_>, stream: Stream) -> Result<()> {
-        if job.what.kind == Kind::Allreduce && job.algorithm == TWO_SHOT {
-            return self.two_shot(job, stream);
+    fn launch(&mut self, call: &GpuCall<'_>, stream: Stream) -> Result<()> {
+        if call.what.kind == Kind::Allreduce && call.algorithm == TWO_SHOT {
+            return self.two_shot(call, stream);
         }
         self.exchange(
-            job,
-            |member| job.pairs[member],
-            if job.what.reduces { REDUCE } else { COPY },
+            call,
+            |member| call.pairs[member],
+            if call.what.reduces { REDUCE } else { COPY },
             stream,
         )
     }
@@ -210,13 +221,15 @@ impl Transport for Ipc {
         Ok(true)
     }
 
-    /// Sets the flags as if every peer were far ahead. The value serves waits on 32 bits and on 64.
+    /// Sets the flags as if every peer were far ahead. The value ends both 32-bit and 64-bit waits.
     fn abort(&mut self) -> Result<()> {
         self.aborted = true;
-        let stream = lock(&Gpu::get()?.staging).stream;
-        for (member, &turn) in self.turns[..self.workspaces.len()].iter().enumerate() {
-            let ahead = (turn as u32).wrapping_add(1 << 16) | 1 << 16;
-            cu!(cuMemsetD32Async(self.own.flags(member), ahead, FLAGS as usize / 4, stream))?;
+        let stream = raw(lock(&Gpu::get()?.staging).stream);
+        for (member, &sequence) in self.sequences[..self.workspaces.len()].iter().enumerate() {
+            let ahead = (sequence as u32).wrapping_add(1 << 16) | 1 << 16;
+            let flags = self.own.flags(member);
+            // SAFETY: they are in our own workspace.
+            unsafe { call!(cuda::cuMemsetD32Async(flags, ahead, FLAGS as usize / 4, stream)) }?;
         }
         Ok(())
     }
@@ -227,7 +240,8 @@ impl Drop for Ipc {
         // After an abort, kernels here and elsewhere may still be using the workspaces.
         if !self.aborted {
             for workspace in self.workspaces.iter().filter(|workspace| workspace.0 != self.own.0) {
-                let _ = cu!(cuIpcCloseMemHandle(workspace.0));
+                // SAFETY: `connect` opened it, and every call on this connection has ended.
+                let _ = unsafe { call!(cuda::cuIpcCloseMemHandle(workspace.0)) };
             }
             self.own.give_back();
         }

@@ -1,8 +1,9 @@
 //! NVIDIA GPUs: the memory services, and collectives over CUDA IPC within a host.
 //!
-//! Every `unsafe` block here is a call to the driver. Its pointers are to local variables, to memory
-//! that this crate allocated, or to a `Region`, which Plenum keeps valid until the work is done.
+//! `services` and `ipc` implement the plug-in's two traits. `gpu` holds the state that they share, and
+//! `driver` wraps the CUDA driver for all other modules.
 
+mod driver;
 mod gates;
 mod gpu;
 mod ipc;
@@ -13,17 +14,3 @@ mod staging;
 mod workspace;
 
 plenum_components::export_device!(ipc::Ipc, services::Cuda);
-
-/// Calls the driver.
-macro_rules! cu {
-    ($($call:tt)*) => {
-        // SAFETY: see the crate.
-        unsafe { plenum_cuda_sys::call!(cuda::$($call)*) }
-    };
-}
-use cu;
-
-/// Locks what stays consistent even if a holder panics.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

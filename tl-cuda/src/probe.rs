@@ -1,13 +1,15 @@
 //! Whether there is a GPU, found without initialising the driver.
 //!
-//! That is the caller's to do, perhaps after a fork or a change to `CUDA_VISIBLE_DEVICES`.
+//! The application initialises it, perhaps after a fork or a change to `CUDA_VISIBLE_DEVICES`.
+
+#![forbid(unsafe_code)]
 
 use std::{env, fs, path::Path};
 
 use plenum_components::{Result, error};
 use plenum_cuda_sys::cuda;
 
-use crate::cu;
+use crate::driver;
 
 /// Names the driver, or says why there is no GPU. With no sign of one, the driver is not even opened.
 pub(crate) fn probe(insist: bool) -> Result<String> {
@@ -16,14 +18,13 @@ pub(crate) fn probe(insist: bool) -> Result<String> {
         sign.clone()?;
     }
     cuda::load().map_err(|cause| error!(NotFound, "no CUDA 12 driver: {cause}"))?;
-    let (mut version, mut count) = (0, 0);
-    cu!(cuDriverGetVersion(&mut version))?;
+    let version = driver::version()?;
     let name = format!("CUDA {}.{}", version / 1000, version % 1000 / 10);
     if version < 12000 {
         return Err(error!(Unsupported, "the driver is for {name}, and 12.0 is needed"));
     }
-    // A driver that the caller has initialised knows best.
-    if cu!(cuDeviceGetCount(&mut count)).is_err() || count == 0 {
+    // If the application has initialised the driver, its device count overrides the signs.
+    if !driver::has_device() {
         sign?;
     }
     Ok(name)

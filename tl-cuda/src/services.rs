@@ -1,84 +1,50 @@
-//! The memory and stream services.
-
-use std::ptr::null_mut;
+//! The services that Plenum needs of a GPU: classifying pointers, copies, reductions, streams and events.
 
 use plenum_components::{
     Memory, Result,
     device::{CallInfo, List, Region, Services, Stream},
     error,
 };
-use plenum_cuda_sys::{cuda::*, finished};
+use plenum_cuda_sys::call;
 
 use crate::{
-    cu,
-    gpu::{Entered, Gpu, new_event, open_stream, raw},
+    driver::{self, Context, Event, raw},
+    gpu::{Gpu, lock},
     kernel::{self, MAX_MEMBERS, Round},
-    lock,
 };
 
 pub(crate) struct Cuda;
 
-/// The handle that means another stream on each thread.
+/// The handle that means the calling thread's default stream.
 const CU_STREAM_PER_THREAD: usize = 2;
 
 impl Services for Cuda {
     fn locate(&mut self, address: u64) -> Result<Memory> {
-        let (mut kind, mut managed, mut ordinal) = (0u32, 0u32, 0i32);
-        let mut context: CUcontext = null_mut();
-        let mut wanted = [
-            CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-            CU_POINTER_ATTRIBUTE_IS_MANAGED,
-            CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-            CU_POINTER_ATTRIBUTE_CONTEXT,
-        ];
-        let mut answers = [
-            (&raw mut kind).cast(),
-            (&raw mut managed).cast(),
-            (&raw mut ordinal).cast(),
-            (&raw mut context).cast(),
-        ];
-        // With these there is no GPU memory: not yet, or, in an exit handler, not any more.
-        let asleep = [CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_NO_DEVICE];
-        match cu!(cuPointerGetAttributes(4, wanted.as_mut_ptr(), answers.as_mut_ptr(), address)) {
-            Err(failure) if asleep.iter().any(|&code| code as u32 == failure.code) => {
-                return Ok(Memory::Host);
-            }
-            result => result?,
-        }
-        if managed == 0 && kind != CU_MEMORYTYPE_DEVICE as u32 {
+        let Some((is_managed, ordinal, owner)) = driver::gpu_memory_at(address)? else {
             return Ok(Memory::Host);
-        }
+        };
         let gpu = Gpu::choose(|| {
             // Managed memory works on any GPU, and may have been allocated before the caller chose one.
-            let mut current = null_mut();
-            cu!(cuCtxGetCurrent(&mut current))?;
-            if managed != 0 && !current.is_null() {
-                context = current;
-            } else if context.is_null() {
-                // Memory from a pool or from cuMemMap belongs to no context.
-                cu!(cuDevicePrimaryCtxRetain(&mut context, ordinal))?;
-            }
-            Ok(context)
+            let current = Context::current()?.filter(|_| is_managed);
+            // Memory from a pool or from cuMemMap belongs to no context.
+            current.or(owner).map_or_else(|| Context::primary(ordinal), Ok)
         })?;
-        match managed {
-            0 if ordinal == gpu.ordinal => Ok(Memory::Cuda),
-            0 => Err(error!(
+        match is_managed {
+            true => Ok(Memory::CudaManaged),
+            false if ordinal == gpu.ordinal => Ok(Memory::Cuda),
+            false => Err(error!(
                 Invalid,
                 "a buffer is on GPU {ordinal}, but this process uses GPU {}", gpu.ordinal
             )),
-            _ => Ok(Memory::CudaManaged),
         }
     }
 
     fn adopt(&mut self, stream: Stream) -> Result<bool> {
-        let (mut context, mut capturing) = (null_mut(), 0u32);
         // A default stream is that of the current context or, if the thread has none, of the chosen one.
-        cu!(cuCtxGetCurrent(&mut context))?;
-        let _fallback = Gpu::chosen()
-            .filter(|_| context.is_null())
-            .map(|gpu| Entered::new(gpu.context))
-            .transpose()?;
-        cu!(cuStreamGetCtx(raw(stream), &mut context))?;
+        let has_none = Context::current()?.is_none();
+        let _fallback =
+            Gpu::chosen().filter(|_| has_none).map(|gpu| gpu.context.enter()).transpose()?;
+        let context = Context::of(stream)?;
         let gpu = Gpu::choose(|| Ok(context))?;
         if context != gpu.context {
             return Err(error!(
@@ -87,17 +53,15 @@ impl Services for Cuda {
                 gpu.ordinal
             ));
         }
-        let _entered = Entered::new(context)?;
-        cu!(cuStreamIsCapturing(raw(stream), (&raw mut capturing).cast()))?;
-        if capturing == 0 {
-            Ok(stream.handle() == CU_STREAM_PER_THREAD)
-        } else {
-            Err(error!(Invalid, "a collective cannot be captured in a CUDA graph"))
+        let _entered = context.enter()?;
+        if driver::is_capturing(stream)? {
+            return Err(error!(Invalid, "a collective cannot be captured in a CUDA graph"));
         }
+        Ok(stream.handle() == CU_STREAM_PER_THREAD)
     }
 
     fn identity(&mut self) -> Result<[u8; 16]> {
-        Ok(Gpu::get()?.identity)
+        Ok(Gpu::get()?.uuid)
     }
 
     fn enter(&mut self) -> Result<()> {
@@ -105,8 +69,7 @@ impl Services for Cuda {
     }
 
     fn leave(&mut self) -> Result<()> {
-        cu!(cuCtxPopCurrent_v2(&mut null_mut()))?;
-        Ok(())
+        Context::pop()
     }
 
     fn download(&mut self, to: Region, from: Region, next: Region) -> Result<()> {
@@ -122,8 +85,7 @@ impl Services for Cuda {
     fn copy(&mut self, to: Region, from: Region) -> Result<()> {
         let (gpu, _entered) = Gpu::enter()?;
         let stream = lock(&gpu.staging).stream_to(to);
-        cu!(cuMemcpyAsync(to.address(), from.address(), to.len(), stream))?;
-        Ok(())
+        driver::copy(to, from, stream)
     }
 
     fn reduce(&mut self, what: &CallInfo, to: Region, inputs: List<'_, Region>) -> Result<bool> {
@@ -135,7 +97,9 @@ impl Services for Cuda {
             (pair.inbox, pair.recv, pair.recv_len) =
                 (input.address(), to.address(), to.len() as u64);
         }
-        kernel.launch(&mut round, kernel::REDUCE, lock(&gpu.staging).stream_to(to)).map(|()| true)
+        let mut staging = lock(&gpu.staging);
+        // SAFETY: every address is that of a `Region`, and Plenum gives inputs as long as `to`.
+        unsafe { kernel.launch(&mut round, kernel::REDUCE, staging.stream_to(to)) }.map(|()| true)
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -145,43 +109,43 @@ impl Services for Cuda {
 
     fn open_stream(&mut self) -> Result<Stream> {
         let _entered = Gpu::enter()?;
-        // SAFETY: it exists until it is given to `close_stream`.
-        open_stream().map(|handle| unsafe { Stream::new(handle as usize) })
+        driver::open_stream()
     }
 
     fn close_stream(&mut self, stream: Stream) -> Result<()> {
         let _entered = Gpu::enter()?;
-        cu!(cuStreamDestroy_v2(raw(stream)))?;
-        Ok(())
+        // SAFETY: Plenum gives a stream from `open_stream`, and does not use it again.
+        Ok(unsafe { call!(cuda::cuStreamDestroy_v2(raw(stream))) }?)
     }
 
     fn record_event(&mut self, stream: Stream) -> Result<usize> {
         let (gpu, _entered) = Gpu::enter()?;
-        let event = lock(&gpu.spare_events).pop().map_or_else(new_event, Ok)?;
-        cu!(cuEventRecord(event, raw(stream)))?;
-        Ok(event as usize)
+        let event = lock(&gpu.spare_events).pop().map_or_else(Event::new, Ok)?;
+        event.record(stream)
     }
 
-    fn query_event(&mut self, mark: usize) -> Result<bool> {
+    fn query_event(&mut self, event: usize) -> Result<bool> {
         let _entered = Gpu::enter()?;
-        finished(cu!(cuEventQuery(mark as CUevent)), CUDA_ERROR_NOT_READY as u32)
+        // SAFETY: Plenum gives only what `record_event` returned.
+        unsafe { Event::from_handle(event) }.query()
     }
 
-    fn wait_event(&mut self, stream: Stream, mark: usize) -> Result<()> {
+    fn wait_event(&mut self, stream: Stream, event: usize) -> Result<()> {
         let _entered = Gpu::enter()?;
-        cu!(cuStreamWaitEvent(raw(stream), mark as CUevent, 0))?;
-        Ok(())
+        // SAFETY: as above.
+        unsafe { Event::from_handle(event) }.block(stream)
     }
 
-    fn release_event(&mut self, mark: usize) -> Result<()> {
-        lock(&Gpu::get()?.spare_events).push(mark as CUevent);
+    fn release_event(&mut self, event: usize) -> Result<()> {
+        // SAFETY: as above.
+        lock(&Gpu::get()?.spare_events).push(unsafe { Event::from_handle(event) });
         Ok(())
     }
 
     fn close_gate(&mut self, stream: Stream) -> Result<usize> {
         let (gpu, _entered) = Gpu::enter()?;
         let put_on = lock(&gpu.gates).take()?;
-        put_on(raw(stream))
+        put_on(stream)
     }
 
     fn open_gate(&mut self, gate: usize) -> Result<()> {

@@ -1,4 +1,4 @@
-//! What a program does for itself before it calls Plenum: for the tools and the tests.
+//! Chooses a GPU and allocates memory on it, as an application does. The tools and the tests use it.
 //!
 //! Every `unsafe` block here is a call to the driver, on local variables or an allocation made here.
 

@@ -57,7 +57,7 @@ impl Function {
         unsafe { std::mem::transmute_copy(&self.address) }
     }
 
-    /// What a call that returned `code` has come to.
+    /// The result of a call that returned `code`.
     pub fn check(self, code: u32) -> Result<(), Failure> {
         if code == 0 { Ok(()) } else { Err(Failure { function: self, code }) }
     }
@@ -77,7 +77,7 @@ impl From<Failure> for Error {
     }
 }
 
-/// Turns the code for "not yet" into `false`.
+/// Whether an operation has finished: `false` for the code `not_yet`, and an error for any other failure.
 pub fn finished(result: Result<(), Failure>, not_yet: u32) -> Result<bool> {
     match result {
         Ok(()) => Ok(true),
@@ -109,7 +109,7 @@ macro_rules! library {
 
         static LOADED: std::sync::OnceLock<Functions> = std::sync::OnceLock::new();
 
-        /// Opens the library, for good.
+        /// Opens the library. It is never closed.
         pub fn load() -> plenum_components::Result<()> {
             if LOADED.get().is_none() {
                 let library = crate::open($file, 0)?;
@@ -128,5 +128,73 @@ macro_rules! library {
 }
 
 pub mod caller;
-pub mod cuda;
-pub mod nccl;
+
+/// The driver. Every function listed here exists in both CUDA 12 and 13.
+pub mod cuda {
+    use std::ffi::{CStr, c_char};
+
+    pub use cudarc::driver::sys::{
+        CUevent_flags_enum::*, CUipcMem_flags_enum::*, CUmemAttach_flags_enum::*,
+        CUmemorytype_enum::*, CUpointer_attribute_enum::*, CUstream_flags_enum::*,
+        CUstreamWaitValue_flags_enum::*, cudaError_enum::*, *,
+    };
+
+    const FILE: &str = "libcuda.so.1";
+
+    library! {
+        FILE;
+        cuInit cuDriverGetVersion cuGetErrorName
+        cuDeviceGetCount cuDeviceGetUuid_v2 cuDevicePrimaryCtxRetain
+        cuCtxGetCurrent cuCtxGetDevice cuCtxPushCurrent_v2 cuCtxPopCurrent_v2
+        cuPointerGetAttributes cuMemcpyAsync cuMemsetD32Async
+        cuMemAlloc_v2 cuMemAllocManaged cuMemAllocAsync cuMemFree_v2 cuMemFreeAsync
+        cuMemHostAlloc cuMemHostGetDevicePointer_v2
+        cuIpcGetMemHandle cuIpcOpenMemHandle_v2 cuIpcCloseMemHandle
+        cuStreamCreateWithPriority cuStreamDestroy_v2 cuStreamGetCtx cuStreamIsCapturing
+        cuStreamSynchronize cuStreamWaitEvent cuStreamWaitValue32_v2 cuStreamWriteValue32_v2
+        cuEventCreate cuEventRecord cuEventQuery cuEventSynchronize
+        cuModuleLoadData cuModuleGetFunction cuLaunchKernel
+    }
+
+    /// Whether something else in the process has already opened the driver.
+    pub fn is_in_process() -> bool {
+        const RTLD_NOLOAD: i32 = 4;
+        crate::open(FILE, RTLD_NOLOAD).is_ok()
+    }
+
+    fn describe(code: u32) -> String {
+        type Describe = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
+        let mut name = std::ptr::null();
+        // SAFETY: that is its type, for any code; on success the name is a constant string.
+        unsafe {
+            match functions().cuGetErrorName.typed::<Describe>()(code, &mut name) {
+                0 => CStr::from_ptr(name).to_string_lossy().into(),
+                _ => "an unknown error".into(),
+            }
+        }
+    }
+}
+
+/// NCCL 2.14 and later.
+pub mod nccl {
+    use std::ffi::{CStr, c_char};
+
+    pub use cudarc::nccl::sys::{ncclDataType_t::*, ncclRedOp_t::*, ncclResult_t::*, *};
+
+    library! {
+        "libnccl.so.2";
+        ncclGetVersion ncclGetErrorString ncclGetUniqueId
+        ncclCommInitRankConfig ncclCommGetAsyncError ncclCommAbort
+        ncclGroupStart ncclGroupEnd ncclSend ncclRecv
+        ncclAllReduce ncclReduce ncclReduceScatter ncclAllGather ncclBroadcast
+    }
+
+    /// NCCL's description of a result.
+    pub fn describe(code: u32) -> String {
+        type Describe = unsafe extern "C" fn(u32) -> *const c_char;
+        // SAFETY: that is its type, and it gives a constant string for any code.
+        let text =
+            unsafe { CStr::from_ptr(functions().ncclGetErrorString.typed::<Describe>()(code)) };
+        text.to_string_lossy().into()
+    }
+}

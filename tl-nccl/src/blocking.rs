@@ -1,34 +1,26 @@
 //! A thread for one call to NCCL that may wait for peers.
 
+#![forbid(unsafe_code)]
+
 use std::{
-    ptr::null_mut,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
 use plenum_components::{Result, error};
 
-use crate::call;
-
 /// If it is dropped, the thread goes on, and drops its own result.
-pub(crate) struct Helper<T>(JoinHandle<Result<T>>);
+pub(crate) struct BlockingCall<T>(JoinHandle<Result<T>>);
 
-impl<T: Send + 'static> Helper<T> {
-    /// Starts `work` in this thread's CUDA context.
+impl<T: Send + 'static> BlockingCall<T> {
     pub(crate) fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
-        let mut context = null_mut();
-        call!(cuda::cuCtxGetCurrent(&mut context))?;
-        let context = context as usize;
-        // NCCL expects the stack of a C thread.
+        // NCCL expects as much stack as a C thread has.
         let builder = thread::Builder::new().name("plenum-nccl".into()).stack_size(8 << 20);
-        let started = builder.spawn(move || {
-            call!(cuda::cuCtxPushCurrent_v2(context as _))?;
-            work()
-        });
+        let started = builder.spawn(work);
         started.map(Self).map_err(|cause| error!(NoResource, "no thread for NCCL: {cause}"))
     }
 
-    /// It yields before it says no, since the two threads may be bound to one core.
+    /// Yields at least once if the thread is running, since the two threads may be bound to one core.
     pub(crate) fn ends_within(&self, limit: Duration) -> bool {
         let start = Instant::now();
         while !self.0.is_finished() {
