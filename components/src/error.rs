@@ -41,7 +41,7 @@ impl Error {
         Self(Arc::new((kind, message.into(), None)))
     }
 
-    /// The same error, blamed on the end of the member `rank`.
+    /// The same error, with the rank of the member whose loss caused it.
     #[must_use]
     #[doc(hidden)]
     pub fn with_lost_rank(mut self, rank: Option<usize>) -> Self {

@@ -7,6 +7,7 @@
 //! errors. All else is public only for Plenum's own crates. It is hidden from these pages, and may
 //! change in any release.
 
+mod abi;
 #[doc(hidden)]
 pub mod device;
 mod error;
@@ -21,3 +22,15 @@ pub use {
     hash::mix,
     names::{Datatype, Kind, Memory, Op},
 };
+
+/// Exports a [`Plugin`](plugin::Plugin) from a `cdylib`.
+#[macro_export]
+macro_rules! export_plugin {
+    ($plugin:ty) => {
+        /// The one symbol that Plenum looks up.
+        #[unsafe(no_mangle)]
+        pub extern "C" fn plenum_component() -> &'static $crate::plugin::table::Table {
+            const { &$crate::plugin::export::table::<$plugin>() }
+        }
+    };
+}

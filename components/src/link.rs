@@ -7,37 +7,37 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{Result, error};
 
-/// A context's number for another context. Numbers are small and never reused.
+/// The number by which this process's context knows another. Numbers are small and never reused.
 pub type Peer = usize;
 
-/// Names a transfer that goes on after the call that started it. It is used again for the next, unless
-/// the answer was [`Sent::Lent`].
+/// Names a transfer that may outlast the call that started it. After [`Sent::Lent`] it is taken until
+/// [`Event::Returned`]; after any other answer the next transfer may have the same one.
 pub type Ticket = u64;
 
 /// The ticket of no transfer. With an error, [`Event::Returned`] names it if the link itself has failed.
 pub const NO_TICKET: Ticket = Ticket::MAX;
 
-/// A payload of up to this many bytes must arrive whole, never as [`Payload::Remote`].
+/// The longest control message. Such a payload must arrive whole, never as [`Payload::Remote`].
 #[doc(hidden)]
 pub const MAX_NOTICE: usize = 1024;
 
 /// What travels with each message. A link delivers it unchanged.
-// A link may know the sender. The words that it must copy lie apart, or the compiler would load them
-// in pairs just after they were stored singly, which stalls.
+// Shared memory copies only `call`, `step`, `type_and_root` and `kind_and_bytes`. The 64-bit ones are not
+// adjacent, or the compiler would load two at once just after they were stored singly, which stalls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Header {
-    /// The team and the call on it.
+    /// Identifies the team and the collective call on it.
     pub call: u64,
     /// The identity of the sending context.
     pub sender: u64,
-    /// The place of this message in the call.
+    /// Tells this message from the others of the call.
     pub step: u64,
     /// Bytes in the payload.
     pub len: u32,
-    /// What the sender thinks the call's datatype and root are.
+    /// The sender's datatype and root, by which the receiver detects a mismatched call.
     pub type_and_root: u32,
-    /// What it thinks the collective, its operation and its size are.
+    /// The sender's collective, operation and size, for the same check.
     pub kind_and_bytes: u64,
 }
 
@@ -65,7 +65,8 @@ impl<'a> Outgoing<'a> {
     }
 }
 
-/// Whether one copy of a payload could serve several peers. A link may ignore it. There will be no more kinds.
+/// Whether one copy of a payload could serve several peers. A link may ignore it. No variant will
+/// be added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Audience {
@@ -82,7 +83,7 @@ pub enum Audience {
 pub enum Sent {
     /// It is handed over, and will arrive even if this process never calls the link again.
     Done,
-    /// The link goes on using the buffer, which stays valid until [`Event::Returned`].
+    /// The transfer goes on, and [`Event::Returned`] will end it. Until then the link may use the buffer.
     Lent,
     /// Nothing was sent. It is tried again once [`Link::has_room`] says so.
     Full,
@@ -92,7 +93,8 @@ pub enum Sent {
 pub enum Event<'a> {
     /// A message has come.
     Arrived(Header, Payload<'a>),
-    /// A lent buffer is free again, and its transfer is done or has failed.
+    /// A lent buffer is free again, and its transfer is done or has failed. With [`NO_TICKET`] and an
+    /// error, the link itself has failed: that is reported once, and no event follows.
     Returned(Ticket, Result<()>),
 }
 
@@ -106,7 +108,7 @@ pub enum Payload<'a> {
     Remote(u64),
 }
 
-/// Bytes that stay in a link's memory, to be read where they lie.
+/// A payload that stays in a link's memory, so that Plenum can read it without a copy.
 pub struct Held {
     pub(crate) start: *const u8,
     pub(crate) handle: u64,
@@ -130,57 +132,57 @@ impl Held {
     }
 }
 
-/// The sizes of the pieces that long transfers are cut into.
+/// The sizes of the fragments that long transfers are cut into, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sizes {
     /// Transfers up to this size are not worth cutting.
     pub least: u32,
-    /// The piece of a very long transfer, unless the `CHUNK_SIZE` setting says otherwise.
+    /// The fragment of a very long transfer, unless the `CHUNK_SIZE` setting says otherwise.
     pub usual: u32,
     /// The longest payload that the link can carry. At least 4 KiB.
     pub largest: u32,
-    /// The longest piece that suits it between processes of one host. At least 4 KiB.
+    /// The longest fragment that suits it between processes of one host. At least 4 KiB.
     pub within_host: u32,
 }
 
 impl Sizes {
-    /// Pieces of `size` bytes, whatever the transfer.
+    /// Fragments of `size` bytes, whatever the transfer.
     pub const fn all(size: u32) -> Self {
         Self { least: size, usual: size, largest: size, within_host: size }
     }
 }
 
-/// How long a caller will wait for a message before it turns to other work. In C it is two `uint32_t`:
-/// the looks that are left, and whether to yield.
+/// How long a caller will poll for a message before it turns to other work. In C it is two `uint32_t`:
+/// the polls that are left, and whether to yield the core between them.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
 pub struct Patience {
-    /// How often it looks again after the first time.
+    /// How many polls may follow the first.
     looks: u32,
-    /// Non-zero if it gives up its core before each of those. A `bool` would bring padding to copy.
+    /// Non-zero if the thread yields before each of those. It is no `bool`, so that there is no padding.
     yields: u32,
 }
 
 impl Patience {
-    /// So many more `looks`. If the peer may be waiting for this very core, it `yields` before each.
+    /// Allows `looks` more polls. `yields` is for a peer that may be waiting to run on the same core.
     pub const fn new(looks: u32, yields: bool) -> Self {
         Self { looks, yields: yields as u32 }
     }
 
-    /// How many looks are left.
+    /// How many polls are left.
     #[inline]
     pub fn looks(self) -> u32 {
         self.looks
     }
 
-    /// Whether it gives up its core before each.
+    /// Whether the thread yields its core before each poll.
     #[inline]
     pub fn yields(self) -> bool {
         self.yields != 0
     }
 
-    /// Waits a moment before another look, unless the patience has run out.
+    /// Whether another poll is allowed. If so, it first spins or yields once.
     #[inline(always)]
     pub fn lasts(&mut self) -> bool {
         let Some(left) = self.looks.checked_sub(1) else { return false };
@@ -207,10 +209,12 @@ pub trait Link: Send {
     /// Learns a peer's address. A job has many peers, so put off costly work until the first send.
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()>;
 
-    /// Sends a message, or starts to.
+    /// Sends a message, or starts to. The caller may free the payload at once, so a link that goes on
+    /// reading it does so from a copy, and implements [`Link::send_zcopy`] to avoid that.
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent>;
 
     /// As [`Link::send`], but the link may go on reading the payload if it answers [`Sent::Lent`].
+    /// Plenum sends the data of collectives with this.
     ///
     /// # Safety
     /// After that answer, the payload must stay valid and unchanged until [`Event::Returned`].
@@ -227,9 +231,9 @@ pub trait Link: Send {
     /// Makes progress and gives the next event. With `from`, the link may look at that peer alone.
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>>;
 
-    /// A short cut for a caller that knows what is coming. If a message from `from` with just this
-    /// `header` is at hand, or is the next to come while `patience` lasts, gives its payload. Whatever
-    /// else has come is left for [`Link::poll`]; so it is always right to give `None`.
+    /// A fast path for a caller that knows what is coming. If a message from `from` with exactly this
+    /// `header` has arrived, or is the next to arrive while `patience` lasts, gives its payload. Any
+    /// other message is left for [`Link::poll`], so it is always right to give `None`.
     ///
     /// `room` is empty, or is where the caller wants the payload. A link may copy it there and give
     /// that. It may also have written some of it there when it gives `None`.
@@ -246,7 +250,7 @@ pub trait Link: Send {
     /// Takes back a [`Payload::Held`], or drops a [`Payload::Remote`] unread.
     fn release(&mut self, _handle: u64) {}
 
-    /// Brings a [`Payload::Remote`] here. The answer is [`Sent::Done`] or [`Sent::Lent`].
+    /// Brings a [`Payload::Remote`] from its sender to `into`. The answer is [`Sent::Done`] or [`Sent::Lent`].
     ///
     /// # Safety
     /// `into` must be writable for `len` bytes until the transfer is done.
@@ -261,7 +265,7 @@ pub trait Link: Send {
     }
 
     /// Whether payloads of `len` bytes may lie in GPU memory, for [`Link::send_from_gpu`] and as the
-    /// destination of [`Link::fetch`]. If not, Plenum stages them.
+    /// destination of [`Link::fetch`]. If not, Plenum copies them through host memory.
     fn reaches_gpu(&self, _len: usize) -> bool {
         false
     }

@@ -1,4 +1,4 @@
-//! The sets that calls, settings and messages name. Each is numbered as in UCC.
+//! The collectives, datatypes, operations and memory kinds. Each is numbered as in UCC.
 
 #![allow(missing_docs, reason = "the variants are their own names")]
 

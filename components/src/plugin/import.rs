@@ -1,58 +1,48 @@
-//! Plenum's side of the table: a [`Link`] that calls a plug-in.
-//!
-//! The table is trusted by [`Imported::new`], the handle is open, and `&mut self` keeps calls apart.
-//! That is the reason for every `unsafe` here.
+//! The library's side of the link table: a [`Link`] that calls a plug-in.
 
-use std::ffi::CStr;
+use std::ptr::{null, null_mut};
 
 use bytemuck::Zeroable;
 
 use super::table::*;
 use crate::{
-    Error, Result, error,
-    link::{Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes, Ticket},
+    Error, Result,
+    abi::{self, ENTRY_SIZE, LastError, OLDEST, Opened, Version, Versioned},
+    error,
+    link::*,
 };
 
-/// A loaded plug-in.
+// SAFETY: there is one version so far. An appended entry must be an `Option` of a function.
+unsafe impl Versioned for Table {
+    const SIZES: &[usize] = &[8 + 19 * ENTRY_SIZE];
+}
+const _: () = assert!(VERSION + 1 - OLDEST == Table::SIZES.len() as u32);
+
+/// A loaded link plug-in.
 #[derive(Clone, Copy)]
 pub struct Imported {
     table: &'static Table,
     name: &'static str,
 }
 
-pub(crate) unsafe extern "C" fn log(level: u32, text: Bytes) {
-    let level =
-        log::Level::iter().find(|&known| known as u32 == level).unwrap_or(log::Level::Trace);
-    // SAFETY: the plug-in keeps the text during the call.
-    log::log!(level, "{}", String::from_utf8_lossy(unsafe { text.get() }));
-}
-
 impl Imported {
     /// Checks the table that a plug-in's entry point gave.
     ///
     /// # Safety
-    /// `table` is null or begins with a version. If that is ours, it is a correct table of a shared
-    /// object that is never unloaded.
+    /// `table` is null or begins with a version. If this library knows that version, it is a correct
+    /// table of a shared object that is never unloaded.
     pub unsafe fn new(table: *const Table) -> Result<Self> {
         // SAFETY: the caller's promise.
-        let version = unsafe { table.cast::<u32>().as_ref() }
-            .ok_or_else(|| error!(Invalid, "it gave no table"))?;
-        if *version != VERSION {
-            return Err(error!(Unsupported, "it has component version {version}, not {VERSION}"));
+        unsafe {
+            let table = Version::of(table)?.read(table);
+            let name = abi::text(table.name)?;
+            let is_plain = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
+            if name.is_empty() || !name.bytes().all(is_plain) {
+                return Err(error!(Invalid, "its name is not a lower-case word"));
+            }
+            (table.start_logging)(abi::write_log, log::max_level() as u32);
+            Ok(Self { table, name })
         }
-        // SAFETY: the caller's promise.
-        let (table, name) = unsafe { (&*table, CStr::from_ptr((*table).name).to_str()) };
-        let plain = |name: &&str| {
-            !name.is_empty()
-                && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-        };
-        let name = name
-            .ok()
-            .filter(plain)
-            .ok_or_else(|| error!(Invalid, "its name is not a lower-case word"))?;
-        // SAFETY: see the module.
-        unsafe { (table.start_logging)(log, log::max_level() as u32) };
-        Ok(Self { table, name })
     }
 
     /// Its name in settings and traces.
@@ -68,56 +58,79 @@ impl Imported {
     /// What it would run on, or why it cannot run here.
     pub fn probe(self) -> Result<String> {
         let mut about = Bytes::new(&[]);
-        // SAFETY: see the module; the answer is copied at once.
+        // SAFETY: the table is trusted, and its answer is copied at once.
         unsafe {
-            if (self.table.probe)(&mut about) {
-                Ok(String::from_utf8_lossy(about.get()).into())
-            } else {
-                Err(self.failure())
-            }
+            (self.table.probe)(&mut about).then(|| String::from_utf8_lossy(about.get()).into())
         }
+        .ok_or_else(|| LastError(self.table.last_error).error())
     }
 
     /// Opens a link for a context that expects about `peers` peers.
     pub fn open(self, peers: usize) -> Result<Box<dyn Link>> {
-        // SAFETY: see the module.
-        let handle = unsafe { (self.table.open)(peers) };
-        if handle.is_null() {
-            Err(self.failure())
-        } else {
-            Ok(Box::new(Foreign { plugin: self, handle }))
+        let table = self.table;
+        // SAFETY: the table is trusted.
+        let opened =
+            Opened::new(unsafe { (table.open)(peers) }, LastError(table.last_error), table.close)?;
+        let link = Foreign { table, opened, copies: Vec::new(), failure: None, empty_polls: 0 };
+        // These two entries cannot return an error. If either panics, the sizes are zero.
+        link.address();
+        if link.sizes().largest == 0 {
+            return Err(error!(Transport, "it gave no sizes: {}", link.opened.last_error.text()));
         }
-    }
-
-    #[cold]
-    fn failure(self) -> Error {
-        // SAFETY: see the module; the answer is copied at once.
-        error!(Transport, "{}", String::from_utf8_lossy(unsafe { (self.table.last_error)().get() }))
-    }
-
-    fn sent(self, code: i32) -> Result<Sent> {
-        match code {
-            DONE => Ok(Sent::Done),
-            LENT => Ok(Sent::Lent),
-            FULL => Ok(Sent::Full),
-            _ => Err(self.failure()),
-        }
+        Ok(Box::new(link))
     }
 }
 
+/// A plug-in's open link.
 struct Foreign {
-    plugin: Imported,
-    handle: Handle,
+    table: &'static Table,
+    /// Comes before `copies`, so that it is closed before they are freed.
+    opened: Opened,
+    /// The payloads that [`Link::send`] has copied, and that the plug-in is still reading.
+    copies: Vec<(Ticket, Vec<u8>)>,
+    /// Why the link has failed, once `poll` has reported that.
+    failure: Option<Error>,
+    /// Each time that it wraps, `poll` looks for a panic that the plug-in has not reported.
+    empty_polls: u8,
 }
-
-// SAFETY: a plug-in's link is `Send`, as the trait demands of it.
-unsafe impl Send for Foreign {}
 
 macro_rules! call {
     ($link:ident.$entry:ident($($argument:expr),*)) => {
-        // SAFETY: see the module.
-        unsafe { ($link.plugin.table.$entry)($link.handle $(, $argument)*) }
+        // SAFETY: the table is trusted, the handle is open, and a link is not `Sync`.
+        unsafe { ($link.table.$entry)($link.opened.handle $(, $argument)*) }
     };
+}
+
+impl Foreign {
+    /// Starts a transfer through an entry that answers as `send` does, unless the link has failed.
+    #[inline]
+    fn transfer(&self, start: impl FnOnce() -> i32) -> Result<Sent> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        match start() {
+            DONE => Ok(Sent::Done),
+            LENT => Ok(Sent::Lent),
+            FULL => Ok(Sent::Full),
+            _ => Err(self.opened.last_error.error()),
+        }
+    }
+
+    /// The end of the transfer `ticket`, or the failure of the whole link.
+    fn returned(&mut self, ticket: Ticket, result: Result<()>) -> Option<Event<'static>> {
+        self.copies.retain(|(copied, _)| *copied != ticket);
+        if ticket == NO_TICKET {
+            self.failure = result.clone().err();
+        }
+        Some(Event::Returned(ticket, result))
+    }
+
+    /// A plug-in that was built with release 0.1.0 goes on after a panic in an entry that cannot fail,
+    /// such as `expect`. The only trace is this text in `last_error`.
+    #[cold]
+    fn find_hidden_panic(&mut self) -> Option<Event<'static>> {
+        let error = self.opened.last_error.error();
+        let has_panicked = error.to_string() == "the plug-in panicked";
+        if has_panicked { self.returned(NO_TICKET, Err(error)) } else { None }
+    }
 }
 
 impl Link for Foreign {
@@ -132,39 +145,57 @@ impl Link for Foreign {
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
-        if call!(self.connect(peer, Bytes::new(address))) {
-            Ok(())
-        } else {
-            Err(self.plugin.failure())
-        }
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let connected = call!(self.connect(peer, Bytes::new(address)));
+        if connected { Ok(()) } else { Err(self.opened.last_error.error()) }
     }
 
-    fn send(
-        &mut self,
-        Outgoing { to, header, payload, ticket, audience }: Outgoing<'_>,
-    ) -> Result<Sent> {
+    /// The table's `send` may keep the payload, so it is given a copy.
+    fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        let (ticket, copy) = (message.ticket, message.payload.to_vec());
+        if ticket == NO_TICKET || self.copies.iter().any(|(copied, _)| *copied == ticket) {
+            return Err(error!(Invalid, "ticket {ticket} is in use"));
+        }
+        let message = Outgoing::new(message.to, message.header, &copy, ticket);
+        // SAFETY: the copy is kept until its ticket returns or the link is closed.
+        let sent = unsafe { self.send_zcopy(message) }?;
+        if sent == Sent::Lent {
+            self.copies.push((ticket, copy));
+        }
+        Ok(sent)
+    }
+
+    unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        let Outgoing { to, header, payload, ticket, audience } = message;
         assert_eq!(header.len as usize, payload.len());
-        self.plugin.sent(call!(self.send(to, header, payload.as_ptr(), ticket, audience)))
+        self.transfer(|| call!(self.send(to, header, payload.as_ptr(), ticket, audience)))
     }
 
     fn has_room(&mut self, peer: Peer) -> bool {
-        call!(self.has_room(peer))
+        self.failure.is_some() || call!(self.has_room(peer))
     }
 
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>> {
-        let mut polled = Polled { header: Header::zeroed(), start: std::ptr::null(), token: 0 };
+        if self.failure.is_some() {
+            return None;
+        }
+        // A plug-in that fails without naming a transfer leaves the token as it is.
+        let mut polled = Polled { header: Header::zeroed(), start: null(), token: NO_TICKET };
         let kind = call!(self.poll(from.unwrap_or(ANY_PEER), &mut polled));
         let Polled { header, start, token } = polled;
         let payload = match kind {
             BORROWED => {
-                // SAFETY: it lasts until the next call, which the borrow of `self` keeps off.
+                // SAFETY: it lasts until the next call, which the borrow of `self` prevents.
                 Payload::Borrowed(unsafe { Bytes { start, len: header.len as usize }.get() })
             }
             HELD => Payload::Held(Held { start, handle: token }),
             REMOTE => Payload::Remote(token),
-            RETURNED => return Some(Event::Returned(token, Ok(()))),
-            FAILED => return Some(Event::Returned(token, Err(self.plugin.failure()))),
-            _ => return None,
+            RETURNED => return self.returned(token, Ok(())),
+            FAILED => return self.returned(token, Err(self.opened.last_error.error())),
+            _ => {
+                self.empty_polls = self.empty_polls.wrapping_add(1);
+                return if self.empty_polls == 0 { self.find_hidden_panic() } else { None };
+            }
         };
         Some(Event::Arrived(header, payload))
     }
@@ -176,14 +207,14 @@ impl Link for Foreign {
         room: &'a mut [u8],
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
-        let room = if room.len() == header.len as usize {
-            room.as_mut_ptr()
-        } else {
-            std::ptr::null_mut()
-        };
+        if self.failure.is_some() {
+            return None;
+        }
+        let len = header.len as usize;
+        let room = if room.len() == len { room.as_mut_ptr() } else { null_mut() };
         let start = call!(self.expect(from, header, room, patience));
-        // SAFETY: it lasts until the next call, which the borrow of `self` keeps off.
-        (!start.is_null()).then(|| unsafe { Bytes { start, len: header.len as usize }.get() })
+        // SAFETY: it lasts until the next call, which the borrow of `self` prevents.
+        (!start.is_null()).then(|| unsafe { Bytes { start, len }.get() })
     }
 
     fn release(&mut self, handle: u64) {
@@ -197,7 +228,7 @@ impl Link for Foreign {
         len: usize,
         ticket: Ticket,
     ) -> Result<Sent> {
-        self.plugin.sent(call!(self.fetch(handle, into, len, ticket)))
+        self.transfer(|| call!(self.fetch(handle, into, len, ticket)))
     }
 
     fn reaches_gpu(&self, len: usize) -> bool {
@@ -211,7 +242,7 @@ impl Link for Foreign {
         start: *const u8,
         ticket: Ticket,
     ) -> Result<Sent> {
-        self.plugin.sent(call!(self.send_from_gpu(to, header, start, ticket)))
+        self.transfer(|| call!(self.send_from_gpu(to, header, start, ticket)))
     }
 
     fn is_gone(&mut self, peer: Peer) -> bool {
@@ -220,11 +251,5 @@ impl Link for Foreign {
 
     fn abort(&mut self, peer: Peer) {
         call!(self.abort(peer))
-    }
-}
-
-impl Drop for Foreign {
-    fn drop(&mut self) {
-        call!(self.close())
     }
 }

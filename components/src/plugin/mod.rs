@@ -6,7 +6,7 @@
 
 #[doc(hidden)]
 pub mod export;
-pub(crate) mod import;
+mod import;
 pub mod table;
 
 #[doc(hidden)]
@@ -26,16 +26,4 @@ pub trait Plugin: Link + Sized + 'static {
 
     /// Opens one link, for a context that expects about `peers` peers.
     fn open(peers: usize) -> Result<Self>;
-}
-
-/// Exports a [`Plugin`] from a `cdylib`.
-#[macro_export]
-macro_rules! export_plugin {
-    ($plugin:ty) => {
-        /// The one symbol that Plenum looks up.
-        #[unsafe(no_mangle)]
-        pub extern "C" fn plenum_component() -> &'static $crate::plugin::table::Table {
-            const { &$crate::plugin::export::table::<$plugin>() }
-        }
-    };
 }

@@ -1,4 +1,4 @@
-//! The C interface between Plenum and a plug-in. It mirrors [`Link`](crate::link::Link).
+//! The C interface between Plenum and a link plug-in.
 
 #![allow(missing_docs, reason = "each entry is documented at the trait method of its name")]
 
@@ -19,7 +19,8 @@ pub const LENT: i32 = 1;
 pub const FULL: i32 = 2;
 pub const FAILED: i32 = -1;
 
-/// What `poll` answers, besides `FAILED` for a transfer that has failed.
+/// What `poll` answers. It may also answer `FAILED`, for the transfer that [`Polled::token`] names or,
+/// if it leaves that as it is, for the whole link.
 pub const NOTHING: i32 = 0;
 pub const BORROWED: i32 = 1;
 pub const HELD: i32 = 2;
@@ -35,7 +36,7 @@ pub type Handle = *mut c_void;
 /// Writes a line to Plenum's log. Levels run from 1 (error) to 5 (trace).
 pub type Log = unsafe extern "C" fn(level: u32, text: Bytes);
 
-/// Bytes that belong to whoever passes them. An answer lasts until that thread's next call.
+/// Bytes that the receiver only borrows. Those that an entry returns last until the thread's next call.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Bytes {
@@ -53,6 +54,7 @@ pub struct Polled {
     pub token: u64,
 }
 
+/// What [`ENTRY`] gives. The entries mirror [`Plugin`](super::Plugin) and [`Link`](crate::link::Link).
 #[non_exhaustive]
 #[repr(C)]
 pub struct Table {
@@ -69,6 +71,7 @@ pub struct Table {
     pub address: unsafe extern "C" fn(Handle) -> Bytes,
     pub sizes: unsafe extern "C" fn(Handle) -> Sizes,
     pub connect: unsafe extern "C" fn(Handle, peer: usize, address: Bytes) -> bool,
+    /// It may keep the payload, as `Link::send_zcopy` may.
     pub send: unsafe extern "C" fn(
         Handle,
         to: usize,
@@ -79,7 +82,7 @@ pub struct Table {
     ) -> i32,
     pub has_room: unsafe extern "C" fn(Handle, peer: usize) -> bool,
     pub poll: unsafe extern "C" fn(Handle, from: usize, *mut Polled) -> i32,
-    /// `room` is null if there is none, and the answer for `None`.
+    /// `room` is null if the caller has none. An answer of null stands for `None`.
     pub expect: unsafe extern "C" fn(
         Handle,
         from: usize,
@@ -104,23 +107,6 @@ pub struct Table {
 
 // SAFETY: a table is constant, and so is the name that it points to.
 unsafe impl Sync for Table {}
-
-impl Bytes {
-    pub(super) fn new(bytes: &[u8]) -> Self {
-        Self { start: bytes.as_ptr(), len: bytes.len() }
-    }
-
-    /// # Safety
-    /// The bytes must stay valid for `'a`.
-    pub(crate) unsafe fn get<'a>(self) -> &'a [u8] {
-        if self.len == 0 {
-            &[]
-        } else {
-            // SAFETY: the caller's promise. Only an empty one may be null.
-            unsafe { std::slice::from_raw_parts(self.start, self.len) }
-        }
-    }
-}
 
 #[cfg(test)]
 mod tests {

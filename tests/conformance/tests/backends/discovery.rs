@@ -49,7 +49,7 @@ fn a_pattern_finds_the_plugin_and_each_bad_file_gets_one_line() {
         ("text", "it cannot be loaded: invalid ELF header"),
         ("twin", "libplenum_tl_socket.so comes first"),
         ("other", "it is no plug-in: it has no plenum_component"),
-        ("future", "it has component version 999, not"),
+        ("future", "its table has version 999, and this library takes 3 to"),
         ("null", "it gave no table"),
         ("needy", "it cannot be loaded: undefined symbol: absent"),
     ];

@@ -1,10 +1,11 @@
-//! What Plenum tells a GPU plug-in. Every type here has a C layout.
-
-use std::{marker::PhantomData, ops::Deref};
+//! What Plenum passes to a GPU plug-in. Every type here has a C layout.
+//!
+//! [`CallInfo`], [`Setup`] and [`GpuCall`] may gain fields at their ends. They are passed by address, so
+//! an older plug-in still finds what it knows. The other types are final.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{Datatype, Kind, Op};
+use crate::{Datatype, Kind, Op, abi::List};
 
 /// A stream of the GPU's driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +19,7 @@ impl Stream {
         Self(handle)
     }
 
-    /// What the driver knows it by.
+    /// The driver's handle of the stream.
     pub fn handle(self) -> usize {
         self.0
     }
@@ -72,30 +73,6 @@ impl Region {
     }
 }
 
-/// A slice.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct List<'a, T> {
-    start: *const T,
-    len: usize,
-    borrow: PhantomData<&'a [T]>,
-}
-
-impl<'a, T> From<&'a [T]> for List<'a, T> {
-    fn from(items: &'a [T]) -> Self {
-        Self { start: items.as_ptr(), len: items.len(), borrow: PhantomData }
-    }
-}
-
-impl<T> Deref for List<'_, T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        // SAFETY: it was made from a slice that it still borrows.
-        unsafe { std::slice::from_raw_parts(self.start, self.len) }
-    }
-}
-
 /// What all members know about a call before it is given to a transport.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -106,7 +83,7 @@ pub struct CallInfo {
     pub reduces: bool,
     /// The type of the elements.
     pub datatype: Datatype,
-    /// What is done with them.
+    /// The reduction operation.
     pub op: Op,
     /// Whether all members are on one host.
     pub one_host: bool,
@@ -118,9 +95,9 @@ pub struct CallInfo {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Pair {
-    /// What goes there.
+    /// What is sent to that member.
     pub send: Region,
-    /// Where what comes from there is put or, in a reduction, reduced into.
+    /// Where that member's data is stored or, in a reduction, reduced into.
     pub recv: Region,
 }
 
@@ -135,7 +112,7 @@ pub struct GpuCall<'a> {
     pub algorithm: usize,
     /// For how many nanoseconds a kernel may wait for a peer.
     pub patience: u64,
-    /// By rank. In place, a pair's two regions are the same.
+    /// One for each rank. In an in-place call, a pair's two regions are the same.
     pub pairs: List<'a, Pair>,
 }
 
@@ -161,6 +138,6 @@ pub struct Address(pub [u8; 128]);
 pub struct Member {
     /// Its GPU, by an identifier that is the same under any `CUDA_VISIBLE_DEVICES`.
     pub gpu: [u8; 16],
-    /// What its transport said.
+    /// What its transport's `address` gave.
     pub address: Address,
 }
