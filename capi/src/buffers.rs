@@ -4,9 +4,8 @@ use std::{ffi::c_void, ptr};
 
 use plenum::{
     Datatype, Error, Result,
-    raw::{BlockList, Blocks, Buf},
+    raw::{BlockList, Blocks, Buf, MemoryKind},
 };
-use plenum_collectives::device;
 use plenum_components::{Memory, error};
 
 use crate::{
@@ -35,7 +34,7 @@ impl Elements {
     /// # Safety
     /// The caller of the collective has passed them as a buffer.
     #[inline(always)]
-    unsafe fn slice(self, displacement: i64, count: u64) -> Result<Buf> {
+    unsafe fn slice(self, displacement: i64, count: u64) -> Result<Buf<'static>> {
         let is_supported = needs_no_gpu(self.memory) || self.is_on_our_gpu();
         // An unsupported memory type is refused even for no elements, so that all ranks refuse it.
         if count == 0 && (is_supported || self.memory().is_none()) {
@@ -59,7 +58,8 @@ impl Elements {
 
     #[cold]
     fn is_on_our_gpu(self) -> bool {
-        matches!(self.memory(), Some(Memory::Cuda | Memory::CudaManaged)) && device::is_present()
+        matches!(self.memory(), Some(Memory::Cuda | Memory::CudaManaged))
+            && plenum_gpu::is_present()
     }
 
     /// Why [`Self::slice`] failed.
@@ -70,7 +70,7 @@ impl Elements {
             None if memory != abi::MEMORY_TYPE_UNKNOWN => {
                 error!(Invalid, "there is no memory type {memory}")
             }
-            Some(Memory::Cuda | Memory::CudaManaged) if !device::is_present() => {
+            Some(Memory::Cuda | Memory::CudaManaged) if !plenum_gpu::is_present() => {
                 error!(
                     Unsupported,
                     "the buffer is on a GPU, but none is in use: `plenum info` says why"
@@ -99,10 +99,10 @@ fn needs_no_gpu(memory: u32) -> bool {
 /// # Safety
 /// The caller of the collective has passed these bytes as a buffer.
 #[inline(always)]
-unsafe fn region(start: usize, len: usize, memory: u32) -> Buf {
+unsafe fn region(start: usize, len: usize, memory: u32) -> Buf<'static> {
     // SAFETY: the API leaves a collective's buffers to the library while it runs.
     let buf = unsafe { Buf::new(ptr::with_exposed_provenance(start), len) };
-    if memory == abi::MEMORY_TYPE_HOST { buf } else { buf.anywhere() }
+    if memory == abi::MEMORY_TYPE_HOST { buf } else { buf.in_memory(MemoryKind::Unknown) }
 }
 
 impl BufferInfo {
@@ -111,7 +111,7 @@ impl BufferInfo {
     /// # Safety
     /// The caller of the collective has filled this side in.
     #[inline(always)]
-    pub(crate) unsafe fn whole(&self) -> Result<Buf> {
+    pub(crate) unsafe fn whole(&self) -> Result<Buf<'static>> {
         let size = Type(self.datatype).predefined().map_or(0, Datatype::size);
         // Within these bounds nothing can overflow, so there is no more to check.
         let is_common = size != 0
@@ -131,7 +131,7 @@ impl BufferInfo {
     /// As for [`Self::whole`].
     #[cold]
     #[inline(never)]
-    unsafe fn checked_whole(&self) -> Result<Buf> {
+    unsafe fn checked_whole(&self) -> Result<Buf<'static>> {
         // SAFETY: the caller's promise.
         unsafe { Elements::new(self.buffer, self.datatype, self.mem_type)?.slice(0, self.count) }
     }
@@ -141,7 +141,7 @@ impl BufferInfo {
     /// # Safety
     /// As for [`Self::whole`].
     #[inline(always)]
-    pub(crate) unsafe fn blocks(&self, members: usize) -> Result<Blocks> {
+    pub(crate) unsafe fn blocks(&self, members: usize) -> Result<Blocks<'static>> {
         let size = Type(self.datatype).size()?;
         // A division can cost as much as the rest of init.
         let each = match members.is_power_of_two() {
@@ -193,7 +193,7 @@ impl BufferInfoV {
     ///
     /// # Safety
     /// The caller of the collective has filled this side in, with arrays as wide as `flags` say.
-    pub(crate) unsafe fn blocks(self, members: usize, flags: u64) -> Result<Blocks> {
+    pub(crate) unsafe fn blocks(self, members: usize, flags: u64) -> Result<Blocks<'static>> {
         let (elements, counts) = (self.elements()?, self.counts(flags)?);
         let wide = flags & abi::COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
         let mut list = BlockList::default();
@@ -217,7 +217,7 @@ impl BufferInfoV {
         elements: Elements,
         members: usize,
         flags: u64,
-    ) -> Result<Blocks> {
+    ) -> Result<Blocks<'static>> {
         let (counts, mut list, mut at) = (self.counts(flags)?, BlockList::default(), 0);
         for member in 0..members {
             // SAFETY: the caller's promise.
@@ -233,7 +233,7 @@ impl BufferInfoV {
     ///
     /// # Safety
     /// As for [`Self::blocks`], without the displacements.
-    pub(crate) unsafe fn block_at_start(self, member: usize, flags: u64) -> Result<Buf> {
+    pub(crate) unsafe fn block_at_start(self, member: usize, flags: u64) -> Result<Buf<'static>> {
         // SAFETY: the caller's promise.
         unsafe { self.elements()?.slice(0, self.counts(flags)?.get::<u32>(member) as u64) }
     }

@@ -150,7 +150,7 @@ impl Arguments<'_> {
     }
 
     #[inline(always)]
-    fn collective(&self, kind: Kind) -> Result<Collective> {
+    fn collective(&self, kind: Kind) -> Result<Collective<'static>> {
         let Self { args, team, .. } = *self;
         let is_v = matches!(kind, Kind::Allgatherv | Kind::Gatherv | Kind::Scatterv);
         // SAFETY: each arm reads only the fields that the header requires for that collective.
@@ -233,7 +233,7 @@ impl Arguments<'_> {
     /// # Safety
     /// The collective is a reduction of which this rank gets the whole result.
     #[inline(always)]
-    unsafe fn whole_reduction(&self) -> Result<(Buf, Buf, Reduction)> {
+    unsafe fn whole_reduction(&self) -> Result<(Buf<'static>, Buf<'static>, Reduction)> {
         // SAFETY: the caller's promise.
         unsafe {
             let (src, dst) = (&self.input().info, &self.args.dst.info);
@@ -246,7 +246,12 @@ impl Arguments<'_> {
     /// # Safety
     /// `all` is filled in, as `info_v` if `is_v`. So is `own`, unless the call is in place.
     #[inline(always)]
-    unsafe fn all_and_own(&self, all: &Side, own: &Side, is_v: bool) -> Result<(Blocks, Buf)> {
+    unsafe fn all_and_own(
+        &self,
+        all: &Side,
+        own: &Side,
+        is_v: bool,
+    ) -> Result<(Blocks<'static>, Buf<'static>)> {
         let team = &self.team.core;
         // SAFETY: the caller's promise.
         unsafe {
@@ -264,7 +269,12 @@ impl Arguments<'_> {
     /// # Safety
     /// The collective is a gather or scatter, with these sides.
     #[inline(always)]
-    unsafe fn rooted(&self, all: &Side, own: &Side, is_v: bool) -> Result<(Blocks, Buf)> {
+    unsafe fn rooted(
+        &self,
+        all: &Side,
+        own: &Side,
+        is_v: bool,
+    ) -> Result<(Blocks<'static>, Buf<'static>)> {
         // SAFETY: the caller's promise.
         unsafe {
             match (self.args.root.get() == self.team.core.rank(), is_v) {
@@ -285,7 +295,7 @@ impl Arguments<'_> {
 
     /// # Safety
     /// The collective is a reduce_scatterv.
-    unsafe fn reduce_scatterv(self) -> Result<ReduceScatter> {
+    unsafe fn reduce_scatterv(self) -> Result<ReduceScatter<'static>> {
         let (rank, members) = (self.team.core.rank(), self.team.core.size());
         // SAFETY: the caller's promise.
         unsafe {

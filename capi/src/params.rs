@@ -4,7 +4,6 @@
 //! [`In`], which only C can supply, so they can trust its mask and return plain Rust values.
 
 use plenum::{Bootstrap, MAX_MEMBERS, Result, Settings, raw::Stream};
-use plenum_collectives::device;
 use plenum_components::error;
 
 use crate::{
@@ -59,7 +58,7 @@ pub(crate) fn engine_stream(params: &In<abi::EeParams>) -> Result<Option<Stream>
     let params = params.get("params")?;
     match params.ee_type {
         abi::EE_CPU_THREAD => Ok(None),
-        abi::EE_CUDA_STREAM if device::is_present() => {
+        abi::EE_CUDA_STREAM if plenum_gpu::is_present() => {
             // SAFETY: for this type, the header requires a stream that outlives the engine.
             Ok(Some(unsafe { Stream::new(params.ee_context.get()) }))
         }

@@ -31,7 +31,7 @@ impl Job {
         let world = connect(&library, library.settings().clone(), bootstrap)?;
         let refuses = |kind| {
             world.with_selection(|table| {
-                table.ranges(kind).iter().any(|range| range.choice.is_none())
+                table.ranges(kind).iter().any(|range| range.plan().is_none())
             })
         };
         let mut untuned = None;
@@ -92,7 +92,7 @@ pub(crate) fn choice(
 ) -> Result<Option<(String, &'static str)>> {
     Ok(team.with_selection(|table| {
         table
-            .choose(kind, bytes)
+            .lookup(kind, bytes)
             .map(|choice| (choice.transport.to_string(), choice.algorithm.name))
     })?)
 }

@@ -1,7 +1,7 @@
-//! One member's description of one collective, in bytes.
+//! One rank's description of one collective, in bytes.
 //!
-//! There is no in-place flag: a call is in place when its input is its output, or this member's
-//! block of it. A side that the member's role leaves unused is empty.
+//! There is no in-place flag: a call is in place when its input is its output, or this rank's block
+//! of it. An argument that the rank's role leaves unused is empty.
 
 #![allow(missing_docs, reason = "`src`, `dst`, `root` and `reduction` mean the same throughout")]
 
@@ -10,18 +10,18 @@ use plenum_components::{Kind, Result, error};
 use plenum_kernels::Reduction;
 
 /// A collective and its arguments. With [`Blocks::Varied`] it is the `v` form, on every member.
-pub enum Collective {
+pub enum Collective<'a> {
     Barrier(Barrier),
     Fanin(Fan),
     Fanout(Fan),
-    Bcast(Bcast),
-    Allreduce(Allreduce),
-    Reduce(Reduce),
-    ReduceScatter(ReduceScatter),
-    Allgather(Allgather),
-    Gather(Gather),
-    Scatter(Scatter),
-    Alltoall(Alltoall),
+    Bcast(Bcast<'a>),
+    Allreduce(Allreduce<'a>),
+    Reduce(Reduce<'a>),
+    ReduceScatter(ReduceScatter<'a>),
+    Allgather(Allgather<'a>),
+    Gather(Gather<'a>),
+    Scatter(Scatter<'a>),
+    Alltoall(Alltoall<'a>),
 }
 
 /// Nobody leaves before everybody has come.
@@ -33,60 +33,60 @@ pub struct Fan {
 }
 
 /// The root's `buf` goes to everybody's.
-pub struct Bcast {
-    pub buf: Buf,
+pub struct Bcast<'a> {
+    pub buf: Buf<'a>,
     pub root: usize,
 }
 
 /// Everybody gets the reduction of everybody's `src`.
-pub struct Allreduce {
-    pub src: Buf,
-    pub dst: Buf,
+pub struct Allreduce<'a> {
+    pub src: Buf<'a>,
+    pub dst: Buf<'a>,
     pub reduction: Reduction,
 }
 
 /// The root gets the reduction of everybody's `src`.
-pub struct Reduce {
-    pub src: Buf,
-    pub dst: Buf,
+pub struct Reduce<'a> {
+    pub src: Buf<'a>,
+    pub dst: Buf<'a>,
     pub reduction: Reduction,
     pub root: usize,
 }
 
-/// Member `i` gets the reduction of everybody's block `i`.
-pub struct ReduceScatter {
-    pub src: Blocks,
-    pub dst: Buf,
+/// Rank `i` gets the reduction of everybody's block `i`.
+pub struct ReduceScatter<'a> {
+    pub src: Blocks<'a>,
+    pub dst: Buf<'a>,
     pub reduction: Reduction,
 }
 
-/// Member `i`'s `src` goes to everybody's block `i`.
-pub struct Allgather {
-    pub src: Buf,
-    pub dst: Blocks,
+/// Rank `i`'s `src` goes to everybody's block `i`.
+pub struct Allgather<'a> {
+    pub src: Buf<'a>,
+    pub dst: Blocks<'a>,
 }
 
-/// Member `i`'s `src` goes to the root's block `i`.
-pub struct Gather {
-    pub src: Buf,
-    pub dst: Blocks,
+/// Rank `i`'s `src` goes to the root's block `i`.
+pub struct Gather<'a> {
+    pub src: Buf<'a>,
+    pub dst: Blocks<'a>,
     pub root: usize,
 }
 
-/// The root's block `i` goes to member `i`'s `dst`.
-pub struct Scatter {
-    pub src: Blocks,
-    pub dst: Buf,
+/// The root's block `i` goes to rank `i`'s `dst`.
+pub struct Scatter<'a> {
+    pub src: Blocks<'a>,
+    pub dst: Buf<'a>,
     pub root: usize,
 }
 
-/// Member `i`'s block `j` goes to member `j`'s block `i`.
-pub struct Alltoall {
-    pub src: Blocks,
-    pub dst: Blocks,
+/// Rank `i`'s block `j` goes to rank `j`'s block `i`.
+pub struct Alltoall<'a> {
+    pub src: Blocks<'a>,
+    pub dst: Blocks<'a>,
 }
 
-impl Collective {
+impl Collective<'_> {
     /// Which of the sixteen this is, and the size that selection goes by, which all `members` share.
     #[inline(always)]
     pub fn kind_and_bytes(&self, members: usize) -> (Kind, usize) {
@@ -94,21 +94,21 @@ impl Collective {
             Self::Barrier(_) => (Kind::Barrier, 0),
             Self::Fanin(_) => (Kind::Fanin, 0),
             Self::Fanout(_) => (Kind::Fanout, 0),
-            Self::Bcast(call) => (Kind::Bcast, call.buf.len()),
-            Self::Allreduce(call) => (Kind::Allreduce, call.src.len()),
-            Self::Reduce(call) => (Kind::Reduce, call.src.len()),
-            Self::ReduceScatter(call) => match &call.src {
-                Blocks::Varied(_) => (Kind::ReduceScatterv, call.src.total()),
+            Self::Bcast(args) => (Kind::Bcast, args.buf.len()),
+            Self::Allreduce(args) => (Kind::Allreduce, args.src.len()),
+            Self::Reduce(args) => (Kind::Reduce, args.src.len()),
+            Self::ReduceScatter(args) => match &args.src {
+                Blocks::Varied(_) => (Kind::ReduceScatterv, args.src.total()),
                 Blocks::Even { stride, .. } => (Kind::ReduceScatter, *stride),
             },
-            Self::Allgather(call) if call.dst.is_varied() => (Kind::Allgatherv, call.dst.total()),
-            Self::Allgather(call) => (Kind::Allgather, call.dst.total()),
-            Self::Gather(call) if call.dst.is_varied() => (Kind::Gatherv, 0),
-            Self::Gather(call) => (Kind::Gather, call.src.len().saturating_mul(members)),
-            Self::Scatter(call) if call.src.is_varied() => (Kind::Scatterv, 0),
-            Self::Scatter(call) => (Kind::Scatter, call.dst.len().saturating_mul(members)),
-            Self::Alltoall(call) if call.dst.is_varied() => (Kind::Alltoallv, 0),
-            Self::Alltoall(call) => (Kind::Alltoall, call.dst.total()),
+            Self::Allgather(args) if args.dst.is_varied() => (Kind::Allgatherv, args.dst.total()),
+            Self::Allgather(args) => (Kind::Allgather, args.dst.total()),
+            Self::Gather(args) if args.dst.is_varied() => (Kind::Gatherv, 0),
+            Self::Gather(args) => (Kind::Gather, args.src.len().saturating_mul(members)),
+            Self::Scatter(args) if args.src.is_varied() => (Kind::Scatterv, 0),
+            Self::Scatter(args) => (Kind::Scatter, args.dst.len().saturating_mul(members)),
+            Self::Alltoall(args) if args.dst.is_varied() => (Kind::Alltoallv, 0),
+            Self::Alltoall(args) => (Kind::Alltoall, args.dst.total()),
         }
     }
 
@@ -128,7 +128,7 @@ impl Collective {
 
     /// The reduction, if the collective has one.
     #[inline(always)]
-    pub(crate) fn reduction(&self) -> Option<&Reduction> {
+    pub fn reduction(&self) -> Option<&Reduction> {
         match self {
             Self::Allreduce(Allreduce { reduction, .. })
             | Self::Reduce(Reduce { reduction, .. })
@@ -145,7 +145,7 @@ impl Collective {
             | Self::Allgather(Allgather { dst: blocks, .. })
             | Self::Gather(Gather { dst: blocks, .. })
             | Self::Scatter(Scatter { src: blocks, .. }) => blocks.is_varied(),
-            Self::Alltoall(call) => call.src.is_varied() || call.dst.is_varied(),
+            Self::Alltoall(args) => args.src.is_varied() || args.dst.is_varied(),
             _ => false,
         };
         has_list || self.reduction().is_some_and(|reduction| reduction.predefined().is_none())
@@ -164,16 +164,16 @@ impl Collective {
         }
         let own = |blocks| own_block(kind, blocks, rank, members);
         let (src, dst) = match self {
-            Self::Allreduce(call) => (call.src, call.dst),
-            Self::Reduce(call) if rank == root => (call.src, call.dst),
-            Self::ReduceScatter(call) => (own(&call.src)?, call.dst),
-            Self::Allgather(call) => (call.src, own(&call.dst)?),
-            Self::Gather(call) if rank == root => (call.src, own(&call.dst)?),
-            Self::Scatter(call) if rank == root => (own(&call.src)?, call.dst),
-            Self::Alltoall(call) if call.src.is_varied() != call.dst.is_varied() => {
+            Self::Allreduce(args) => (args.src, args.dst),
+            Self::Reduce(args) if rank == root => (args.src, args.dst),
+            Self::ReduceScatter(args) => (own(&args.src)?, args.dst),
+            Self::Allgather(args) => (args.src, own(&args.dst)?),
+            Self::Gather(args) if rank == root => (args.src, own(&args.dst)?),
+            Self::Scatter(args) if rank == root => (own(&args.src)?, args.dst),
+            Self::Alltoall(args) if args.src.is_varied() != args.dst.is_varied() => {
                 return Err(error!(Invalid, "{kind}: only one side has per-member counts"));
             }
-            Self::Alltoall(call) => (own(&call.src)?, own(&call.dst)?),
+            Self::Alltoall(args) => (own(&args.src)?, own(&args.dst)?),
             _ => (Buf::EMPTY, Buf::EMPTY),
         };
         let (sent, received) = (src.len(), dst.len());
@@ -189,27 +189,11 @@ impl Collective {
         }
         Ok(Signature::new(kind, bytes, root, self.reduction().map(Reduction::predefined)))
     }
-
-    /// Runs the collective on a team of one, where it is a copy or a reduction of one input.
-    #[inline]
-    pub fn run_alone(&self) -> Result<()> {
-        match self {
-            Self::Barrier(_) | Self::Fanin(_) | Self::Fanout(_) | Self::Bcast(_) => {}
-            Self::Allreduce(call) => call.dst.fold(&call.reduction, &[call.src])?,
-            Self::Reduce(call) => call.dst.fold(&call.reduction, &[call.src])?,
-            Self::ReduceScatter(call) => call.dst.fold(&call.reduction, &[call.src.get(0)])?,
-            Self::Allgather(call) => call.dst.get(0).fill(call.src)?,
-            Self::Gather(call) => call.dst.get(0).fill(call.src)?,
-            Self::Scatter(call) => call.dst.fill(call.src.get(0))?,
-            Self::Alltoall(call) => call.dst.get(0).fill(call.src.get(0))?,
-        }
-        Ok(())
-    }
 }
 
 /// The block of `rank`, after checking that there is a whole one for each member.
 #[inline(always)]
-fn own_block(kind: Kind, blocks: &Blocks, rank: usize, members: usize) -> Result<Buf> {
+fn own_block<'a>(kind: Kind, blocks: &Blocks<'a>, rank: usize, members: usize) -> Result<Buf<'a>> {
     match blocks {
         Blocks::Even { whole, stride } if stride.checked_mul(members) != Some(whole.len()) => {
             Err(error!(Invalid, "{kind}: {} bytes are not {members} equal blocks", whole.len()))

@@ -1,24 +1,35 @@
 //! The collective algorithms, their selection, and the point-to-point layer under them.
+//!
+//! Each module uses only those below it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`select`] | Scores the transports and algorithms for a list of ranks, and so makes a [`Communicator`] |
+//! | `algorithms` | Every algorithm, written once for all transports |
+//! | `plan` | A [`Plan`] says what runs a call, and a [`Communicator`] has one for every call |
+//! | [`p2p`] | Sends and receives: fragments, credits and matching, on top of a transport's `Link` |
+//! | `collective`, `signature` | A call's arguments, and the part of them that all ranks must agree on |
+//! | `topology`, `buffer` | Where the ranks are, and regions of memory |
+//!
+//! The crate is for Plenum's own use, and may change in any release.
 
+#[forbid(unsafe_code)]
 mod algorithms;
 mod buffer;
-mod call;
+#[forbid(unsafe_code)]
 mod collective;
-pub mod device;
-mod group;
-pub mod matching;
-mod pool;
-mod ranks;
-pub mod selection;
-mod shape;
+pub mod p2p;
+#[forbid(unsafe_code)]
+mod plan;
+#[forbid(unsafe_code)]
+pub mod select;
 mod signature;
+#[forbid(unsafe_code)]
+mod topology;
 
-pub use algorithms::{ALGORITHMS, Algorithm};
-pub use buffer::{BlockList, Blocks, Buf};
-pub use call::{CallState, Fault, Outcome};
+pub use algorithms::ALGORITHMS;
+pub use buffer::{BlockList, Blocks, Buf, MAX_INPUTS, MemoryKind};
 pub use collective::*;
-pub use group::{Rest, Started};
-pub(crate) use pool::Boxed;
-pub use ranks::Ranks;
-pub use shape::{Communicator, Locality};
+pub use plan::{Algorithm, Communicator, GpuPlan, Plan, ScoreMap, SizeRange};
 pub use signature::Signature;
+pub use topology::{Locality, Ranks};

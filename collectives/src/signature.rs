@@ -1,4 +1,4 @@
-//! What all members of a call must agree on, packed to travel with every message.
+//! What all ranks of a call must agree on, packed to travel with every message.
 
 use std::fmt;
 
@@ -64,13 +64,13 @@ impl Signature {
         self.call as usize & Buf::MAX_LEN
     }
 
-    /// Whether the call moves nothing and waits for nobody, as every member can tell.
+    /// Whether the call moves nothing and waits for nobody, as every rank can tell.
     #[inline(always)]
-    pub fn is_void(self) -> bool {
+    pub fn is_empty(self) -> bool {
         self.bytes() == 0 && !self.kind().is_pairwise() && !self.kind().is_signal()
     }
 
-    /// Whether some member can finish without hearing from all the others.
+    /// Whether some rank can finish without hearing from all the others.
     #[inline(always)]
     pub fn is_one_way(self) -> bool {
         use Kind::*;
@@ -80,7 +80,8 @@ impl Signature {
         )
     }
 
-    /// What a transfer of `bytes` carries: where the call has no shared size, the transfer's own.
+    /// The signature for a transfer of `bytes`. A call with no shared size takes the transfer's, so
+    /// that the two ends still check each other's counts.
     #[inline(always)]
     pub(crate) fn of_transfer(self, bytes: usize) -> Self {
         if self.kind().is_pairwise() {

@@ -4,13 +4,13 @@
 
 use std::rc::Rc;
 
-pub(crate) use plenum_collectives::device::is_present;
-use plenum_collectives::device::{self, GpuRequest, RequestInfo, UsageVote};
 use plenum_components::{
     device::{Stream, table::Imported},
     error,
 };
 use plenum_config::{Gpu, Level};
+pub(crate) use plenum_gpu::is_present;
+use plenum_gpu::{GpuContext, GpuRequest, RequestInfo, UsageVote};
 
 use crate::{
     Component, Library, Result, Settings,
@@ -28,7 +28,7 @@ fn allowed_plugins<'a>(
 /// Looks for a GPU, as each new context does until one is found.
 pub(crate) fn detect(library: &Library, settings: &Settings) {
     for plugin in allowed_plugins(library, settings) {
-        device::look_for_gpu(plugin, settings.gpu == Gpu::Yes);
+        plenum_gpu::look_for_gpu(plugin, settings.gpu == Gpu::Yes);
     }
 }
 
@@ -39,11 +39,16 @@ pub(crate) fn usable_plugins(library: &Library, settings: &Settings) -> Vec<Impo
 
 /// Finds where a new request's buffers are. Unless that matters, it stays a host request.
 #[cold]
-pub(crate) fn attach(request: &mut RequestState, team: &mut TeamState, trace: Level) {
+pub(crate) fn attach(
+    context: &Rc<GpuContext>,
+    request: &mut RequestState,
+    team: &mut TeamState,
+    trace: Level,
+) {
     let vote = if request.is_local() { None } else { vote_for(team, request.call().id) };
-    let gpu = new_request(request, team, vote, trace);
+    let gpu = new_request(context, request, team, vote, trace);
     let (persistent, parts) = (request.persistent, request.run.stop());
-    parts.gpu = gpu.is_needed(parts.call.signature, persistent).then(|| Box::new(gpu));
+    parts.gpu = gpu.is_needed(parts.plan.as_deref(), persistent).then(|| Box::new(gpu));
 }
 
 /// The vote that covers the team's latest call, `id`, if that call has a number.
@@ -58,6 +63,7 @@ fn vote_for(team: &mut TeamState, id: u64) -> Option<Rc<UsageVote>> {
 }
 
 fn new_request(
+    context: &Rc<GpuContext>,
     request: &mut RequestState,
     team: &TeamState,
     vote: Option<Rc<UsageVote>>,
@@ -65,9 +71,9 @@ fn new_request(
 ) -> GpuRequest {
     let is_first = request.run.parts().comm().rank() == 0;
     let info = RequestInfo {
-        router: team.group.router.clone(),
+        context: context.clone(),
         team: (!request.in_active_set).then_some(team.key),
-        survey: vote,
+        usage_vote: vote,
         timeout: request.timeout,
         trace: (trace > Level::Info || (trace == Level::Info && is_first)).then_some(team.label),
     };
@@ -81,6 +87,7 @@ fn new_request(
 
 /// Makes the request's next post run behind the work on `stream`.
 pub(crate) fn set_stream(
+    context: &Rc<GpuContext>,
     request: &mut RequestState,
     teams: &Teams,
     trace: Level,
@@ -95,7 +102,7 @@ pub(crate) fn set_stream(
             return gpu.set_stream(stream);
         }
         // It is stored last: kept after a refusal, it would make this member alone vote in a later post.
-        let gpu = new_request(request, &teams[request.team], None, trace);
+        let gpu = new_request(context, request, &teams[request.team], None, trace);
         gpu.set_stream(stream)?;
         request.run.stop().gpu = Some(Box::new(gpu));
     }
@@ -105,5 +112,5 @@ pub(crate) fn set_stream(
 /// Whether a request that was posted on a stream has yet to be enqueued there, by the posting thread.
 pub(crate) fn awaits_enqueue(request: &RequestState) -> bool {
     request.phase == Phase::Running
-        && request.run.parts().gpu.as_ref().is_some_and(|gpu| gpu.is_unplaced())
+        && request.run.parts().gpu.as_ref().is_some_and(|gpu| gpu.is_off_stream())
 }

@@ -2,12 +2,12 @@
 //!
 //! The C library and the typed API are both built on this.
 
-use std::ptr::NonNull;
+use std::{mem::transmute, ptr::NonNull};
 
-use plenum_collectives::matching::Task;
+use plenum_collectives::p2p::Task;
 pub use plenum_collectives::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Fan,
-    Gather, Reduce, ReduceScatter, Scatter,
+    Gather, MemoryKind, Reduce, ReduceScatter, Scatter,
 };
 pub use plenum_components::device::Stream;
 pub use plenum_kernels::{Combine, Reduction};
@@ -57,10 +57,11 @@ impl Team {
     /// Checks `collective`, selects its plan and gives it its number. Nothing is sent.
     ///
     /// # Safety
-    /// The callback, if any, must be safe to call from any thread that uses the context.
+    /// The request may outlive the borrow of the buffers, so it must not be running when that ends, nor be
+    /// posted afterwards. The callback, if any, must be safe to call from any thread that uses the context.
     #[inline(always)]
     #[doc(hidden)]
-    pub unsafe fn init(&self, collective: Collective, options: &Options) -> Result<Request> {
+    pub unsafe fn init(&self, collective: Collective<'_>, options: &Options) -> Result<Request> {
         // SAFETY: the caller's promise.
         unsafe { self.init_with(|| Ok(collective), options) }
     }
@@ -72,13 +73,24 @@ impl Team {
     /// As for [`Team::init`].
     #[inline(always)]
     #[doc(hidden)]
-    pub unsafe fn init_with(
+    pub unsafe fn init_with<'a>(
         &self,
-        describe: impl FnOnce() -> Result<Collective>,
+        describe: impl FnOnce() -> Result<Collective<'a>>,
         options: &Options,
     ) -> Result<Request> {
         let context = NonNull::from(&*self.shared).as_ptr().cast();
-        self.shared.lock()?.init(context, self.id, describe, options).map(Request)
+        let mut state = self.shared.lock()?;
+        // SAFETY: only the lifetime changes, for which the caller answers.
+        let request = state.init(
+            context,
+            self.id,
+            #[inline(always)]
+            || unsafe {
+                transmute::<Result<Collective<'a>>, Result<Collective<'static>>>(describe())
+            },
+            options,
+        );
+        request.map(Request)
     }
 }
 

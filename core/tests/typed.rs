@@ -381,7 +381,7 @@ fn ranks_with_different_settings_take_rank_0s() {
         team.allreduce_in_place(&mut ones, Op::Sum).run()?;
         assert!(ones.iter().all(|&sum| sum == 3));
         team.with_selection(|table| {
-            table.choose(plenum::Kind::Allreduce, 40_000).unwrap().algorithm.name
+            table.lookup(plenum::Kind::Allreduce, 40_000).unwrap().algorithm.name
         })
     };
     let wishes = [("allreduce:@ring", "2K"), ("allreduce:@knomial", "8K"), ("allreduce:0", "auto")];

@@ -19,7 +19,7 @@ pub(crate) const CUSTOM_BLOCK: usize = 8192;
 /// Runs a built-in reduction.
 ///
 /// # Safety
-/// As for `Reduction::fold`, with at least one input and whole elements.
+/// As for `Reduction::reduce`, with at least one input and whole elements.
 pub(crate) unsafe fn reduce_builtin(
     kernel: &Kernel,
     dst: *mut u8,
@@ -114,7 +114,7 @@ impl Block<'_> {
 /// Runs a user-defined reduction in aligned scratch space: on the stack, unless an element is huge.
 ///
 /// # Safety
-/// As for `Reduction::fold`, with at least one input and whole elements of `size` bytes.
+/// As for `Reduction::reduce`, with at least one input and whole elements of `size` bytes.
 #[inline(never)]
 pub(crate) unsafe fn reduce_custom(
     custom: &dyn Combine,

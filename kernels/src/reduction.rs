@@ -89,7 +89,7 @@ impl Reduction {
     /// The inputs must be readable and `dst` writable for `bytes` bytes, at any alignment. `dst` is
     /// either equal to an input or does not overlap it.
     #[inline(always)]
-    pub unsafe fn fold(
+    pub unsafe fn reduce(
         &self,
         dst: *mut u8,
         inputs: &[*const u8],

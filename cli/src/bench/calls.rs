@@ -101,7 +101,7 @@ impl Workload {
     /// # Safety
     /// The workload must outlive the collective, and must not be touched while that runs.
     #[inline]
-    unsafe fn collective(&mut self, root: usize) -> Collective {
+    unsafe fn collective(&mut self, root: usize) -> Collective<'static> {
         use Kind::*;
         use plenum::raw::{self as call, Collective as C};
         let kind = self.spec.operation.kind().expect("`run_locally` runs the others");
@@ -109,10 +109,10 @@ impl Workload {
             let (len, (start, on_gpu)) = (range.len(), self.buffer.address(range));
             // SAFETY: the bytes lie in the buffer, and the caller promises the rest.
             let buf = unsafe { Buf::new(start, len) };
-            if on_gpu { buf.anywhere() } else { buf }
+            if on_gpu { buf.in_memory(plenum::raw::MemoryKind::Unknown) } else { buf }
         });
         let is_v = matches!(kind, Allgatherv | Alltoallv | Gatherv | ReduceScatterv | Scatterv);
-        let blocks = |whole: Buf, side: &BlockRanges, used: bool| match (is_v, used) {
+        let blocks = |whole: Buf<'static>, side: &BlockRanges, used: bool| match (is_v, used) {
             (false, true) => Blocks::Even { whole, stride: side.offsets[1] },
             (false, false) => Blocks::NONE,
             (true, _) => {
@@ -162,7 +162,7 @@ impl Workload {
             };
             self.inputs.clear();
             self.inputs.extend(offsets.map(|at| src.add(at).cast_const()));
-            reduction.fold(dst, &self.inputs, len, store)
+            reduction.reduce(dst, &self.inputs, len, store)
         }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::Result;
 use plenum::{Kind, Library};
 use plenum_collectives::{
     Algorithm,
-    selection::{HIERARCHY, HIERARCHY_SCORE, SHM_SCORE, resolve},
+    select::{HIERARCHY, HIERARCHY_SCORE, SHM_SCORE, resolve},
 };
 use plenum_config::{PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN};
 use strum::VariantArray;

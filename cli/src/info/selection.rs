@@ -2,8 +2,8 @@
 
 use plenum::{Kind, Library, Machine, launch};
 use plenum_collectives::{
-    Communicator, Locality,
-    selection::{SHM_SCORE, Selector, TransportInfo},
+    Locality,
+    select::{SHM_SCORE, Selector, TransportInfo},
 };
 use plenum_components::link::Sizes;
 use plenum_config::{Crowded, Layout, format_size};
@@ -35,8 +35,8 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
         let domain = caches.iter().position(|other| Some(other) == cache).unwrap_or(0);
         Locality { host: host as u64, domain: domain as u32, crowded }
     };
-    let selector = Selector::new(library.settings().clone(), offers);
-    let comm = Communicator::new(&selector, (0..ranks).collect(), 0, &place);
+    let selector = Selector::new(library.settings().clone(), offers, Vec::new());
+    let comm = selector.communicator((0..ranks).collect(), 0, &place);
 
     let mut rows = Vec::new();
     for &kind in Kind::VARIANTS {
@@ -48,7 +48,7 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
                 (Some(last), usize::MAX) => bound(last, "over", "from"),
                 (_, last) => bound(last, "up to", "below"),
             };
-            let (transport, algorithm) = match &range.choice {
+            let (transport, algorithm) = match range.plan() {
                 Some(choice) => (&*choice.transport, choice.algorithm.name),
                 None => ("none", "refused"),
             };

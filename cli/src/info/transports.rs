@@ -3,7 +3,7 @@
 use plenum::Library;
 use plenum_collectives::{
     Algorithm,
-    selection::{HIERARCHY, SHM_SCORE},
+    select::{HIERARCHY, SHM_SCORE},
 };
 
 use crate::output::table;

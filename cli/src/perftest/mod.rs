@@ -9,7 +9,6 @@ use std::{io::ErrorKind, time::Instant};
 use anyhow::{Context, Result, ensure};
 pub(crate) use flags::Flags;
 use plenum::{Kind, launch, raw::Request};
-use plenum_collectives::device;
 use plenum_cuda_sys::caller::{self, Device};
 use sizes::Generator;
 
@@ -93,7 +92,7 @@ fn measure_all(job: &Job, flags: &Flags, generator: &Generator) -> Result<()> {
 }
 
 fn choose_gpu(rank: usize) -> Result<()> {
-    ensure!(device::is_present(), "Plenum is not using the GPU: `plenum info` says why");
+    ensure!(plenum_gpu::is_present(), "Plenum is not using the GPU: `plenum info` says why");
     Ok(Device::choose(rank)?)
 }
 

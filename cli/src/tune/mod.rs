@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use case::Case;
 use harness::{Harness, without_overrides};
 use plenum::{Kind, Settings, launch};
-use plenum_collectives::selection::HIERARCHY;
+use plenum_collectives::select::HIERARCHY;
 use plenum_config::{Entry, Origin, format_size};
 use search::Comparison;
 use section::Section;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use plenum::{Kind, Settings};
-use plenum_collectives::{Algorithm, selection::HIERARCHY};
+use plenum_collectives::{Algorithm, select::HIERARCHY};
 use plenum_components::Memory;
 use plenum_config::{Layout, Rule, Tune, format_size};
 use strum::VariantArray;

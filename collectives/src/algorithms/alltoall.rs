@@ -1,79 +1,62 @@
 //! Alltoall, with equal or varied blocks.
 
-use std::mem::take;
+use std::{iter::successors, ops::Range};
 
 use crate::{
-    Alltoall, Buf, Outcome,
-    group::{Group, Started, steps},
-    selection::Tuning,
+    Alltoall, Blocks, Buf,
+    p2p::{Group, Started, Step, Tuning, steps},
 };
 
-/// In round `r`, the members whose ranks add up to `r` (modulo `p`) swap blocks. A window of rounds
-/// runs at once, a piece at a time. A piece is sent before its counterpart is received, so the swap
-/// works in place. Empty blocks cost no message.
+/// In round `r`, the ranks that add up to `r` (modulo `p`) swap blocks. A window of rounds runs at once.
+/// A fragment is sent before its counterpart is received, and both ends of every pair come to it in the
+/// same round, so the swap works in place. Empty blocks cost no message.
 ///
 /// `p / window` rounds; `(p-1) b` bytes.
 #[inline(always)]
-pub(super) fn pairwise<'a>(group: Group<'a>, call: &'a Alltoall) -> Started<'a> {
-    let (Alltoall { src, dst }, rank, size) = (call, group.rank(), group.size());
-    let stride = dst.stride(size).filter(|_| size <= window(group, call));
-    let Some(piece) = stride.and_then(|stride| group.only_piece(stride)) else {
-        return group.later(move || pairwise_in_pieces(group, call));
-    };
-    steps! {
-        for peer in (group.others()) { group.send_as_piece([peer], piece, src.get(peer)) }
-        group.copy(dst.get(rank), src.get(rank));
-        // In place, a block is free only once its peer has taken it. So both ends of every pair
-        // must come to it in one order that all share.
-        for peer in ((0..size).filter(move |&peer| peer != rank)) {
-            group.recv_as_piece(peer, piece, dst.get(peer))
-        }
-    }
+pub(super) fn pairwise<'a>(group: Group<'a>, args: &'a Alltoall<'a>) -> Started<'a> {
+    let (size, window) = (group.size(), window(group, args));
+    let firsts = successors(Some(0), move |first| Some(first + window).filter(|&next| next < size));
+    steps! { for first in (firsts) { swap(group, args, first..size.min(first + window)) } }
 }
 
 /// How many rounds run at once.
 #[inline(always)]
-fn window(group: Group<'_>, call: &Alltoall) -> usize {
-    let Tuning { window, window_bytes, .. } = *group.tuning();
-    match call.dst.stride(group.size()) {
-        Some(stride) if (group.size() - 1) * stride > window_bytes => {
+fn window(group: Group<'_>, args: &Alltoall<'_>) -> usize {
+    let Tuning { window, window_bytes, .. } = *group.tuning;
+    match args.dst {
+        Blocks::Even { stride, .. } if (group.size() - 1) * stride > window_bytes => {
             (window_bytes / stride).clamp(1, window)
         }
         _ => window,
     }
 }
 
-async fn pairwise_in_pieces(group: Group<'_>, call: &Alltoall) -> Outcome {
-    let (rank, size, window) = (group.rank(), group.size(), window(group, call));
-    let (lead, total) = (group.tuning().lead, call.dst.total());
-    let partner = |round: usize| if round >= rank { round - rank } else { round + size - rank };
-    let piece = |block: Buf, turn, lag| {
-        group.pieces(block.len(), 1).due(turn, lag).filter(|_| !block.is_empty())
-    };
-    // It has no partner in one round, which it spends on its own block.
-    let own_round = 2 * rank % size;
-    for first in (0..size).step_by(window) {
-        let partners = (first..size.min(first + window)).map(partner).filter(|&peer| peer != rank);
-        let (mut turn, mut goes_on) = (0, true);
-        while take(&mut goes_on) || turn <= lead {
-            for peer in partners.clone() {
-                let (src, dst) = (call.src.get(peer), group.output(call.dst.get(peer), total));
-                if let Some(piece) = piece(dst, turn, lead) {
-                    group.recv_piece(peer, piece, dst).await?;
-                    goes_on |= piece.is_followed();
-                }
-                // It follows at once, so that shared memory can reuse the lines that were just read.
-                if let Some(piece) = piece(src, turn, 0) {
-                    group.send_piece([peer], piece, src).await?;
-                    goes_on |= piece.is_followed();
-                }
+#[inline(always)]
+fn swap<'a>(group: Group<'a>, args: &'a Alltoall<'a>, rounds: Range<usize>) -> Started<'a> {
+    let (Alltoall { src, dst }, rank, size, total) =
+        (args, group.rank(), group.size(), args.dst.total());
+    let partner =
+        move |round: usize| if round >= rank { round - rank } else { round + size - rank };
+    // In one round a rank is its own partner, and copies its own block.
+    let has_own_round = rounds.contains(&if 2 * rank < size { 2 * rank } else { 2 * rank - size });
+    let (first, end) = (rounds.start, rounds.end);
+    let peers = move || (first..end).map(partner).filter(move |&peer| peer != rank);
+    let lens = peers().flat_map(|peer| [src.get(peer).len(), dst.get(peer).len()]);
+    let due = |step: Step, block: Buf| step.fragment(block.len()).filter(|_| !block.is_empty());
+
+    group.pipeline(lens, None, group.tuning.lead, #[inline(always)] move |sending, receiving| steps! {
+        for peer in (peers()) {
+            if let Some(fragment) = (due(receiving, dst.get(peer))) {
+                group.recv_fragment(peer, fragment, group.output(fragment.of(dst.get(peer)), total))
             }
-            if turn == 0 && (first..first + window).contains(&own_round) {
-                // The own block is copied while the first pieces are on their way.
-                group.copy(group.output(call.dst.get(rank), total), call.src.get(rank)).await?;
+            // The send follows at once, so that shared memory can reuse the lines that were just read.
+            if let Some(fragment) = (due(sending, src.get(peer))) {
+                group.send_fragment([peer], fragment, fragment.of(src.get(peer)))
             }
-            turn += 1;
         }
-    }
-    Ok(())
+        // This comes while the first fragments are on their way.
+        if (sending.is_first() && has_own_round) {
+            group.copy(group.output(dst.get(rank), total), src.get(rank))
+        }
+    })
 }

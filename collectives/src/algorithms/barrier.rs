@@ -2,7 +2,7 @@
 
 use crate::{
     Barrier, Fan,
-    group::{Group, Started, steps},
+    p2p::{Group, Started, steps},
 };
 
 /// Everybody signals everybody.
@@ -12,24 +12,24 @@ use crate::{
 pub(super) fn direct<'a>(group: Group<'a>, _: &Barrier) -> Started<'a> {
     steps! {
         group.signal(group.others());
-        for member in (group.others()) { group.await_signal(member) }
+        for peer in (group.others()) { group.await_signal(peer) }
     }
 }
 
 /// Everybody signals the root.
-pub(super) fn fanin_direct<'a>(group: Group<'a>, call: &Fan) -> Started<'a> {
-    if group.rank() == call.root {
-        steps! { for member in (group.others()) { group.await_signal(member) } }
+pub(super) fn fanin_direct<'a>(group: Group<'a>, args: &Fan) -> Started<'a> {
+    if group.rank() == args.root {
+        steps! { for peer in (group.others()) { group.await_signal(peer) } }
     } else {
-        group.signal([call.root])
+        group.signal([args.root])
     }
 }
 
 /// The root signals everybody.
-pub(super) fn fanout_direct<'a>(group: Group<'a>, call: &Fan) -> Started<'a> {
-    if group.rank() == call.root {
+pub(super) fn fanout_direct<'a>(group: Group<'a>, args: &Fan) -> Started<'a> {
+    if group.rank() == args.root {
         group.signal(group.others())
     } else {
-        group.await_signal(call.root)
+        group.await_signal(args.root)
     }
 }

@@ -2,17 +2,17 @@
 
 use crate::{
     Bcast,
-    group::{Group, Started},
+    p2p::{Group, Started},
 };
 
-/// The root streams to everybody at once.
+/// The root sends to everybody at once.
 ///
 /// One round; the root sends `(p-1) n` bytes, of which shared memory copies only `n` in.
 #[inline(always)]
-pub(super) fn direct<'a>(group: Group<'a>, call: &Bcast) -> Started<'a> {
-    if group.rank() == call.root {
-        group.send(group.others(), call.buf)
+pub(super) fn direct<'a>(group: Group<'a>, args: &Bcast<'a>) -> Started<'a> {
+    if group.rank() == args.root {
+        group.send(group.others(), args.buf)
     } else {
-        group.recv(call.root, group.output(call.buf, call.buf.len()))
+        group.recv(args.root, group.output(args.buf, args.buf.len()))
     }
 }

@@ -1,59 +1,60 @@
 //! Träff's circulant schedule: the fewest rounds and the fewest bytes at once, for any team size.
 //!
-//! Each member counts blocks from its own, and starts with all `p`. In a round it *keeps* the
-//! nearer half of those it *has*, passes the rest to the member at which they start, and is passed
-//! as many for its own first ones. That is a reduce-scatter; run backwards, it is an allgather.
+//! Each rank counts blocks from its own, and starts with all `p`. In a round it *keeps* the
+//! nearer half of those it *has*, and sends the rest to the rank at whose block they start. It receives
+//! as many, and reduces them into its first ones. That is a reduce-scatter; run backwards, it is an allgather.
 
 use super::{
     exchange::{self, Runs, Side},
     slices::Slices,
 };
 use crate::{
-    Allgather, Allreduce, Bcast, Blocks, Buf, Outcome, Reduce, ReduceScatter, group::Group,
+    Allgather, Allreduce, Bcast, Blocks, Buf, Reduce, ReduceScatter,
+    p2p::{Group, Outcome},
 };
 use plenum_kernels::Reduction;
 
 /// A reduce-scatter, then an allgather. Each block is reduced once, so all get the same bits.
 ///
 /// `2 log p` rounds; `2 n (p-1) / p` bytes; no scratch.
-pub(super) async fn allreduce(group: Group<'_>, call: &Allreduce) -> Outcome {
-    let cuts = even_cuts(call.src, group.size(), call.reduction.element_size());
-    halve(group.step(0), &call.reduction, &cuts, call.src, call.dst).await?;
-    double(group.step(1), &cuts, call.dst, None).await
+pub(super) async fn allreduce(group: Group<'_>, args: &Allreduce<'_>) -> Outcome {
+    let cuts = even_cuts(args.src, group.size(), args.reduction.element_size());
+    halve(group.phase(0), &args.reduction, &cuts, args.src, args.dst).await?;
+    double(group.phase(1), &cuts, args.dst, None).await
 }
 
 /// The root's vector is scattered by halves, and an allgather brings everybody the rest.
 ///
 /// `2 log p` rounds; the root sends `2 n (p-1) / p` bytes; no scratch.
-pub(super) async fn bcast(group: Group<'_>, call: &Bcast) -> Outcome {
-    let cuts = even_cuts(call.buf, group.size(), 1);
-    for Halving { peer, blocks, gives } in halvings(group.rank(), group.size(), call.root) {
-        let side = Some(Side { peer, runs: cuts.runs(call.buf, blocks) });
-        exchange::copy(group.step(0), side.filter(|_| gives), side.filter(|_| !gives)).await?;
+pub(super) async fn bcast(group: Group<'_>, args: &Bcast<'_>) -> Outcome {
+    let cuts = even_cuts(args.buf, group.size(), 1);
+    for Halving { peer, blocks, gives } in halvings(group.rank(), group.size(), args.root) {
+        let side = Some(Side { peer, runs: cuts.runs(args.buf, blocks) });
+        exchange::copy(group.phase(0), side.filter(|_| gives), side.filter(|_| !gives)).await?;
     }
-    double(group.step(1), &cuts, call.buf, Some(call.root)).await
+    double(group.phase(1), &cuts, args.buf, Some(args.root)).await
 }
 
 /// A reduce-scatter, whose results are gathered by halves. Only the root has an output to work in,
 /// so the vector goes a segment at a time.
 ///
 /// `2 log p` rounds for each segment; the root takes in `2 n (p-1) / p` bytes.
-pub(super) async fn reduce(group: Group<'_>, call: &Reduce) -> Outcome {
-    let unit = call.reduction.element_size();
-    let segments = Slices::new(call.src.len(), group.tuning().scratch, unit);
-    let scratch = (group.rank() != call.root).then(|| group.scratch(segments.width));
+pub(super) async fn reduce(group: Group<'_>, args: &Reduce<'_>) -> Outcome {
+    let unit = args.reduction.element_size();
+    let segments = Slices::new(args.src.len(), group.tuning.scratch, unit);
+    let scratch = (group.rank() != args.root).then(|| group.scratch(segments.width));
     for segment in segments.iter() {
-        let (group, src) = (group.step(segment.index), segment.of(call.src));
+        let (group, src) = (group.phase(segment.index), segment.of(args.src));
         let work = match &scratch {
             Some(scratch) => scratch.buf().slice(0, segment.len),
-            None => segment.of(call.dst),
+            None => segment.of(args.dst),
         };
         let cuts = even_cuts(src, group.size(), unit);
-        halve(group.step(0), &call.reduction, &cuts, src, work).await?;
-        for back in halvings(group.rank(), group.size(), call.root).rev() {
+        halve(group.phase(0), &args.reduction, &cuts, src, work).await?;
+        for back in halvings(group.rank(), group.size(), args.root).rev() {
             let side = Some(Side { peer: back.peer, runs: cuts.runs(work, back.blocks) });
             let (outgoing, incoming) = (side.filter(|_| !back.gives), side.filter(|_| back.gives));
-            exchange::copy(group.step(1), outgoing, incoming).await?;
+            exchange::copy(group.phase(1), outgoing, incoming).await?;
         }
     }
     Ok(())
@@ -62,15 +63,17 @@ pub(super) async fn reduce(group: Group<'_>, call: &Reduce) -> Outcome {
 /// The input may not be written, so a column of every block at a time is packed into scratch.
 ///
 /// `log p` rounds for each column; `(p-1) b` bytes.
-pub(super) async fn reduce_scatter(group: Group<'_>, call: &ReduceScatter) -> Outcome {
-    let (size, unit) = (group.size(), call.reduction.element_size());
-    for column in Slices::columns(&call.src, size, group.tuning().scratch, unit).iter() {
-        let cuts = Cuts { size, start: |block| column.packed_len(&call.src, block) };
-        let scratch = group.scratch(column.packed_len(&call.src, size));
+pub(super) async fn reduce_scatter(group: Group<'_>, args: &ReduceScatter<'_>) -> Outcome {
+    let (size, unit) = (group.size(), args.reduction.element_size());
+    for column in Slices::columns(&args.src, size, group.tuning.scratch, unit).iter() {
+        let cuts = Cuts { size, start: |block| column.packed_len(&args.src, block) };
+        let scratch = group.scratch(column.packed_len(&args.src, size));
         let work = scratch.buf();
-        column.packing(&call.src, size, work).try_for_each(|(input, place)| place.fill(input))?;
-        halve(group.step(column.index), &call.reduction, &cuts, work, work).await?;
-        group.copy(column.of(call.dst), cuts.block(work, group.rank())).await?;
+        column
+            .packing(&args.src, size, work)
+            .try_for_each(|(input, packed)| group.call.copy(packed, input))?;
+        halve(group.phase(column.index), &args.reduction, &cuts, work, work).await?;
+        group.copy(column.of(args.dst), cuts.block(work, group.rank())).await?;
     }
     Ok(())
 }
@@ -79,32 +82,32 @@ pub(super) async fn reduce_scatter(group: Group<'_>, call: &ReduceScatter) -> Ou
 /// packed, a column at a time.
 ///
 /// `log p` rounds; `(p-1) b` bytes.
-pub(super) async fn allgather(group: Group<'_>, call: &Allgather) -> Outcome {
+pub(super) async fn allgather(group: Group<'_>, args: &Allgather<'_>) -> Outcome {
     let size = group.size();
-    if let Blocks::Even { whole, .. } = call.dst {
-        group.copy(call.dst.get(group.rank()), call.src).await?;
+    if let Blocks::Even { whole, .. } = args.dst {
+        group.copy(args.dst.get(group.rank()), args.src).await?;
         return double(group, &even_cuts(whole, size, 1), whole, None).await;
     }
-    for column in Slices::columns(&call.dst, size, group.tuning().scratch, 1).iter() {
-        let cuts = Cuts { size, start: |block| column.packed_len(&call.dst, block) };
-        let scratch = group.scratch(column.packed_len(&call.dst, size));
+    for column in Slices::columns(&args.dst, size, group.tuning.scratch, 1).iter() {
+        let cuts = Cuts { size, start: |block| column.packed_len(&args.dst, block) };
+        let scratch = group.scratch(column.packed_len(&args.dst, size));
         let work = scratch.buf();
-        cuts.block(work, group.rank()).fill(column.of(call.src))?;
-        double(group.step(column.index), &cuts, work, None).await?;
-        for (output, place) in column.packing(&call.dst, size, work) {
-            group.copy(output, place).await?;
+        group.call.copy(cuts.block(work, group.rank()), column.of(args.src))?;
+        double(group.phase(column.index), &cuts, work, None).await?;
+        for (output, packed) in column.packing(&args.dst, size, work) {
+            group.copy(output, packed).await?;
         }
     }
     Ok(())
 }
 
-/// Leaves in this member's block of `work` the reduction of that block of everybody's `src`.
+/// Leaves in this rank's block of `work` the reduction of that block of everybody's `src`.
 async fn halve(
     group: Group<'_>,
     reduction: &Reduction,
     cuts: &Cuts<impl Fn(usize) -> usize>,
-    src: Buf,
-    work: Buf,
+    src: Buf<'_>,
+    work: Buf<'_>,
 ) -> Outcome {
     let (rank, size, partial) = (group.rank(), group.size(), reduction.partial());
     if size % 2 == 1 {
@@ -118,26 +121,26 @@ async fn halve(
         let incoming = Side { peer: round.behind, runs: cuts.runs(work, round.near) };
         let reduction = if round.keeps == 1 { reduction } else { &partial };
         let own = cuts.runs(held, round.near);
-        exchange::fold(group.step(round.keeps), reduction, outgoing, incoming, own).await?;
+        exchange::reduce(group.phase(round.keeps), reduction, outgoing, incoming, own).await?;
         held = work;
     }
     Ok(())
 }
 
-/// Fills `whole`, of which each member starts with its own block. Nothing is sent to a `source`
+/// Fills `whole`, of which each rank starts with its own block. Nothing is sent to a `source`
 /// that has it all, whose buffer may be read-only.
 async fn double(
     group: Group<'_>,
     cuts: &Cuts<impl Fn(usize) -> usize>,
-    whole: Buf,
+    whole: Buf<'_>,
     source: Option<usize>,
 ) -> Outcome {
-    let lacks = |member| source != Some(member);
+    let lacks = |rank| source != Some(rank);
     for round in rounds(group.rank(), group.size()).rev() {
         let side = |peer, blocks| Side { peer, runs: cuts.runs(whole, blocks) };
         let outgoing = lacks(round.behind).then(|| side(round.behind, round.near));
         let incoming = lacks(group.rank()).then(|| side(round.ahead, round.far));
-        exchange::copy(group.step(round.keeps), outgoing, incoming).await?;
+        exchange::copy(group.phase(round.keeps), outgoing, incoming).await?;
     }
     Ok(())
 }
@@ -172,7 +175,7 @@ fn rounds(rank: usize, size: usize) -> impl DoubleEndedIterator<Item = Round> {
     })
 }
 
-/// A step of a scatter by halves: this member gives `blocks` to `peer`, or is given them.
+/// A step of a scatter by halves: this rank gives `blocks` to `peer`, or is given them.
 struct Halving {
     peer: usize,
     blocks: Span,
@@ -181,14 +184,14 @@ struct Halving {
 
 /// The steps of `rank` in a scatter from `root`: down a binomial tree, the largest subtree first.
 fn halvings(rank: usize, size: usize, root: usize) -> impl DoubleEndedIterator<Item = Halving> {
-    let place = (rank + size - root) % size;
+    let relative = (rank + size - root) % size;
     (0..depth(size)).rev().filter_map(move |level| {
-        let (half, member) = (1 << level, |place| (place + root) % size);
-        let (giver, taker) = (place & !half, place | half);
-        (place.is_multiple_of(half) && taker < size).then(|| Halving {
-            peer: member(place ^ half),
-            blocks: Span { first: member(taker), count: half.min(size - taker) },
-            gives: place == giver,
+        let (half, absolute) = (1 << level, |relative| (relative + root) % size);
+        let (giver, taker) = (relative & !half, relative | half);
+        (relative.is_multiple_of(half) && taker < size).then(|| Halving {
+            peer: absolute(relative ^ half),
+            blocks: Span { first: absolute(taker), count: half.min(size - taker) },
+            gives: relative == giver,
         })
     })
 }
@@ -199,22 +202,22 @@ struct Cuts<F> {
     start: F,
 }
 
-fn even_cuts(whole: Buf, size: usize, unit: usize) -> Cuts<impl Fn(usize) -> usize> {
+fn even_cuts(whole: Buf<'_>, size: usize, unit: usize) -> Cuts<impl Fn(usize) -> usize + use<>> {
     let stride = whole.len().div_ceil(size * unit) * unit;
     Cuts { size, start: move |block| block * stride }
 }
 
 impl<F: Fn(usize) -> usize> Cuts<F> {
-    fn between(&self, whole: Buf, first: usize, end: usize) -> Buf {
+    fn between<'a>(&self, whole: Buf<'a>, first: usize, end: usize) -> Buf<'a> {
         let offset = (self.start)(first);
         whole.slice(offset, (self.start)(end) - offset)
     }
 
-    fn block(&self, whole: Buf, block: usize) -> Buf {
+    fn block<'a>(&self, whole: Buf<'a>, block: usize) -> Buf<'a> {
         self.between(whole, block, block + 1)
     }
 
-    fn runs(&self, whole: Buf, Span { first, count }: Span) -> Runs {
+    fn runs<'a>(&self, whole: Buf<'a>, Span { first, count }: Span) -> Runs<'a> {
         let (end, wrapped) =
             (self.size.min(first + count), (first + count).saturating_sub(self.size));
         [self.between(whole, first, end), self.between(whole, 0, wrapped)]

@@ -1,93 +1,83 @@
-//! One round of a ring or a logarithmic algorithm: send to one member while receiving from another.
+//! One round of a ring or a logarithmic algorithm: send to one rank while receiving from another, as in
+//! `MPI_Sendrecv`.
 //!
-//! The two directions advance together, a piece at a time, because a sender that ran to its end
+//! The two directions advance together, a fragment at a time, because a sender that ran to its end
 //! first would wait for credits from a peer that is doing the same.
 
-use super::flat;
-use crate::{
-    Buf, Outcome,
-    group::{Group, Piece},
-};
 use plenum_kernels::Reduction;
 
+use crate::{
+    Buf,
+    p2p::{Fragment, Group, Outcome, Step},
+};
+
 /// Consecutive blocks of a buffer: one run of bytes, and a second if they wrap round its end.
-pub(super) type Runs = [Buf; 2];
+pub(super) type Runs<'a> = [Buf<'a>; 2];
 
 /// One direction of an exchange.
 #[derive(Clone, Copy)]
-pub(super) struct Side {
+pub(super) struct Side<'a> {
     pub(super) peer: usize,
-    pub(super) runs: Runs,
+    pub(super) runs: Runs<'a>,
 }
 
-impl Side {
-    pub(super) fn new(peer: usize, buf: Buf) -> Self {
+impl<'a> Side<'a> {
+    pub(super) fn new(peer: usize, buf: Buf<'a>) -> Self {
         Self { peer, runs: [buf, Buf::EMPTY] }
     }
 
-    /// The pieces that move in `turn`, each with its run. The first run is sent even if it is
-    /// empty, which keeps the members in step.
-    fn due(
-        self,
-        group: Group<'_>,
-        turn: usize,
-        unit: usize,
-    ) -> impl Iterator<Item = (usize, Piece)> {
+    /// The fragments that move in `step`, each with the index of its run. The first run is sent even if
+    /// it is empty, so that no rank gets rounds ahead of its peer.
+    fn due(self, step: Step) -> impl Iterator<Item = (usize, Fragment)> {
         let runs = 0..if self.runs[1].is_empty() { 1 } else { 2 };
-        runs.filter_map(move |run| Some((run, group.pieces(self.runs[run].len(), unit).get(turn)?)))
+        runs.filter_map(move |run| Some((run, step.fragment(self.runs[run].len())?)))
     }
 }
 
 /// Sends `outgoing` and receives `incoming`. They must not overlap.
-pub(super) fn copy(
-    group: Group<'_>,
-    outgoing: Option<Side>,
-    incoming: Option<Side>,
+pub(super) fn copy<'a>(
+    group: Group<'a>,
+    outgoing: Option<Side<'a>>,
+    incoming: Option<Side<'a>>,
 ) -> impl Future<Output = Outcome> {
     exchange(group, outgoing, incoming, None)
 }
 
-/// Sends `outgoing`, and sets `incoming` to the reduction of `own` and what its peer sends.
-pub(super) fn fold(
-    group: Group<'_>,
-    reduction: &Reduction,
-    outgoing: Side,
-    incoming: Side,
-    own: Runs,
+/// Sends `outgoing`, and sets `incoming` to the reduction of what its peer sends and `own`.
+pub(super) fn reduce<'a>(
+    group: Group<'a>,
+    reduction: &'a Reduction,
+    outgoing: Side<'a>,
+    incoming: Side<'a>,
+    own: Runs<'a>,
 ) -> impl Future<Output = Outcome> {
     exchange(group, Some(outgoing), Some(incoming), Some((reduction, own)))
 }
 
 async fn exchange(
     group: Group<'_>,
-    outgoing: Option<Side>,
-    incoming: Option<Side>,
-    folding: Option<(&Reduction, Runs)>,
+    outgoing: Option<Side<'_>>,
+    incoming: Option<Side<'_>>,
+    reducing: Option<(&Reduction, Runs<'_>)>,
 ) -> Outcome {
-    let unit = folding.map_or(1, |(reduction, _)| reduction.element_size());
-    for turn in 0.. {
-        let mut busy = turn == 0;
+    let lens = |side: Option<Side>| side.map_or([0; 2], |side| side.runs.map(Buf::len));
+    let lens = lens(outgoing).into_iter().chain(lens(incoming));
+    for step in group.steps(lens, reducing.map(|(reduction, _)| reduction), 1) {
         if let Some(side) = outgoing {
-            for (run, piece) in side.due(group, turn, unit) {
-                group.step(run).send_piece([side.peer], piece, side.runs[run]).await?;
-                busy |= piece.is_followed();
+            for (run, fragment) in side.due(step) {
+                let src = fragment.of(side.runs[run]);
+                group.phase(run).send_fragment([side.peer], fragment, src).await?;
             }
         }
-        if let (Some(side), 1..) = (incoming, turn) {
-            for (run, piece) in side.due(group, turn - 1, unit) {
-                let (group, dst) = (group.step(run), side.runs[run]);
-                if let Some((reduction, own)) = folding {
-                    let pair = [side.peer, group.rank()].into_iter();
-                    flat::fold_among(group, pair, reduction, piece, own[run], piece.of(dst))
-                        .await?;
-                } else {
-                    group.recv_piece(side.peer, piece, dst).await?;
-                }
-                busy |= piece.is_followed();
+        let Some(side) = incoming else { continue };
+        for (run, fragment) in side.due(step.behind(1)) {
+            let (group, dst) = (group.phase(run), fragment.of(side.runs[run]));
+            if let Some((reduction, own)) = reducing {
+                let pair = [side.peer, group.rank()].into_iter();
+                group.recv_reduce(pair, reduction, fragment, fragment.of(own[run]), dst).await?;
+            } else {
+                group.recv_fragment(side.peer, fragment, dst).await?;
             }
-        }
-        if !busy {
-            break;
         }
     }
     Ok(())

@@ -1,33 +1,36 @@
 //! Gather and scatter, with equal or varied blocks.
 
 use super::flat;
-use crate::{Gather, Outcome, Scatter, group::Group};
+use crate::{
+    Gather, Scatter,
+    p2p::{Group, Outcome},
+};
 
-/// Everybody streams its block to the root.
+/// Everybody sends its block to the root.
 ///
 /// One round; the root takes in `(p-1) b` bytes.
-pub(super) async fn direct(group: Group<'_>, call: &Gather) -> Outcome {
-    if group.rank() != call.root {
-        return group.send([call.root], call.src).await;
+pub(super) async fn direct(group: Group<'_>, args: &Gather<'_>) -> Outcome {
+    if group.rank() != args.root {
+        return group.send([args.root], args.src).await;
     }
-    let total = call.dst.total();
-    group.copy(group.output(call.dst.get(call.root), total), call.src).await?;
-    for turn in 0..flat::turns(group, &call.dst, 1) {
-        flat::gather(group, turn, &call.dst, 1, total).await?;
+    let total = args.dst.total();
+    group.copy(group.output(args.dst.get(args.root), total), args.src).await?;
+    for step in group.steps(args.dst.lens(group.size()), None, 0) {
+        flat::gather(group, step, &args.dst, total).await?;
     }
     Ok(())
 }
 
-/// The root streams each member's block to it.
+/// The root sends each rank its block.
 ///
 /// One round; the root sends `(p-1) b` bytes.
-pub(super) async fn scatter_direct(group: Group<'_>, call: &Scatter) -> Outcome {
-    let dst = group.output(call.dst, call.dst.len());
-    if group.rank() != call.root {
-        return group.recv(call.root, dst).await;
+pub(super) async fn scatter_direct(group: Group<'_>, args: &Scatter<'_>) -> Outcome {
+    let dst = group.output(args.dst, args.dst.len());
+    if group.rank() != args.root {
+        return group.recv(args.root, dst).await;
     }
-    for turn in 0..flat::turns(group, &call.src, 1) {
-        flat::scatter(group, turn, &call.src, 1).await?;
+    for step in group.steps(args.src.lens(group.size()), None, 0) {
+        flat::scatter(group, step, &args.src).await?;
     }
-    group.copy(dst, call.src.get(call.root)).await
+    group.copy(dst, args.src.get(args.root)).await
 }

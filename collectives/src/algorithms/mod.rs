@@ -1,10 +1,11 @@
-//! The algorithms, each written once for every link, and the list that selection picks from.
+//! The algorithms, each written once for every transport, and the list that selection picks from.
 //!
-//! Costs are per member, with `p` members, `n` bytes in a vector and `b` bytes in a block. `k`
-//! is the radix, and `log` without a base is that to base 2, rounded up.
+//! Costs are per rank, with `p` ranks, `n` bytes in a vector and `b` bytes in a block. `k` is the radix,
+//! and `log` without a base is that to base 2, rounded up.
 //!
-//! An algorithm is an `async fn`. Where its transfers are single messages and speed matters most, it
-//! is a plain function of [`steps!`](crate::group::steps), which needs no future unless it must wait.
+//! An algorithm takes a [`Group`] and the collective's arguments. Most are an `async fn`, polled by the
+//! context's progress with no runtime. Those that serve short calls on few ranks are written with
+//! [`steps!`](crate::p2p::steps) instead, which reads alike but builds no future unless it must wait.
 
 mod allgather;
 mod allreduce;
@@ -24,52 +25,48 @@ mod ring;
 mod slices;
 mod tree;
 
-use crate::{
-    CallState, Collective, Communicator,
-    group::{Group, Started, Work},
-    selection::Tuning,
-};
 use plenum_components::Kind;
 
-/// One way to run one collective.
-pub struct Algorithm {
-    /// The collectives that it runs.
-    pub kinds: &'static [Kind],
-    /// Its name in TUNE rules and traces.
-    pub name: &'static str,
-    /// Its idea, in a line.
-    pub about: &'static str,
-    /// Whether it works only on a team that is split into hosts or cache groups.
-    pub hierarchical: bool,
-    pub(crate) start: Start,
+use crate::{
+    Algorithm, Collective,
+    p2p::{Group, Outcome, Started},
+};
+
+/// Calls an algorithm. Those in `hierarchy` get the communicator's hierarchy too.
+macro_rules! invoke {
+    (hierarchy::$function:ident, $group:ident, $comm:ident, $args:ident) => {{
+        let hierarchy = $comm.hierarchy.as_deref().expect("it is selected only where there is one");
+        hierarchy::$function($group, hierarchy, $args)
+    }};
+    ($module:ident::$function:ident, $group:ident, $comm:ident, $args:ident) => {
+        $module::$function($group, $args)
+    };
 }
 
-/// It takes a group in its parts, which travel in registers.
-type Start =
-    for<'a> fn(&'a CallState, &'a Communicator, &'a Tuning, u64, &'a Collective) -> Started<'a>;
-
+/// Makes the list of [`Algorithm`]s from entries `Variant [kinds] { "name" => function, "idea"; }`.
 macro_rules! algorithms {
-    ($($variant:ident $kinds:tt { $($name:literal => $($part:ident)::+, $about:literal;)* })*) => {
+    ($($variant:ident $kinds:tt { $($name:literal => $module:ident::$function:ident, $about:literal;)* })*) => {
         &[$($(Algorithm {
             kinds: { use Kind::*; &$kinds },
             name: $name,
             about: $about,
-            hierarchical: matches!([$(stringify!($part)),+][0].as_bytes(), b"hierarchy"),
-            start: |running, comm, tuning, step, collective| {
-                let group = Group::new(running, comm, tuning, step);
-                let Collective::$variant(call) = collective else { unreachable!("selection goes by kind") };
-                Work::begin(group, #[inline(always)] move |group| $($part)::+(group, call))
+            hierarchical: matches!(stringify!($module).as_bytes(), b"hierarchy"),
+            start: |call, comm, tuning, phase, collective| {
+                let group = Group { call, topology: &comm.topology, tuning, phase };
+                let Collective::$variant(args) = collective else { unreachable!("selection goes by kind") };
+                Startable::start(group, #[inline(always)] move |group| invoke!($module::$function, group, comm, args))
             },
         },)*)*]
     };
 }
 
-/// Every algorithm. A number in a TUNE rule counts among those of one collective, from zero.
+/// Every algorithm. A TUNE rule may name one by its number among those of its collective, so a new one
+/// goes after the others of that collective.
 pub static ALGORITHMS: &[Algorithm] = algorithms! {
     Barrier [Barrier] {
         "direct" => barrier::direct, "everybody signals everybody";
         "dissemination" => knomial::dissemination, "signals go k times as far in each round";
-        "leaders" => hierarchy::barrier, "fan in to each part's leader, a barrier of the leaders, fan out";
+        "leaders" => hierarchy::barrier, "fan in to each subgroup's leader, a barrier of the leaders, fan out";
     }
     Fanin [Fanin] {
         "direct" => barrier::fanin_direct, "everybody signals the root";
@@ -81,40 +78,40 @@ pub static ALGORITHMS: &[Algorithm] = algorithms! {
     }
     Bcast [Bcast] {
         "direct" => bcast::direct, "the root streams to everybody at once";
-        "knomial" => tree::bcast_knomial, "pieces go down a k-nomial tree";
+        "knomial" => tree::bcast_knomial, "fragments go down a k-nomial tree";
         "circulant" => circulant::bcast, "a scatter by halves, then a circulant allgather";
         "double_tree" => tree::bcast_double, "each half streams down a binary tree of its own";
-        "leaders" => hierarchy::bcast, "to one member of each part, then within the parts";
+        "leaders" => hierarchy::bcast, "to one rank of each subgroup, then within the subgroups";
     }
     Allreduce [Allreduce] {
         "direct" => allreduce::direct, "everybody reduces everybody's whole vector";
-        "sliced" => allreduce::sliced, "each member reduces one slice and hands it to all";
+        "sliced" => allreduce::sliced, "each rank reduces one slice and hands it to all";
         "knomial" => knomial::allreduce, "groups of k swap and reduce whole vectors in each round";
         "circulant" => circulant::allreduce, "a reduce-scatter and an allgather, of log p rounds each";
         "ring" => ring::allreduce, "a reduce-scatter and an allgather between neighbours";
-        "leaders" => hierarchy::allreduce_leaders, "reduce to each part's leader, allreduce among them, bcast";
-        "rails" => hierarchy::allreduce_rails, "each member of a part takes one slice to the other parts";
+        "leaders" => hierarchy::allreduce_leaders, "reduce to each subgroup's leader, allreduce among them, bcast";
+        "rails" => hierarchy::allreduce_rails, "each rank of a subgroup takes one slice to the other subgroups";
     }
     Reduce [Reduce] {
         "direct" => reduce::direct, "the root reduces everybody's whole vector";
-        "sliced" => reduce::sliced, "each member reduces one slice and hands it to the root";
-        "knomial" => tree::reduce_knomial, "pieces go up a k-nomial tree";
+        "sliced" => reduce::sliced, "each rank reduces one slice and hands it to the root";
+        "knomial" => tree::reduce_knomial, "fragments go up a k-nomial tree";
         "circulant" => circulant::reduce, "a circulant reduce-scatter, then a gather by halves";
         "double_tree" => tree::reduce_double, "each half streams up a binary tree of its own";
-        "leaders" => hierarchy::reduce, "within the parts, then among one member of each";
+        "leaders" => hierarchy::reduce, "within the subgroups, then among one rank of each";
     }
     ReduceScatter [ReduceScatter, ReduceScatterv] {
-        "direct" => reduce_scatter::direct, "each block goes straight to the member that reduces it";
+        "direct" => reduce_scatter::direct, "each block goes straight to the rank that reduces it";
         "circulant" => circulant::reduce_scatter, "each round passes on half of the blocks that are left";
         "ring" => ring::reduce_scatter, "each block goes round the ring, collecting inputs";
     }
     Allgather [Allgather, Allgatherv] {
         "direct" => allgather::direct, "everybody streams to everybody at once";
-        "circulant" => circulant::allgather, "each round doubles the blocks that a member has";
+        "circulant" => circulant::allgather, "each round doubles the blocks that a rank has";
         "ring" => ring::allgather, "each block goes round the ring";
     }
     Allgather [Allgather] {
-        "leaders" => hierarchy::allgather, "gather to each part's leader, allgather among them, bcast";
+        "leaders" => hierarchy::allgather, "gather to each subgroup's leader, allgather among them, bcast";
     }
     Gather [Gather, Gatherv] {
         "direct" => gather::direct, "everybody streams to the root";
@@ -127,7 +124,7 @@ pub static ALGORITHMS: &[Algorithm] = algorithms! {
     }
     Alltoall [Alltoall] {
         "bruck" => bruck::alltoall, "blocks travel in bundles, one round for each bit of their distance";
-        "leaders" => hierarchy::alltoall, "the leaders swap all blocks on behalf of their parts";
+        "leaders" => hierarchy::alltoall, "the leaders swap all blocks on behalf of their subgroups";
     }
 };
 
@@ -135,6 +132,37 @@ impl Algorithm {
     /// The algorithms for `kind`, in the order that their numbers follow.
     pub fn all_for(kind: Kind) -> impl Iterator<Item = &'static Self> {
         ALGORITHMS.iter().filter(move |algorithm| algorithm.kinds.contains(&kind))
+    }
+}
+
+/// What an algorithm's function returns: [`Started`] work, or a future that has yet to run.
+trait Startable<'a>: Sized {
+    fn start(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Started<'a>;
+}
+
+impl<'a> Startable<'a> for Started<'a> {
+    #[inline(always)]
+    fn start(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Self {
+        #[inline(never)]
+        fn any_size<'a>(
+            group: Group<'a>,
+            algorithm: impl FnOnce(Group<'a>) -> Started<'a>,
+        ) -> Started<'a> {
+            algorithm(group)
+        }
+        // Two ranks get a copy of the code from which the compiler drops the loops over ranks.
+        if group.size() == 2 { algorithm(group) } else { any_size(group, algorithm) }
+    }
+}
+
+impl<'a, F: Future<Output = Outcome> + 'a> Startable<'a> for F {
+    #[inline(always)]
+    fn start(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Started<'a> {
+        Started::new(
+            group.call,
+            #[inline(always)]
+            || algorithm(group),
+        )
     }
 }
 

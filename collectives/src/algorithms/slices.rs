@@ -5,15 +5,15 @@ use crate::{Blocks, Buf};
 
 /// A range of bytes: a segment of a vector, or the same column of every block.
 #[derive(Clone, Copy)]
-pub(super) struct Slice {
+pub(crate) struct Slice {
     pub(super) index: usize,
     offset: usize,
     pub(super) len: usize,
 }
 
-/// A length, cut up in the same way by all members.
+/// A length, cut up in the same way by all ranks.
 #[derive(Clone, Copy)]
-pub(super) struct Slices {
+pub(crate) struct Slices {
     total: usize,
     /// Bytes in the longest slice.
     pub(super) width: usize,
@@ -51,7 +51,7 @@ impl Slices {
 
 impl Slice {
     /// This slice of `whole`. It is short or empty if `whole` ends before it does.
-    pub(super) fn of(self, whole: Buf) -> Buf {
+    pub(super) fn of(self, whole: Buf<'_>) -> Buf<'_> {
         whole.slice(self.offset, self.len)
     }
 
@@ -64,12 +64,12 @@ impl Slice {
     }
 
     /// This column of each of the `count` `blocks`, with its place in `packed`, which has no gaps.
-    pub(super) fn packing(
+    pub(super) fn packing<'a>(
         self,
-        blocks: &Blocks,
+        blocks: &Blocks<'a>,
         count: usize,
-        packed: Buf,
-    ) -> impl Iterator<Item = (Buf, Buf)> {
+        packed: Buf<'a>,
+    ) -> impl Iterator<Item = (Buf<'a>, Buf<'a>)> {
         (0..count).scan(0, move |offset, block| {
             let column = self.of(blocks.get(block));
             let place = packed.slice(*offset, column.len());
@@ -84,6 +84,6 @@ impl Slice {
 pub(super) fn longest(blocks: &Blocks, count: usize) -> usize {
     match blocks {
         Blocks::Even { stride, .. } => *stride,
-        Blocks::Varied(_) => (0..count).map(|block| blocks.get(block).len()).max().unwrap_or(0),
+        Blocks::Varied(_) => blocks.lens(count).max().unwrap_or(0),
     }
 }

@@ -1,47 +1,50 @@
-//! Rooted collectives along trees. A member passes each piece on as soon as it has it.
+//! Rooted collectives along trees. A rank passes each fragment on as soon as it has it.
 //!
 //! The *k-nomial* tree is the shallowest, but its root has `(k-1) log_k p` children. The *double
-//! tree* is two binary trees, each for half of the vector. The inner members of one are the leaves
+//! tree* is two binary trees, each for half of the vector. The inner ranks of one are the leaves
 //! of the other, so nobody sends or receives more than the vector once.
 
 use std::iter::once;
 
-use super::{flat, knomial::distances};
-use crate::{Bcast, Buf, Fan, Outcome, Reduce, group::Group};
+use super::knomial::distances;
+use crate::{
+    Bcast, Buf, Fan, Reduce,
+    p2p::{Group, Outcome},
+};
 use plenum_kernels::Reduction;
 
 /// `log_k p` rounds; the root sends `n` bytes to each child.
-pub(super) async fn bcast_knomial(group: Group<'_>, call: &Bcast) -> Outcome {
-    down(group, knomial(group, call.root), call.buf).await
+pub(super) async fn bcast_knomial(group: Group<'_>, args: &Bcast<'_>) -> Outcome {
+    down(group, knomial(group, args.root), args.buf).await
 }
 
-/// `log p` rounds, and one for each further piece; `n` bytes.
-pub(super) async fn bcast_double(group: Group<'_>, call: &Bcast) -> Outcome {
+/// `log p` rounds, and one for each further fragment; `n` bytes.
+pub(super) async fn bcast_double(group: Group<'_>, args: &Bcast<'_>) -> Outcome {
     let half = |which| {
-        down(group.step(which), binary(group, call.root, which), halves(call.buf, 1)[which])
+        down(group.phase(which), binary(group, args.root, which), halves(args.buf, 1)[which])
     };
     group.join(half(0), half(1)).await
 }
 
 /// `log_k p` rounds; the root takes in `n` bytes from each child.
-pub(super) async fn reduce_knomial(group: Group<'_>, call: &Reduce) -> Outcome {
-    up(group, knomial(group, call.root), &call.reduction, call.src, call.dst).await
+pub(super) async fn reduce_knomial(group: Group<'_>, args: &Reduce<'_>) -> Outcome {
+    up(group, knomial(group, args.root), &args.reduction, args.src, args.dst).await
 }
 
-/// `log p` rounds, and one for each further piece; `n` bytes.
-pub(super) async fn reduce_double(group: Group<'_>, call: &Reduce) -> Outcome {
-    let unit = call.reduction.element_size();
-    let (src, dst) = (halves(call.src, unit), halves(call.dst, unit));
+/// `log p` rounds, and one for each further fragment; `n` bytes.
+pub(super) async fn reduce_double(group: Group<'_>, args: &Reduce<'_>) -> Outcome {
+    let unit = args.reduction.element_size();
+    let (src, dst) = (halves(args.src, unit), halves(args.dst, unit));
     let half = |which| {
-        let tree = binary(group, call.root, which);
-        up(group.step(which), tree, &call.reduction, src[which], dst[which])
+        let tree = binary(group, args.root, which);
+        up(group.phase(which), tree, &args.reduction, src[which], dst[which])
     };
     group.join(half(0), half(1)).await
 }
 
 /// `log_k p` rounds; one message.
-pub(super) async fn fanin(group: Group<'_>, call: &Fan) -> Outcome {
-    let Node { parent, children } = knomial(group, call.root);
+pub(super) async fn fanin(group: Group<'_>, args: &Fan) -> Outcome {
+    let Node { parent, children } = knomial(group, args.root);
     for child in children {
         group.await_signal(child).await?;
     }
@@ -52,82 +55,91 @@ pub(super) async fn fanin(group: Group<'_>, call: &Fan) -> Outcome {
 }
 
 /// `log_k p` rounds; one message to each child.
-pub(super) async fn fanout(group: Group<'_>, call: &Fan) -> Outcome {
-    down(group, knomial(group, call.root), Buf::EMPTY).await
+pub(super) async fn fanout(group: Group<'_>, args: &Fan) -> Outcome {
+    down(group, knomial(group, args.root), Buf::EMPTY).await
 }
 
+/// Passes `buf` from the root to the leaves.
 async fn down(
     group: Group<'_>,
     node: Node<impl Iterator<Item = usize> + Clone>,
-    buf: Buf,
+    buf: Buf<'_>,
 ) -> Outcome {
-    for piece in group.pieces(buf.len(), 1).iter() {
+    for fragment in group.fragments(buf.len(), 1).iter() {
         if let Some(parent) = node.parent {
-            group.recv_piece(parent, piece, buf).await?;
+            group.recv_fragment(parent, fragment, fragment.of(buf)).await?;
         }
-        group.send_piece(node.children.clone(), piece, buf).await?;
+        group.send_fragment(node.children.clone(), fragment, fragment.of(buf)).await?;
     }
     Ok(())
 }
 
+/// Reduces from the leaves to the root's `dst`.
 async fn up(
     group: Group<'_>,
     node: Node<impl Iterator<Item = usize> + Clone>,
     reduction: &Reduction,
-    src: Buf,
-    dst: Buf,
+    src: Buf<'_>,
+    dst: Buf<'_>,
 ) -> Outcome {
     let (is_leaf, partial) = (node.children.clone().next().is_none(), reduction.partial());
-    for piece in group.pieces(src.len(), reduction.element_size()).iter() {
-        let family = once(group.rank()).chain(node.children.clone());
+    for fragment in group.fragments(src.len(), reduction.element_size()).iter() {
+        let (inputs, own) = (once(group.rank()).chain(node.children.clone()), fragment.of(src));
         match node.parent {
-            None => flat::fold_among(group, family, reduction, piece, src, piece.of(dst)).await?,
-            Some(parent) if is_leaf => group.send_piece([parent], piece, src).await?,
+            None => group.recv_reduce(inputs, reduction, fragment, own, fragment.of(dst)).await?,
+            Some(parent) if is_leaf => group.send_fragment([parent], fragment, own).await?,
             Some(parent) => {
-                let subtotal = group.scratch(piece.len());
-                flat::fold_among(group, family, &partial, piece, src, subtotal.buf()).await?;
-                group.send_as_piece([parent], piece, subtotal.buf()).await?;
+                let subtotal = group.scratch(fragment.len());
+                group.recv_reduce(inputs, &partial, fragment, own, subtotal.buf()).await?;
+                group.send_fragment([parent], fragment, subtotal.buf()).await?;
             }
         }
     }
     Ok(())
 }
 
-/// This member's neighbours in a tree.
+/// This rank's neighbours in a tree.
 struct Node<Children> {
     parent: Option<usize>,
     children: Children,
 }
 
-/// Counting from the root in base `k`, a member's parent is itself with the lowest non-zero digit
+/// Counting from the root in base `k`, a rank's parent is itself with the lowest non-zero digit
 /// cleared. The children with the largest subtrees come first.
 fn knomial(group: Group<'_>, root: usize) -> Node<impl Iterator<Item = usize> + Clone> {
-    let (size, radix) = (group.size(), group.tuning().radix);
-    let (place, member) = ((group.rank() + size - root) % size, move |place| (place + root) % size);
-    let digits = move |distance| place % (distance * radix);
+    let (size, radix) = (group.size(), group.tuning.radix);
+    let (relative, absolute) =
+        ((group.rank() + size - root) % size, move |relative| (relative + root) % size);
+    let digits = move |distance| relative % (distance * radix);
     let parent = distances(size, radix).map(digits).find(|&digits| digits != 0);
     let below = distances(size, radix).rev().filter(move |&distance| digits(distance) == 0);
-    let children =
-        below.flat_map(move |distance| (place + distance..size).step_by(distance).take(radix - 1));
-    Node { parent: parent.map(|digits| member(place - digits)), children: children.map(member) }
+    let children = below
+        .flat_map(move |distance| (relative + distance..size).step_by(distance).take(radix - 1));
+    Node {
+        parent: parent.map(|digits| absolute(relative - digits)),
+        children: children.map(absolute),
+    }
 }
 
-/// The root is place 0 and feeds place 1; place `i` feeds `2i` and `2i+1`. Tree 0 counts places
-/// upwards from the root and tree 1 downwards.
+/// In ranks relative to the root, the only child of 0 is 1, and those of `i` are `2i` and `2i+1`. Tree 0
+/// counts upwards from the root, and tree 1 downwards.
 fn binary(
     group: Group<'_>,
     root: usize,
     which: usize,
 ) -> Node<impl Iterator<Item = usize> + Clone> {
     let size = group.size();
-    let turned = move |place| if which == 0 { place } else { (size - place) % size };
-    let place = turned((group.rank() + size - root) % size);
-    let member = move |place| (turned(place) + root) % size;
-    let children = (2 * place).max(1)..size.min(2 * place + 2);
-    Node { parent: (place > 0).then(|| member(place / 2)), children: children.map(member) }
+    let mirrored = move |relative| if which == 0 { relative } else { (size - relative) % size };
+    let relative = mirrored((group.rank() + size - root) % size);
+    let absolute = move |relative| (mirrored(relative) + root) % size;
+    let children = (2 * relative).max(1)..size.min(2 * relative + 2);
+    Node {
+        parent: (relative > 0).then(|| absolute(relative / 2)),
+        children: children.map(absolute),
+    }
 }
 
-fn halves(whole: Buf, unit: usize) -> [Buf; 2] {
+fn halves(whole: Buf<'_>, unit: usize) -> [Buf<'_>; 2] {
     let middle = whole.len().div_ceil(2 * unit) * unit;
     [whole.slice(0, middle), whole.slice(middle, middle)]
 }

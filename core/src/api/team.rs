@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plenum_collectives::selection::ScoreMap;
+use plenum_collectives::ScoreMap;
 use plenum_components::mix;
 use plenum_config::Layout;
 

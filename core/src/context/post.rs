@@ -7,7 +7,10 @@
 
 use std::{ptr::NonNull, task::Poll};
 
-use plenum_collectives::{Collective, Outcome, matching::Task};
+use plenum_collectives::{
+    Collective,
+    p2p::{Outcome, Task},
+};
 use plenum_components::{device::Stream, error, link::Patience};
 use plenum_config::Level;
 
@@ -27,7 +30,7 @@ impl ContextState {
         &mut self,
         context: *const (),
         team: TeamId,
-        describe: impl FnOnce() -> Result<Collective>,
+        describe: impl FnOnce() -> Result<Collective<'static>>,
         options: &Options,
     ) -> Result<NonNull<Handle>> {
         self.check_open()?;
@@ -37,7 +40,7 @@ impl ContextState {
         let handle = NonNull::from(&*request.handle);
         self.requests.take_next_free();
         if gpu::is_present() {
-            gpu::attach(&mut self.requests[task], &mut self.teams[team], self.trace);
+            gpu::attach(&self.gpu, &mut self.requests[task], &mut self.teams[team], self.trace);
         }
         self.trace(task, "", Level::Info);
         Ok(handle)
@@ -82,10 +85,10 @@ impl ContextState {
         let (team, parts) = (&self.teams[request.team], request.run.parts());
         if team.failure.is_some() {
             self.finish(task, Phase::Failed);
-        } else if parts.call.signature.is_void() {
+        } else if parts.call.signature.is_empty() {
             self.finish(task, Phase::Succeeded);
         } else if request.is_local() && parts.gpu.is_none() {
-            let outcome = parts.collective.run_alone();
+            let outcome = parts.call.run_alone(&parts.collective);
             self.conclude(task, outcome.map_err(Into::into));
         } else {
             let step = request.start(team, &mut self.recorder, patience);
@@ -115,7 +118,7 @@ impl ContextState {
 
     /// Posts a request behind the work on a GPU's `stream`.
     pub(crate) fn post_on(&mut self, task: Task, stream: Stream) -> Result<()> {
-        gpu::set_stream(&mut self.requests[task], &self.teams, self.trace, stream)?;
+        gpu::set_stream(&self.gpu, &mut self.requests[task], &self.teams, self.trace, stream)?;
         self.post(task)
     }
 

@@ -135,7 +135,8 @@ impl Drop for Shared {
     fn drop(&mut self) {
         // Closing a link in a forked child would send to peers in the parent's name.
         if self.is_inherited() {
-            std::mem::forget(self.state.get_mut().matcher.clone());
+            let state = self.state.get_mut();
+            std::mem::forget((state.matcher.clone(), state.gpu.clone()));
         } else {
             self.state.get_mut().finish_summary();
         }

@@ -6,12 +6,10 @@
 
 use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
-use plenum_collectives::{
-    Fault, Outcome,
-    matching::{Matcher, Task},
-};
+use plenum_collectives::p2p::{Fault, Matcher, Outcome, Task};
 use plenum_components::{error, link::Peer};
 use plenum_config::Level;
+use plenum_gpu::GpuContext;
 
 use crate::{
     Result, Settings,
@@ -33,6 +31,7 @@ pub(crate) struct ContextState {
     pub(super) callbacks: VecDeque<(Callback, Status)>,
     pub(crate) teams: Teams,
     pub(crate) matcher: Rc<Matcher>,
+    pub(super) gpu: Rc<GpuContext>,
     pub(crate) peers: Peers,
     /// The context's own members, once they are wired up.
     group: Option<Rc<ProcessGroup>>,
@@ -54,6 +53,7 @@ impl ContextState {
             callbacks: VecDeque::new(),
             teams: Teams::default(),
             matcher: Rc::new(Matcher::new(peers.identity)),
+            gpu: Rc::default(),
             peers,
             group: None,
             progress: Progress::new(settings),
@@ -146,7 +146,8 @@ impl ContextState {
         if self.closed {
             return Pace::GoOn;
         }
-        let mut happened = self.matcher.collect();
+        let mut happened = self.matcher.progress();
+        self.gpu.progress(&self.matcher);
         let now = now();
         // A peer's notice that a team has failed must take effect before its last messages do.
         if self.matcher.has_notices() {
@@ -267,7 +268,7 @@ impl ContextState {
         let (watchdog, view) = self.watchdog_and_view();
         let findings = watchdog.check(&view, now, drained);
         self.recorder.publish_waits(findings.long_waits, self.progress.empty_polls);
-        findings.to_cancel.into_iter().for_each(|task| self.matcher.recall(task));
+        findings.to_cancel.into_iter().for_each(|task| self.matcher.abort_transfers(task));
         findings.verdicts.into_iter().for_each(|verdict| self.fail_team(verdict));
     }
 
@@ -299,7 +300,7 @@ impl ContextState {
         summary.submit(&self.peers, &self.matcher);
         if self.peers.own_peer() == 0 {
             while self.summary.as_ref().is_some_and(|summary| summary.reports.expects_more()) {
-                if !self.matcher.collect() {
+                if !self.matcher.progress() {
                     std::thread::sleep(Duration::from_millis(1));
                 }
                 self.read_notices();
@@ -319,6 +320,7 @@ impl ContextState {
             self.finish_summary();
             self.closed = true;
             self.recorder.close();
+            self.gpu.close();
             self.matcher.close();
         }
         Ok(())

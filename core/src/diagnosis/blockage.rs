@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use plenum_collectives::matching::Task;
+use plenum_collectives::p2p::Task;
 use plenum_components::{error, link::Peer};
 use rustc_hash::FxHashMap;
 

@@ -1,7 +1,7 @@
 //! Notices: control messages between contexts, which belong to no collective and bypass matching.
 
 use bytemuck::{Pod, Zeroable};
-use plenum_collectives::matching::Matcher;
+use plenum_collectives::p2p::Matcher;
 use plenum_components::link::Peer;
 
 use super::view::View;

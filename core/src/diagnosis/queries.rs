@@ -2,7 +2,7 @@
 //! flight recorder, which works even if the peer is not calling `progress`.
 
 use bytemuck::{Zeroable, bytes_of};
-use plenum_collectives::matching::{Task, Wait};
+use plenum_collectives::p2p::{Task, Wait};
 use plenum_components::link::Peer;
 
 use super::{

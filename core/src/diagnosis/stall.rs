@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use plenum_collectives::matching::{Task, Wait};
+use plenum_collectives::p2p::{Task, Wait};
 use plenum_components::{error, link::Peer};
 use plenum_config::StallAction;
 

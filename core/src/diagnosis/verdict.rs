@@ -1,6 +1,9 @@
 //! Verdicts, and the wording of their errors: each names the call, and the ranks with their hosts.
 
-use plenum_collectives::{Fault, Signature, matching::Task};
+use plenum_collectives::{
+    Signature,
+    p2p::{Fault, Task},
+};
 use plenum_components::{error, link::Peer};
 
 use super::view::View;
@@ -77,7 +80,7 @@ impl Verdict {
 
     /// An unexpected message for a call that has ended here shows that its sender made another call.
     pub(crate) fn stray_messages(view: &View) -> Vec<Self> {
-        let (unexpected, mut verdicts) = (view.matcher.unclaimed(), Vec::<Self>::new());
+        let (unexpected, mut verdicts) = (view.matcher.unexpected(), Vec::<Self>::new());
         if unexpected.is_empty() {
             return verdicts;
         }

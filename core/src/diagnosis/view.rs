@@ -1,6 +1,6 @@
 //! The read-only view of a context that diagnosis works from.
 
-use plenum_collectives::matching::{Matcher, Task, Wait};
+use plenum_collectives::p2p::{Matcher, Task, Wait};
 use plenum_components::link::Peer;
 use rustc_hash::FxHashSet;
 

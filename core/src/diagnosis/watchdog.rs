@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytemuck::Zeroable;
-use plenum_collectives::matching::{Task, Wait};
+use plenum_collectives::p2p::{Task, Wait};
 use plenum_components::{error, link::Peer};
 use rustc_hash::{FxHashMap, FxHashSet};
 

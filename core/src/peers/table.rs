@@ -1,6 +1,6 @@
 //! Every context that this one has wired up with: who it is, where it runs, and how to reach it.
 
-use plenum_collectives::matching::{LinkId, Matcher};
+use plenum_collectives::p2p::{LinkId, Matcher};
 use plenum_components::link::{Link, Peer};
 use rustc_hash::FxHashMap;
 

@@ -1,20 +1,18 @@
 //! A collective together with the future that runs it, which borrows from it.
 
-use std::{
-    pin::Pin,
-    rc::Rc,
-    task::{Context, Poll, Waker},
-};
+use std::{rc::Rc, task::Poll};
 
 use plenum_collectives::{
-    Barrier, CallState, Collective, Communicator, Outcome, Rest, Started, device::GpuRequest,
-    selection::Plan,
+    Barrier, Collective, Communicator, Plan,
+    p2p::{CallState, Outcome, Started},
 };
+use plenum_gpu::GpuRequest;
 
 /// What an algorithm borrows.
 pub(crate) struct Parts {
     pub(crate) call: CallState,
-    pub(crate) collective: Collective,
+    /// Its buffers last until the request has finished, by the contract of `Team::init`.
+    pub(crate) collective: Collective<'static>,
     pub(super) comm: Option<Rc<Communicator>>,
     /// `None` for a call that needs no peer: the team has one member, or there are no bytes.
     pub(crate) plan: Option<Rc<Plan>>,
@@ -37,7 +35,7 @@ impl Parts {
 
 pub(crate) struct Run {
     /// Borrows `parts`, so it is declared and dropped first.
-    future: Option<Rest<'static>>,
+    future: Started<'static>,
     /// Never cloned: an `Rc` only because a `Box` may not be aliased.
     parts: Rc<Parts>,
 }
@@ -45,7 +43,7 @@ pub(crate) struct Run {
 impl Run {
     pub(super) fn new(call: CallState) -> Self {
         Self {
-            future: None,
+            future: Started::DONE,
             parts: Rc::new(Parts {
                 call,
                 collective: Collective::Barrier(Barrier),
@@ -64,7 +62,7 @@ impl Run {
     /// Stops the algorithm, if it is running. Links may still be using buffers that it lent them.
     #[inline(always)]
     pub(crate) fn stop(&mut self) -> &mut Parts {
-        if self.future.is_some() {
+        if !self.future.is_done() {
             self.drop_future();
         }
         // SAFETY: it is never cloned, and the future, which alone borrowed from it, is gone.
@@ -73,7 +71,7 @@ impl Run {
 
     #[cold]
     fn drop_future(&mut self) {
-        self.future = None;
+        self.future = Started::DONE;
     }
 
     /// Starts the planned algorithm, and a barrier after it if asked, and takes it as far as it goes.
@@ -81,30 +79,22 @@ impl Run {
     pub(super) fn start(&mut self, then_barrier: bool) -> Poll<Outcome> {
         // SAFETY: the parts do not move, and are changed or dropped only after the future is.
         let parts = unsafe { &*Rc::as_ptr(&self.parts) };
-        let Parts { call, collective, .. } = parts;
-        let comm = parts.comm();
-        let work: Started = match (&parts.gpu, &parts.plan) {
-            (None, Some(plan)) if !then_barrier => plan.start(call, comm, collective),
-            (None, Some(plan)) => plan.start_with_barrier(call, comm, collective),
-            (Some(gpu), _) => gpu.start(call, comm, collective, then_barrier).into(),
+        let (Parts { call, collective, plan, gpu, .. }, comm) = (parts, parts.comm());
+        let work = match (gpu, plan.as_deref()) {
+            (None, Some(plan)) => plan.start(call, comm, collective, then_barrier),
+            (Some(gpu), plan) => plenum_gpu::start(gpu, call, comm, plan, collective, then_barrier),
             (None, None) => unreachable!("a local call is not started"),
         };
         if work.is_done() {
             return call.poll_returned(None);
         }
-        self.future = Some(work.into_future());
+        self.future = work;
         self.poll()
     }
 
     /// Advances the algorithm. It is ready once that has returned, and no link uses its buffers.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn poll(&mut self) -> Poll<Outcome> {
-        if let Some(future) = &mut self.future {
-            let outcome =
-                std::task::ready!(Pin::new(future).poll(&mut Context::from_waker(Waker::noop())));
-            self.future = None;
-            outcome?;
-        }
-        self.parts.call.poll_returned(None)
+        self.future.advance(&self.parts.call)
     }
 }

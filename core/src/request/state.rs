@@ -11,13 +11,16 @@ use std::{
     time::Duration,
 };
 
-use plenum_collectives::{CallState, Collective, Outcome, Signature, matching::Task};
+use plenum_collectives::{
+    Collective, Signature,
+    p2p::{CallState, Outcome, Task},
+};
 use plenum_components::{error, link::Patience};
 use plenum_config::logging;
 
 use super::run::{Parts, Run};
 use crate::{
-    Error, Result,
+    Result,
     flight_recorder::FlightRecorder,
     options::{Callback, Options, Status},
     team::{CallId, TeamId, TeamState, Teams, may_run_ahead},
@@ -108,7 +111,7 @@ impl RequestState {
         &mut self,
         team_id: TeamId,
         team: &mut TeamState,
-        describe: impl FnOnce() -> Result<Collective>,
+        describe: impl FnOnce() -> Result<Collective<'static>>,
         options: &Options,
     ) -> Result<()> {
         let (parts, rank, size) = (self.run.stop(), team.comm.rank(), team.comm.size());
@@ -283,12 +286,7 @@ fn plan_and_number(
         subset = Some(comm);
     }
     let comm = subset.as_ref().unwrap_or(&team.comm);
-    let plan = match comm.size() == 1 || signature.is_void() {
-        true => None,
-        false => Some(
-            comm.score_map().choose(kind, signature.bytes()).ok_or_else(|| unserved(signature))?,
-        ),
-    };
+    let plan = comm.plan(signature)?;
 
     // Nothing can refuse the call from here on, so it may take its number.
     forget(replace(&mut parts.plan, plan.cloned()));
@@ -301,10 +299,4 @@ fn plan_and_number(
     let (id, then_barrier) = team.numbering.next(team.key, signature, root, options);
     (parts.call.id, parts.call.seed) = (id.id, id.seed);
     Ok(then_barrier)
-}
-
-#[cold]
-fn unserved(call: Signature) -> Error {
-    let (kind, bytes) = (call.kind(), call.bytes());
-    error!(Unsupported, "the TUNE settings leave no transport for {kind} of {bytes} bytes")
 }

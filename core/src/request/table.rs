@@ -7,10 +7,7 @@ use std::{
     rc::Rc,
 };
 
-use plenum_collectives::{
-    CallState,
-    matching::{Matcher, Task},
-};
+use plenum_collectives::p2p::{CallState, Matcher, Task};
 use plenum_components::error;
 
 use super::state::{Phase, RequestState};

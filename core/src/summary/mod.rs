@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 use plenum_collectives::{
     Blocks, Collective,
-    matching::{Matcher, Task},
+    p2p::{Matcher, Task},
 };
 use plenum_components::link::Peer;
 use reports::{BLAME, CALLS, CallType, END, Line, MOST_RANKS, Reports, Totals};

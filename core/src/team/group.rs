@@ -7,8 +7,7 @@ use std::{
 
 use plenum_collectives::{
     Communicator, Locality, Ranks,
-    device::Router,
-    selection::{Selector, TransportInfo},
+    select::{Selector, TransportInfo},
 };
 use plenum_components::{device::table::Imported, link::Peer};
 use rustc_hash::FxHashMap;
@@ -39,7 +38,7 @@ pub(crate) struct AgreedConfig {
 /// A set of wired-up processes, from which teams are made.
 pub(crate) struct ProcessGroup {
     selector: Selector,
-    pub(crate) router: Rc<Router>,
+
     localities: FxHashMap<Peer, Locality>,
     /// Teams of the same members share a communicator, so that a duplicate costs next to nothing.
     comms: RefCell<FxHashMap<Ranks, Weak<Communicator>>>,
@@ -51,8 +50,7 @@ impl ProcessGroup {
         AgreedConfig { settings, transports, devices, localities }: AgreedConfig,
     ) -> Self {
         Self {
-            router: Rc::new(Router::new(devices, &settings)),
-            selector: Selector::new(settings, transports),
+            selector: Selector::new(settings, transports, devices),
             localities: members.iter().copied().zip(localities).collect(),
             comms: RefCell::default(),
         }
@@ -79,9 +77,8 @@ impl ProcessGroup {
         if comms.len() == comms.capacity() {
             comms.retain(|_, comm| comm.strong_count() > 0);
         }
-        let comm = Rc::new(Communicator::new(&self.selector, members.clone(), rank, &|peer| {
-            self.locality(peer)
-        }));
+        let comm =
+            Rc::new(self.selector.communicator(members.clone(), rank, &|peer| self.locality(peer)));
         comms.insert(members, Rc::downgrade(&comm));
         comm
     }

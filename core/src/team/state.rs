@@ -2,9 +2,10 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use plenum_collectives::{Communicator, Ranks, device::UsageVote};
+use plenum_collectives::{Communicator, Ranks};
 use plenum_components::{Kind, error, link::Peer};
 use plenum_config::Layout;
+use plenum_gpu::UsageVote;
 use rustc_hash::FxHashMap;
 
 use super::{

@@ -25,13 +25,13 @@ use crate::{
 pub struct Call<'a, T> {
     team: &'a Team,
     /// The collective, and where its result lands.
-    described: Result<(Collective, Region<'a, T>)>,
+    described: Result<(Collective<'a>, Region<'a, T>)>,
     options: Options,
 }
 
 impl<'a, T: Pod> Call<'a, T> {
     #[inline]
-    pub(super) fn new(team: &'a Team, described: Result<(Collective, Region<'a, T>)>) -> Self {
+    pub(super) fn new(team: &'a Team, described: Result<(Collective<'a>, Region<'a, T>)>) -> Self {
         Self { team, described, options: Options::default() }
     }
 
@@ -76,7 +76,7 @@ impl<'a, T: Pod> Call<'a, T> {
     #[inline]
     fn post(self) -> Result<(Posted, Region<'a, T>)> {
         let (collective, output) = self.described?;
-        // SAFETY: there is no callback.
+        // SAFETY: there is no callback, and a `Posted` is finished or dropped within `'a`.
         let posted =
             Posted(ManuallyDrop::new(unsafe { self.team.init(collective, &self.options) }?));
         posted.0.post()?;

@@ -21,7 +21,7 @@ use crate::{
 fn call<'a, T: Pod>(
     team: &'a Team,
     kind: Kind,
-    describe: impl FnOnce() -> Result<(Collective, Region<'a, T>)>,
+    describe: impl FnOnce() -> Result<(Collective<'a>, Region<'a, T>)>,
 ) -> Call<'a, T> {
     Call::new(
         team,
@@ -39,7 +39,7 @@ fn blocks_and_single<'a, T: Pod>(
     whole: Region<'a, T>,
     cut: Cut<'_, impl Block>,
     single: Option<Region<'a, T>>,
-) -> Result<(Blocks, Region<'a, T>)> {
+) -> Result<(Blocks<'a>, Region<'a, T>)> {
     let (blocks, own) = whole.cut(cut, team.rank(), team.size())?;
     Ok((blocks, own.matching(single.unwrap_or(own))?))
 }
@@ -99,7 +99,7 @@ pub(super) fn allgather<'a, T: Pod>(
 }
 
 /// The blocks of a gather or scatter away from its root: none, but of the right form.
-fn no_blocks<B>(cut: Cut<'_, B>) -> Blocks {
+fn no_blocks<'a, B>(cut: Cut<'_, B>) -> Blocks<'a> {
     cut.map_or(Blocks::NONE, |_| Blocks::Varied(BlockList::default()))
 }
 

@@ -52,7 +52,7 @@ impl<'a, T: Pod> Region<'a, T> {
         Self::output("", &mut [])
     }
 
-    pub(super) fn buf(self) -> Buf {
+    pub(super) fn buf(self) -> Buf<'a> {
         // SAFETY: the slice is borrowed for `'a`, and a `Call<'a>` ends its collective within that.
         unsafe { Buf::new(self.start.as_ptr().cast(), self.len * size_of::<T>()) }
     }
@@ -95,7 +95,7 @@ impl<'a, T: Pod> Region<'a, T> {
         cut: Cut<'_, B>,
         rank: usize,
         members: usize,
-    ) -> Result<(Blocks, Self)> {
+    ) -> Result<(Blocks<'a>, Self)> {
         let Self { name, len, .. } = self;
         let Some(blocks) = cut else {
             let each = len / members;

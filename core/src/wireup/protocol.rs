@@ -3,7 +3,7 @@
 //! Every decision is made from what all members have seen, so all succeed or fail alike. The
 //! context's lock is never held during an exchange.
 
-use plenum_collectives::selection::TransportInfo;
+use plenum_collectives::select::TransportInfo;
 use plenum_components::{device::table::Imported, error, link::Peer};
 use plenum_config::Layout;
 use rustc_hash::FxHashSet;

@@ -1,8 +1,8 @@
 //! Opening a transport on all members, or on none.
 
 use plenum_collectives::{
-    matching::LinkId,
-    selection::{SHM_SCORE, TransportInfo},
+    p2p::LinkId,
+    select::{SHM_SCORE, TransportInfo},
 };
 use plenum_components::{
     error,

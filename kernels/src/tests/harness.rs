@@ -116,7 +116,7 @@ impl Random {
         let store = self.pick(&[Store::Cached, Store::Cached, Store::Streaming]);
 
         // SAFETY: the buffers are distinct and `bytes` long.
-        let outcome = unsafe { reduction.fold(pointers[dst], &sources, bytes, store) };
+        let outcome = unsafe { reduction.reduce(pointers[dst], &sources, bytes, store) };
         for (index, input) in inputs.iter().enumerate().filter(|(index, _)| *index != dst) {
             assert!(buffers[index].checked() == input, "{reduction:?} changed input {index}");
         }

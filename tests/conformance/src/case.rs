@@ -155,7 +155,7 @@ impl Case {
     }
 
     /// The call on `memory`.
-    pub fn describe(self, layout: &Layout, memory: raw::Buf) -> raw::Collective {
+    pub fn describe<'a>(self, layout: &Layout, memory: raw::Buf<'a>) -> raw::Collective<'a> {
         use raw::Collective as C;
         let buf = |range: &Range<usize>| memory.slice(range.start, range.len());
         let one = |side: &[Range<usize>]| side.first().map_or(raw::Buf::EMPTY, buf);

@@ -139,7 +139,7 @@ impl Suite<'_> {
                 .iter()
                 .flat_map(|&kind| table.ranges(kind).iter().map(move |range| (kind, range)))
             {
-                let choice = range.choice.as_ref().expect("every size is served");
+                let choice = range.plan().expect("every size is served");
                 let wanted =
                     if choice.algorithm.hierarchical { *hierarchy } else { Some(&**transport) };
                 assert_eq!(
@@ -150,7 +150,7 @@ impl Suite<'_> {
                 );
             }
             let composed = table
-                .choose(Kind::Allreduce, 8)
+                .lookup(Kind::Allreduce, 8)
                 .is_some_and(|choice| choice.algorithm.hierarchical);
             assert!(
                 forced.is_some() || composed == hierarchy.is_some(),

@@ -66,7 +66,11 @@ impl Trial {
         // SAFETY: the memory is left alone until `finish` has waited, and there is no callback.
         let request = unsafe {
             team.init(
-                case.describe(&layout, Buf::new(memory.address(), before.len()).anywhere()),
+                case.describe(
+                    &layout,
+                    Buf::new(memory.address(), before.len())
+                        .in_memory(plenum::raw::MemoryKind::Unknown),
+                ),
                 &options,
             )
         };

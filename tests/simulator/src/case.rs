@@ -99,14 +99,14 @@ impl Case {
     }
 
     /// The description of the call for a member whose `sides` lie in `src` and `dst`.
-    pub(crate) fn describe(
+    pub(crate) fn describe<'a>(
         &self,
         size: usize,
         sides: &[Side; 2],
-        [src, dst]: [Buf; 2],
-    ) -> Collective {
+        [src, dst]: [Buf<'a>; 2],
+    ) -> Collective<'a> {
         let unit = self.arithmetic.unit();
-        let blocks = |side: &Side, whole: Buf| {
+        let blocks = |side: &Side, whole: Buf<'a>| {
             let block = |&(offset, len): &(usize, usize)| whole.slice(offset * unit, len * unit);
             match self.is_varied() {
                 true => Blocks::Varied(side.blocks.iter().map(block).collect()),

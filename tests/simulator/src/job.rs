@@ -1,17 +1,15 @@
 //! A team of simulated members, and the loop that runs a call on all of them.
 
 use std::{
-    pin::Pin,
     rc::Rc,
     sync::{Arc, Mutex},
-    task::{Context, Poll, Waker},
     thread,
 };
 
 use plenum_collectives::{
-    Buf, CallState, Collective, Communicator, Locality, Outcome, Ranks, Rest,
-    matching::Matcher,
-    selection::{Plan, Selector, TransportInfo},
+    Buf, Collective, Communicator, Locality, Plan, Ranks,
+    p2p::{CallState, Matcher, Started},
+    select::{Selector, TransportInfo},
 };
 use plenum_components::Kind;
 use plenum_config::Settings;
@@ -80,7 +78,7 @@ impl Setup {
         let offers = [("shm", SHARED, 20), ("ucp", NETWORK, 10)];
         let offers =
             offers.iter().filter(|(name, ..)| settings.tls.allows(name)).map(offer).collect();
-        let selector = Selector::new(settings, offers);
+        let selector = Selector::new(settings, offers, Vec::new());
         let network = Arc::new(Mutex::new(Network::new(Vec::new(), Model::ROUNDS, None)));
         let ranks: Ranks = (0..self.places.len()).collect();
         let member = |member| {
@@ -90,8 +88,7 @@ impl Setup {
                     .add_link(Box::new(SimulatedLink::new(End { member, link }, network.clone())));
             }
             ranks.iter().for_each(|peer| _ = matcher.add_peer(peer as u64));
-            let comm =
-                Communicator::new(&selector, ranks.clone(), member, &|peer| self.places[peer]);
+            let comm = selector.communicator(ranks.clone(), member, &|peer| self.places[peer]);
             (Rc::new(matcher), comm)
         };
         Job { members: ranks.iter().map(member).collect(), network, setup: self }
@@ -140,7 +137,7 @@ impl Drop for Witness<'_> {
 impl Job {
     /// The transport and algorithm for a call that selection takes to be of `bytes`.
     pub fn choice(&self, kind: Kind, bytes: usize) -> Option<String> {
-        self.members[0].1.score_map().choose(kind, bytes).map(|choice| name_of(choice))
+        self.members[0].1.score_map().lookup(kind, bytes).map(|choice| name_of(choice))
     }
 
     /// Runs `case` on awkward links, whose behaviour follows from `seed`.
@@ -153,6 +150,7 @@ impl Job {
             (0..size).map(|member| Memory::new(case, member, size)).collect();
         let collectives: Vec<_> = memories.iter_mut().map(Memory::describe).collect();
         let mut report = self.run(&collectives, Model::CLUSTER, Some(seed));
+        drop(collectives);
         memories[0].check(None);
         let twin = (case.kind == Kind::Allreduce).then(|| memories[0].output());
         memories[1..].iter().for_each(|memory| memory.check(twin));
@@ -189,7 +187,7 @@ impl Job {
         let calls: Vec<_> = collectives.iter().enumerate().map(call).collect();
         let (kind, bytes) = collectives[0].kind_and_bytes(size);
         let choose = |member: usize| {
-            self.members[member].1.score_map().choose(kind, bytes).expect("it is served")
+            self.members[member].1.score_map().lookup(kind, bytes).expect("it is served")
         };
 
         let mut states: Vec<_> = (0..size).map(|_| State::Absent).collect();
@@ -200,12 +198,15 @@ impl Job {
             allocated[member] += meter::count(|| {
                 if starts {
                     let comm = &self.members[member].1;
-                    *state = State::Running(
-                        choose(member).start(call, comm, &collectives[member]).into_future(),
-                    );
+                    *state = State::Running(choose(member).start(
+                        call,
+                        comm,
+                        &collectives[member],
+                        false,
+                    ));
                     state.poll(call);
                 }
-                call.matcher.collect();
+                call.matcher.progress();
                 while call.matcher.next_ready().is_some() {
                     state.poll(call);
                 }
@@ -227,7 +228,7 @@ impl Job {
                 "member {member} hangs: {:?}",
                 call.matcher.waits()
             );
-            assert!(call.matcher.unclaimed().is_empty(), "member {member} left a message unread");
+            assert!(call.matcher.unexpected().is_empty(), "member {member} left a message unread");
         }
         with(&self.network, |network| {
             assert!(network.handed_out.is_empty(), "a payload was never released");
@@ -249,22 +250,16 @@ fn name_of(choice: &Plan) -> String {
 /// How far a member is with the call.
 enum State<'a> {
     Absent,
-    Running(Rest<'a>),
-    /// The algorithm has returned, but a link may still have some of its buffers.
-    Draining,
+    Running(Started<'a>),
+
     Done,
 }
 
 impl State<'_> {
     fn poll(&mut self, call: &CallState) {
-        let has_ended =
-            |poll: Poll<Outcome>| poll.map(|outcome| outcome.expect("no fault")).is_ready();
-        if let Self::Running(future) = self
-            && has_ended(Pin::new(future).poll(&mut Context::from_waker(Waker::noop())))
+        if let Self::Running(work) = self
+            && work.advance(call).map(|outcome| outcome.expect("no fault")).is_ready()
         {
-            *self = Self::Draining;
-        }
-        if matches!(self, Self::Draining) && has_ended(call.poll_returned(None)) {
             *self = Self::Done;
         }
     }

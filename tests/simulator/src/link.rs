@@ -85,7 +85,11 @@ impl Link for SimulatedLink {
         Ok(())
     }
 
-    fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+    fn send(&mut self, _: Outgoing<'_>) -> Result<Sent> {
+        unreachable!("the matcher sends with `send_zcopy`")
+    }
+
+    unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let (end, Outgoing { to, header, payload, ticket, audience, .. }) = (self.end, message);
         assert!(payload.len() <= SIZES.largest as usize && to != end.member);
         Ok(with(&self.network, |network| {

@@ -5,7 +5,7 @@ use std::{
     collections::{BinaryHeap, VecDeque},
 };
 
-use plenum_collectives::matching::LinkId;
+use plenum_collectives::p2p::LinkId;
 use plenum_components::{
     link::{Header, Ticket},
     mix,

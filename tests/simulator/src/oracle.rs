@@ -100,8 +100,8 @@ impl Memory {
         words
     }
 
-    /// The call on this memory, which must outlive it.
-    pub(crate) fn describe(&mut self) -> Collective {
+    /// The call on this memory.
+    pub(crate) fn describe(&mut self) -> Collective<'_> {
         let unit = self.case.arithmetic.unit();
         // SAFETY: the job keeps the memory, untouched, until the call has ended.
         let all = unsafe { Buf::new(self.words.as_mut_ptr().cast(), 8 * self.words.len()) };

@@ -1,125 +1,142 @@
 //! Hierarchical allgather and alltoall.
 //!
-//! The members of a part need not be consecutive, so blocks are staged in *seating order*, part
-//! after part. A *cell* is one column of one block.
+//! The ranks of a subgroup need not be consecutive, so blocks are packed in *subgroup order*: all those
+//! of the first subgroup, then those of the next. Long blocks go a column at a time, so here a "block" is
+//! one column of the caller's.
 
-use super::{Slices, Slots, Stage, pipeline, split};
+use super::stages::{SegmentScratch, Stage, pipeline};
 use crate::{
-    Allgather, Alltoall, Bcast, Blocks, Buf, Collective, Gather, Outcome, Scatter, group::Group,
-    shape::Seating,
+    Allgather, Alltoall, Bcast, Blocks, Buf, Collective, Gather, Scatter,
+    algorithms::slices::{Slice, Slices},
+    p2p::{Group, Outcome},
+    plan::Hierarchy,
+    topology::RankMap,
 };
 
-/// Each leader gathers its part's blocks, the leaders allgather, and each tells its part. Every
-/// block enters a part once, instead of once for each member.
-pub(crate) async fn allgather(group: Group<'_>, call: &Allgather) -> Outcome {
-    let (split, size) = (split(group), group.size());
-    let (seating, part) = (&split.seating, &split.part);
-    let (own_part, _) = seating.locate(group.rank());
-    let columns = Slices::columns(&call.dst, size, group.tuning().segment, 1);
-    let slots = Slots::new(group, columns, size * columns.width);
-    pipeline(group, columns, async |group, stage, column| {
-        let (cell, staged) = (column.len, slots.get(column, size * column.len));
-        let ours = share(seating, own_part, staged, cell);
-        match (stage, split.rail(0)) {
+/// Each leader gathers its subgroup's blocks, the leaders allgather, and each broadcasts to its subgroup.
+/// Every block enters a subgroup once, instead of once for each rank.
+pub(crate) async fn allgather(
+    group: Group<'_>,
+    hierarchy: &Hierarchy,
+    args: &Allgather<'_>,
+) -> Outcome {
+    let (Hierarchy { map, subgroup, .. }, size) = (hierarchy, group.size());
+    let (own_subgroup, _) = map.locate(group.rank());
+    let columns = Slices::columns(&args.dst, size, group.tuning.segment, 1);
+    let scratch = SegmentScratch::new(group, columns, size * columns.width);
+    pipeline(group, hierarchy, columns, async |group, stage, column| {
+        let (block, packed) = (column.len, scratch.get(column, size * column.len));
+        let ours = share(map, own_subgroup, packed, block);
+        match (stage, hierarchy.rail(0)) {
             (Stage::Before, leaders) => {
-                let dst = leaders.map_or(Blocks::NONE, |_| cut(ours, cell));
-                let gather = Gather { src: column.of(call.src), dst, root: 0 };
-                group.stage(part, Collective::Gather(gather)).await
+                let dst = leaders.map_or(Blocks::NONE, |_| cut(ours, block));
+                let gather = Gather { src: column.of(args.src), dst, root: 0 };
+                subgroup.run(group, Collective::Gather(gather)).await
             }
             (Stage::Across, Some(leaders)) => {
-                let gather = Allgather { src: ours, dst: shares(seating, staged, cell) };
-                group.stage(leaders, Collective::Allgather(gather)).await
+                let gather = Allgather { src: ours, dst: shares(map, packed, block) };
+                leaders.run(group, Collective::Allgather(gather)).await
             }
             (Stage::Across, None) => Ok(()),
             (Stage::After, _) => {
-                group.stage(part, Collective::Bcast(Bcast { buf: staged, root: 0 })).await?;
-                unseat(group, staged, |rank| column.of(call.dst.get(rank))).await
+                subgroup.run(group, Collective::Bcast(Bcast { buf: packed, root: 0 })).await?;
+                unpack(group, map, packed, column, &args.dst).await
             }
         }
     })
     .await
 }
 
-/// Each leader gathers all that its part has to send, swaps one bundle with each other leader, and
-/// scatters what came. Two parts exchange one message instead of one for each pair of members.
-pub(crate) async fn alltoall(group: Group<'_>, call: &Alltoall) -> Outcome {
-    let (split, size) = (split(group), group.size());
-    let (seating, part) = (&split.seating, &split.part);
-    let limit = group.tuning().segment / split.largest_part;
-    for column in Slices::columns(&call.dst, size, limit, 1).iter() {
-        let (group, cell) = (group.step(column.index), column.len);
-        // A row is all that one member sends or receives. Only a leader holds more than its own.
-        let (count, row) = (if part.rank() == 0 { part.size() } else { 1 }, size * cell);
+/// Each leader gathers all that its subgroup has to send, swaps one bundle with each other leader, and
+/// scatters what came. Two subgroups exchange one message instead of one for each pair of ranks.
+pub(crate) async fn alltoall(
+    group: Group<'_>,
+    hierarchy: &Hierarchy,
+    args: &Alltoall<'_>,
+) -> Outcome {
+    let (Hierarchy { map, subgroup, .. }, size) = (hierarchy, group.size());
+    let limit = group.tuning.segment / hierarchy.largest_subgroup;
+    let is_leader = subgroup.rank() == 0;
+    for column in Slices::columns(&args.dst, size, limit, 1).iter() {
+        let (group, block) = (group.phase(column.index), column.len);
+        // A row is all that one rank sends or receives. Only a leader holds more than its own.
+        let (count, row) = (if is_leader { subgroup.size() } else { 1 }, size * block);
         let (sent, received) = (group.scratch(count * row), group.scratch(count * row));
-        let rows = |whole| if part.rank() == 0 { cut(whole, row) } else { Blocks::NONE };
+        let rows = |whole| if is_leader { cut(whole, row) } else { Blocks::NONE };
         let (src, dst) = (sent.buf().slice(0, row), received.buf().slice(0, row));
-        for (seat, rank) in seating.order().enumerate() {
-            src.slice(seat * cell, cell).fill(column.of(call.src.get(rank)))?;
+        for (index, rank) in map.order().enumerate() {
+            group.call.copy(src.slice(index * block, block), column.of(args.src.get(rank)))?;
         }
+
         let gather = Gather { src, dst: rows(sent.buf()), root: 0 };
-        group.step(0).stage(part, Collective::Gather(gather)).await?;
-        if let Some(leaders) = split.rail(0) {
+        subgroup.run(group.phase(0), Collective::Gather(gather)).await?;
+        if let Some(leaders) = hierarchy.rail(0) {
             let (outgoing, incoming) = (group.scratch(count * row), group.scratch(count * row));
             let (outgoing, incoming) = (outgoing.buf(), incoming.buf());
-            bundle(sent.buf(), outgoing, count, cell);
-            let by_part = |whole| shares(seating, whole, count * cell);
-            let swap = Alltoall { src: by_part(outgoing), dst: by_part(incoming) };
-            group.step(1).stage(leaders, Collective::Alltoall(swap)).await?;
-            unbundle(seating, incoming, received.buf(), count, cell);
+            bundle(sent.buf(), outgoing, count, block);
+            let bundles = |whole| shares(map, whole, count * block);
+            let swap = Alltoall { src: bundles(outgoing), dst: bundles(incoming) };
+            leaders.run(group.phase(1), Collective::Alltoall(swap)).await?;
+            unbundle(map, incoming, received.buf(), count, block);
         }
         let scatter = Scatter { src: rows(received.buf()), dst, root: 0 };
-        group.step(2).stage(part, Collective::Scatter(scatter)).await?;
-        unseat(group, dst, |rank| column.of(call.dst.get(rank))).await?;
+        subgroup.run(group.phase(2), Collective::Scatter(scatter)).await?;
+        unpack(group, map, dst, column, &args.dst).await?;
     }
     Ok(())
 }
 
-/// Transposes `count` `rows`, so that the cells for each receiver, and so for each part, lie together.
-fn bundle(rows: Buf, bundles: Buf, count: usize, cell: usize) {
-    let (size, rows, bundles) = (rows.len() / count / cell, cut(rows, cell), cut(bundles, cell));
+/// Transposes `count` `rows`, so that the blocks for each receiver, and so for each subgroup, lie together.
+fn bundle(rows: Buf<'_>, bundles: Buf<'_>, count: usize, block: usize) {
+    let (size, rows, bundles) = (rows.len() / count / block, cut(rows, block), cut(bundles, block));
     for receiver in 0..size {
         for sender in 0..count {
-            bundles.get(receiver * count + sender).fill_on_host(rows.get(sender * size + receiver));
+            bundles.get(receiver * count + sender).copy_from(rows.get(sender * size + receiver));
         }
     }
 }
 
-/// Each part's bundle holds a stretch of each of the `count` `rows`.
-fn unbundle(seating: &Seating, bundles: Buf, rows: Buf, count: usize, cell: usize) {
+/// Sorts the leaders' `bundles` into `count` `rows`. Each bundle holds a stretch of every row.
+fn unbundle(map: &RankMap, bundles: Buf<'_>, rows: Buf<'_>, count: usize, block: usize) {
     let rows = cut(rows, rows.len() / count);
-    for part in 0..seating.parts() {
-        let bundle = share(seating, part, bundles, count * cell);
+    for subgroup in 0..map.subgroups() {
+        let bundle = share(map, subgroup, bundles, count * block);
         let stretches = cut(bundle, bundle.len() / count);
         for receiver in 0..count {
-            share(seating, part, rows.get(receiver), cell).fill_on_host(stretches.get(receiver));
+            share(map, subgroup, rows.get(receiver), block).copy_from(stretches.get(receiver));
         }
     }
 }
 
-/// Copies cells in seating order to the `output` of each rank.
-async fn unseat(group: Group<'_>, staged: Buf, output: impl Fn(usize) -> Buf) -> Outcome {
-    let cells = cut(staged, staged.len() / group.size());
-    for (seat, rank) in split(group).seating.order().enumerate() {
-        group.copy(output(rank), cells.get(seat)).await?;
+/// Copies blocks that are `packed` in subgroup order to `column` of each rank's block of `dst`.
+async fn unpack(
+    group: Group<'_>,
+    map: &RankMap,
+    packed: Buf<'_>,
+    column: Slice,
+    dst: &Blocks<'_>,
+) -> Outcome {
+    for (index, rank) in map.order().enumerate() {
+        group.copy(column.of(dst.get(rank)), packed.slice(index * column.len, column.len)).await?;
     }
     Ok(())
 }
 
-fn cut(whole: Buf, stride: usize) -> Blocks {
+fn cut(whole: Buf<'_>, stride: usize) -> Blocks<'_> {
     Blocks::Even { whole, stride }
 }
 
-/// What belongs to `part` of `whole`, which has `bytes` for each member in seating order.
-fn share(seating: &Seating, part: usize, whole: Buf, bytes: usize) -> Buf {
-    whole.slice(seating.start(part) * bytes, seating.len(part) * bytes)
+/// What belongs to `subgroup` of `whole`, which has `bytes` for each rank in subgroup order.
+fn share<'a>(map: &RankMap, subgroup: usize, whole: Buf<'a>, bytes: usize) -> Buf<'a> {
+    whole.slice(map.start(subgroup) * bytes, map.len(subgroup) * bytes)
 }
 
-/// The [`share`] of every part.
-fn shares(seating: &Seating, whole: Buf, bytes: usize) -> Blocks {
-    let parts = 0..seating.parts();
-    if parts.clone().all(|part| seating.len(part) == seating.len(0)) {
-        cut(whole, seating.len(0) * bytes)
+/// The [`share`] of every subgroup.
+fn shares<'a>(map: &RankMap, whole: Buf<'a>, bytes: usize) -> Blocks<'a> {
+    let subgroups = 0..map.subgroups();
+    if subgroups.clone().all(|subgroup| map.len(subgroup) == map.len(0)) {
+        cut(whole, map.len(0) * bytes)
     } else {
-        Blocks::Varied(parts.map(|part| share(seating, part, whole, bytes)).collect())
+        Blocks::Varied(subgroups.map(|subgroup| share(map, subgroup, whole, bytes)).collect())
     }
 }

@@ -1,72 +1,77 @@
 //! Hierarchical bcast and reduce, which mirror each other.
 //!
-//! The data crosses between the parts on the root's own rail. In a part that is larger than the
-//! smallest the root may have none. Then the leaders' rail carries it, and the root's part does its
-//! work on the other side of the crossing.
+//! The data crosses between the subgroups on the root's own rail. In a subgroup that is larger than the
+//! smallest, the root may have no rail. Then the leaders' rail carries the data, and the root's subgroup
+//! does its stage on the other side of the crossing: first in a bcast, and last in a reduce.
 
-use super::{Slices, Slots, Stage, pipeline, split};
-use crate::{Bcast, Buf, Collective, Outcome, Reduce, group::Group, shape::Split};
+use super::stages::{SegmentScratch, Stage, pipeline};
+use crate::{
+    Bcast, Collective, Reduce,
+    algorithms::slices::Slices,
+    p2p::{Group, Outcome},
+    plan::Hierarchy,
+};
 
-/// From the root to one member of each part, then within the parts.
-pub(crate) async fn bcast(group: Group<'_>, call: &Bcast) -> Outcome {
-    let split = split(group);
-    let way = Way::new(split, group.rank(), call.root);
-    let segments = Slices::new(call.buf.len(), group.tuning().segment, 1);
-    pipeline(group, segments, async |group, stage, segment| {
-        let (comm, root) = match (stage, split.rail(way.rail), way.stray_root) {
-            (Stage::Before, _, Some(root)) => (&split.part, root),
-            (Stage::Across, Some(rail), _) => (rail, way.root_part),
-            (Stage::After, _, None) => (&split.part, way.rail),
+/// From the root to one rank of each subgroup, then within the subgroups.
+pub(crate) async fn bcast(group: Group<'_>, hierarchy: &Hierarchy, args: &Bcast<'_>) -> Outcome {
+    let (subgroup, path) = (&hierarchy.subgroup, Path::new(hierarchy, group.rank(), args.root));
+    let segments = Slices::new(args.buf.len(), group.tuning.segment, 1);
+    pipeline(group, hierarchy, segments, async |group, stage, segment| {
+        let (comm, root) = match (stage, hierarchy.rail(path.rail), path.root_off_rail) {
+            (Stage::Before, _, Some(root)) => (subgroup, root),
+            (Stage::Across, Some(rail), _) => (rail, path.root_subgroup),
+            (Stage::After, _, None) => (subgroup, path.rail),
             _ => return Ok(()),
         };
-        group.stage(comm, Collective::Bcast(Bcast { buf: segment.of(call.buf), root })).await
+        comm.run(group, Collective::Bcast(Bcast { buf: segment.of(args.buf), root })).await
     })
     .await
 }
 
-/// Within the parts, then from one member of each to the root.
-pub(crate) async fn reduce(group: Group<'_>, call: &Reduce) -> Outcome {
-    let split = split(group);
-    let way = Way::new(split, group.rank(), call.root);
-    let (rail, unit) = (split.rail(way.rail), call.reduction.element_size());
-    let segments = Slices::new(call.src.len(), group.tuning().segment, unit);
-    let slots = rail.map(|_| Slots::new(group, segments, segments.width));
-    pipeline(group, segments, async |group, stage, segment| {
-        let (input, output) = (segment.of(call.src), segment.of(call.dst));
-        let subtotal = slots.as_ref().map_or(Buf::EMPTY, |slots| slots.get(segment, segment.len));
-        let (comm, root, src, dst, is_last) = match (stage, rail, way.stray_root) {
-            (Stage::Before, _, None) => (&split.part, way.rail, input, subtotal, false),
+/// Within the subgroups, then from one rank of each to the root.
+pub(crate) async fn reduce(group: Group<'_>, hierarchy: &Hierarchy, args: &Reduce<'_>) -> Outcome {
+    let (subgroup, path) = (&hierarchy.subgroup, Path::new(hierarchy, group.rank(), args.root));
+    let (rail, unit) = (hierarchy.rail(path.rail), args.reduction.element_size());
+    let segments = Slices::new(args.src.len(), group.tuning.segment, unit);
+    let scratch = SegmentScratch::new(group, segments, rail.map_or(0, |_| segments.width));
+    pipeline(group, hierarchy, segments, async |group, stage, segment| {
+        let (input, output) = (segment.of(args.src), segment.of(args.dst));
+        let subtotal = scratch.get(segment, segment.len);
+        let (comm, root, src, dst, is_last) = match (stage, rail, path.root_off_rail) {
+            (Stage::Before, _, None) => (subgroup, path.rail, input, subtotal, false),
             (Stage::Across, Some(rail), None) => {
-                (rail, way.root_part, subtotal, output, way.has_root)
+                (rail, path.root_subgroup, subtotal, output, path.has_root)
             }
-            (Stage::Across, Some(rail), Some(_)) => (rail, way.root_part, input, subtotal, false),
-            (Stage::After, Some(_), Some(root)) => (&split.part, root, subtotal, output, true),
-            (Stage::After, None, Some(root)) => (&split.part, root, input, output, true),
+            (Stage::Across, Some(rail), Some(_)) => {
+                (rail, path.root_subgroup, input, subtotal, false)
+            }
+            (Stage::After, Some(_), Some(root)) => (subgroup, root, subtotal, output, true),
+            (Stage::After, None, Some(root)) => (subgroup, root, input, output, true),
             _ => return Ok(()),
         };
-        let reduction = if is_last { call.reduction.clone() } else { call.reduction.partial() };
-        group.stage(comm, Collective::Reduce(Reduce { src, dst, reduction, root })).await
+        let reduction = if is_last { args.reduction.clone() } else { args.reduction.partial() };
+        comm.run(group, Collective::Reduce(Reduce { src, dst, reduction, root })).await
     })
     .await
 }
 
-/// How data gets between the root and this member's part.
-struct Way {
+/// How data gets between the root and this rank's subgroup.
+struct Path {
     /// The rail that carries it.
     rail: usize,
     /// Whether the root is on that rail.
     has_root: bool,
-    root_part: usize,
-    /// The root's rank in this member's part, if it is there and not on the rail.
-    stray_root: Option<usize>,
+    root_subgroup: usize,
+    /// The root's local rank, if it is in this rank's subgroup and not on the rail.
+    root_off_rail: Option<usize>,
 }
 
-impl Way {
-    fn new(split: &Split, rank: usize, root: usize) -> Self {
-        let (root_part, seat) = split.seating.locate(root);
-        let has_root = seat < split.rails;
-        let is_near = split.seating.locate(rank).0 == root_part;
-        let stray_root = (is_near && !has_root).then_some(seat);
-        Self { rail: if has_root { seat } else { 0 }, has_root, root_part, stray_root }
+impl Path {
+    fn new(hierarchy: &Hierarchy, rank: usize, root: usize) -> Self {
+        let (root_subgroup, local_root) = hierarchy.map.locate(root);
+        let has_root = local_root < hierarchy.rails;
+        let is_with_root = hierarchy.map.locate(rank).0 == root_subgroup;
+        let root_off_rail = (is_with_root && !has_root).then_some(local_root);
+        Self { rail: if has_root { local_root } else { 0 }, has_root, root_subgroup, root_off_rail }
     }
 }

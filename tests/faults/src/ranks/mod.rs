@@ -38,7 +38,7 @@ fn join() -> Result<Team> {
 fn join_with(library: &Library, bootstrap: &mut dyn Bootstrap) -> Result<Team> {
     let world = Context::new(library, bootstrap)?.world()?;
     let [short, long] = world.with_selection(|table| {
-        [8, 1 << 20].map(|len| table.choose(Kind::Allreduce, len).unwrap().transport.to_string())
+        [8, 1 << 20].map(|len| table.lookup(Kind::Allreduce, len).unwrap().transport.to_string())
     })?;
     println!("ready on {short} and {long}");
     Ok(world)

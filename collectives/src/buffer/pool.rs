@@ -1,0 +1,162 @@
+//! Recycled memory for scratch, unexpected messages and futures, so the steady state allocates nothing.
+
+use std::{
+    alloc::{self, Layout},
+    cell::Cell,
+    pin::Pin,
+    ptr::NonNull,
+    rc::Rc,
+    task::{Context, Poll},
+};
+
+use super::Buf;
+
+const ALIGN: usize = 64;
+/// Free memory beyond this goes back to the allocator, so that a burst is not kept for ever.
+const MAX_FREE_BYTES: usize = 64 << 20;
+
+/// A free list for each power of two. Each free allocation begins with the address of the next.
+pub(crate) struct Pool {
+    free: [Cell<Option<NonNull<u8>>>; usize::BITS as usize],
+    free_bytes: Cell<usize>,
+}
+
+/// Memory that returns to its pool when dropped.
+pub(crate) struct Allocation {
+    start: NonNull<u8>,
+    len: usize,
+    pool: Rc<Pool>,
+}
+
+#[inline]
+fn class_of(len: usize) -> usize {
+    len.max(ALIGN).next_power_of_two().trailing_zeros() as usize
+}
+
+fn layout_of(class: usize) -> Layout {
+    Layout::from_size_align(1 << class, ALIGN).expect("scratch is bounded")
+}
+
+impl Pool {
+    pub(crate) fn new() -> Rc<Self> {
+        Rc::new(Self { free: [const { Cell::new(None) }; _], free_bytes: Cell::new(0) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(self: &Rc<Self>, len: usize) -> Allocation {
+        let class = class_of(len);
+        let start = self.pop(class).unwrap_or_else(|| Self::allocate(class));
+        Allocation { start, len, pool: self.clone() }
+    }
+
+    #[inline]
+    fn pop(&self, class: usize) -> Option<NonNull<u8>> {
+        let start = self.free[class].get()?;
+        // SAFETY: a free allocation is the pool's, and `Allocation::drop` wrote the link.
+        self.free[class].set(unsafe { start.cast().read() });
+        self.free_bytes.set(self.free_bytes.get() - (1 << class));
+        Some(start)
+    }
+
+    #[cold]
+    fn allocate(class: usize) -> NonNull<u8> {
+        let layout = layout_of(class);
+        // SAFETY: the size is at least `ALIGN`.
+        NonNull::new(unsafe { alloc::alloc(layout) })
+            .unwrap_or_else(|| alloc::handle_alloc_error(layout))
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for class in 0..self.free.len() {
+            while let Some(start) = self.pop(class) {
+                // SAFETY: `allocate` made it with this layout.
+                unsafe { alloc::dealloc(start.as_ptr(), layout_of(class)) }
+            }
+        }
+    }
+}
+
+impl Allocation {
+    /// The memory. Before a link may keep it, the caller sees to it that `self` outlives the loan.
+    #[inline]
+    pub(crate) fn buf(&self) -> Buf<'_> {
+        // SAFETY: the allocation owns at least `len` bytes.
+        unsafe { Buf::new(self.start.as_ptr(), self.len) }
+    }
+}
+
+impl Drop for Allocation {
+    #[inline(always)]
+    fn drop(&mut self) {
+        let class = class_of(self.len);
+        let free_bytes = self.pool.free_bytes.get() + (1 << class);
+        if free_bytes > MAX_FREE_BYTES {
+            // SAFETY: `allocate` made it with this layout.
+            return unsafe { alloc::dealloc(self.start.as_ptr(), layout_of(class)) };
+        }
+        // SAFETY: the allocation is aligned, longer than a pointer, and no longer in use.
+        unsafe { self.start.cast().write(self.pool.free[class].replace(Some(self.start))) }
+        self.pool.free_bytes.set(free_bytes);
+    }
+}
+
+/// A future in recycled memory: `Pin<Box<dyn Future>>` without the allocation.
+///
+/// The `Allocation` is stored in the cache line before the future, so that this fits two registers.
+pub(crate) struct Boxed<'a, T> {
+    future: NonNull<dyn Future<Output = T> + 'a>,
+}
+
+impl<'a, T> Boxed<'a, T> {
+    /// Takes a closure so that the future, which may be large, is built where it will live.
+    #[inline]
+    pub(crate) fn new<F: Future<Output = T> + 'a>(
+        pool: &Rc<Pool>,
+        make: impl FnOnce() -> F,
+    ) -> Self {
+        const { assert!(align_of::<F>() <= ALIGN) };
+        let storage = pool.take(ALIGN + size_of::<F>());
+        // SAFETY: the allocation is large and aligned enough for both, and holds nothing else.
+        unsafe {
+            let future = storage.start.add(ALIGN).cast::<F>();
+            future.write(make());
+            storage.start.cast::<Allocation>().write(storage);
+            Self { future }
+        }
+    }
+
+    /// The pool that it lives in.
+    pub(crate) fn pool(&self) -> Rc<Pool> {
+        // SAFETY: `new` wrote the allocation there.
+        unsafe { self.allocation().as_ref() }.pool.clone()
+    }
+
+    #[inline]
+    fn allocation(&self) -> NonNull<Allocation> {
+        // SAFETY: the future lies that far into its allocation.
+        unsafe { self.future.cast::<u8>().sub(ALIGN).cast() }
+    }
+}
+
+impl<T> Future for Boxed<'_, T> {
+    type Output = T;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
+        // SAFETY: the future never leaves its allocation, and is dropped there.
+        unsafe { Pin::new_unchecked(self.future.as_mut()) }.poll(context)
+    }
+}
+
+impl<T> Drop for Boxed<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: `new` wrote both, and the allocation is released only after the future is dropped.
+        unsafe {
+            let _storage = self.allocation().read();
+            self.future.drop_in_place();
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Cleaning up after a call that has failed, and after a link that has failed as a whole.
+
+use plenum_components::{
+    Error, Result,
+    link::{Event, Link, Outgoing, Peer, Sent},
+};
+
+use super::{
+    loans::task_of,
+    matcher::{Matcher, State},
+    queues::{Entry, Key, Received},
+    route::{LinkId, Task},
+};
+
+impl Matcher {
+    /// Forgets a task that ended without finishing, so that its number can be used again.
+    pub fn forget(&self, task: Task) {
+        let state = &mut *self.state.borrow_mut();
+        state.blocked.iter_mut().for_each(|(.., tasks)| tasks.retain(|&blocked| blocked != task));
+        state.queues.loans.failures.remove(&task);
+    }
+
+    /// Breaks off the transfers that keep `task`'s buffers lent.
+    pub fn abort_transfers(&self, task: Task) {
+        let state = &mut *self.state.borrow_mut();
+        for route in state.queues.loans.routes_of(task).collect::<Vec<_>>() {
+            match state.queues.failure_of(route.link).cloned() {
+                None => state.links[route.link].abort(route.peer),
+                Some(error) => state.close_failed_link(route.link, error),
+            }
+        }
+    }
+
+    /// Drops the unexpected messages of the calls whose ids `is_unwanted` picks.
+    pub fn discard(&self, is_unwanted: impl Fn(u64) -> bool) {
+        self.state.borrow_mut().discard(|key, _| is_unwanted(key.call));
+    }
+
+    /// Closes the links. No call may be running.
+    pub fn close(&self) {
+        self.discard(|_| true);
+        self.state.borrow_mut().links.clear();
+    }
+
+    /// The error that a failed link has left for `task`.
+    #[inline]
+    pub(crate) fn take_link_failure(&self, task: Task) -> Option<(Peer, Error)> {
+        let any_has_failed = self.state.borrow().failures_handled > 0;
+        if any_has_failed { self.take_failure(task) } else { None }
+    }
+
+    /// Fails every waiting task, whichever link it waits on: it may hold a payload in the memory of the
+    /// link that has failed, and must let go of that before the link can be closed.
+    #[cold]
+    pub(super) fn fail_waiting_tasks(&self, state: &mut State) {
+        let (link, error) = state.queues.failed_links[state.failures_handled].clone();
+        state.failures_handled += 1;
+        for (route, _) in state.waits().collect::<Vec<_>>() {
+            state.queues.loans.fail(route, &error);
+            state.queues.ready.push_back(route.task);
+        }
+        state.discard(|_, received| received.handle().is_some_and(|(holder, _)| holder == link));
+        self.may_have_loans.set(true);
+    }
+}
+
+impl State {
+    fn discard(&mut self, is_unwanted: impl Fn(&Key, &Received) -> bool) {
+        let picks = |key: &Key, entry: &mut Entry| match entry {
+            Entry::Unexpected(received) => is_unwanted(key, received),
+            Entry::Posted { .. } => false,
+        };
+        for (key, entry) in self.queues.entries.extract_if(picks).collect::<Vec<_>>() {
+            if let Entry::Unexpected(received) = entry {
+                self.drop_message(key, &received);
+            }
+        }
+    }
+
+    /// A link that cannot be polled returns no loan, so closing it is the only way to end them. Until
+    /// that is needed it stays open, to tell the peers of the failure.
+    fn close_failed_link(&mut self, link: LinkId, error: Error) {
+        self.links[link] = Box::new(Closed(error));
+        let loans = self.queues.loans.all().filter(|(route, _)| route.link == link);
+        for (_, ticket) in loans.collect::<Vec<_>>() {
+            self.queues.loans.end(ticket, &Ok(()));
+            self.queues.ready.push_back(task_of(ticket));
+        }
+    }
+}
+
+/// What takes the place of a failed link once that is closed.
+struct Closed(Error);
+
+impl Link for Closed {
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    fn connect(&mut self, _: Peer, _: &[u8]) -> Result<()> {
+        Err(self.0.clone())
+    }
+
+    fn send(&mut self, _: Outgoing<'_>) -> Result<Sent> {
+        Err(self.0.clone())
+    }
+
+    fn poll(&mut self, _: Option<Peer>) -> Option<Event<'_>> {
+        None
+    }
+}

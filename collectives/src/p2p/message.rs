@@ -1,0 +1,241 @@
+//! The two messages that a fragment may need, its data and its credit: their headers, and sending and
+//! receiving one.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use plenum_components::{
+    Result,
+    link::{Audience, Header},
+};
+
+use super::{
+    call::{CallState, Fault, Outcome},
+    fragments::Fragment,
+    group::Group,
+    matching::{Key, Location, Received, Route},
+    started::Started,
+};
+use crate::{Buf, Signature};
+
+#[derive(Clone, Copy)]
+enum Content {
+    Data,
+    Credit,
+}
+
+/// A received fragment. Its payload goes back to the link when this is dropped.
+pub(super) struct Message<'a> {
+    call: &'a CallState,
+    /// Where it came from.
+    pub(super) route: Route,
+    pub(super) received: Received,
+}
+
+impl Drop for Message<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.call.matcher.release(&self.received);
+    }
+}
+
+impl<'a> Group<'a> {
+    #[inline(always)]
+    pub(super) fn route(self, rank: usize) -> Route {
+        let local = self.tuning.local_link.filter(|_| self.topology.is_on_this_host(rank));
+        let (link, peer) = (local.unwrap_or(self.tuning.link), self.topology.peers.get(rank));
+        Route { link, peer, task: self.call.task }
+    }
+
+    /// The number that tells a message from the others between the same two ranks in this call.
+    #[inline]
+    fn step(self, fragment: Fragment, content: Content) -> u64 {
+        self.phase.wrapping_add(2 * fragment.index as u64 + content as u64)
+    }
+
+    #[inline(always)]
+    fn header(self, fragment: Fragment, content: Content, len: usize) -> Header {
+        let signature = self.call.signature.of_transfer(fragment.total());
+        self.call.matcher.header(self.call.id, self.step(fragment, content), signature, len)
+    }
+
+    #[inline(always)]
+    pub(super) fn data_header(self, fragment: Fragment) -> Header {
+        self.header(fragment, Content::Data, fragment.len())
+    }
+
+    /// Sends a fragment's data from host memory. Says whether the link had room.
+    #[inline(always)]
+    pub(super) fn try_send(
+        self,
+        to: usize,
+        fragment: Fragment,
+        payload: Buf<'_>,
+        audience: Audience,
+    ) -> Result<bool> {
+        // A link serves `Further` from the copy that it made for the last send. With two links, that
+        // send may have gone to the other one.
+        let audience = if self.tuning.local_link.is_some() { Audience::One } else { audience };
+        let header = self.header(fragment, Content::Data, payload.len());
+        self.call.matcher.send(self.route(to), &header, payload, audience)
+    }
+
+    /// Repeats `send`, each time that the link to `to` has room, until it is taken.
+    pub(super) fn retry(
+        self,
+        to: usize,
+        send: impl Fn() -> Result<bool>,
+    ) -> impl Future<Output = Outcome> {
+        poll_fn(move |_| match send() {
+            Ok(true) => Poll::Ready(Ok(())),
+            Ok(false) => Poll::Pending,
+            Err(error) => Poll::Ready(Err(Fault::link(self.route(to).peer, error))),
+        })
+    }
+
+    /// Lets `read` have a fragment's data where it lies, if that is the next message to come within the
+    /// call's patience. The link may put it in `room`.
+    #[inline(always)]
+    pub(super) fn try_recv<T>(
+        self,
+        from: usize,
+        fragment: Fragment,
+        room: Buf<'_>,
+        read: impl FnOnce(Buf<'_>) -> T,
+    ) -> Option<T> {
+        let (header, mut patience) = (self.data_header(fragment), self.call.patience.get());
+        let result =
+            self.call.matcher.try_recv(self.route(from), header, room, &mut patience, read);
+        if result.is_none() && patience.looks() == 0 {
+            // The future that takes over must not spin for as long again.
+            self.call.patience.take();
+        }
+        result
+    }
+
+    /// Receives a fragment's data and sends its credit. A payload that cannot stay in the link is copied
+    /// to `into`, if that is given.
+    pub(super) async fn recv_message(
+        self,
+        from: usize,
+        fragment: Fragment,
+        into: Option<Buf<'a>>,
+    ) -> Outcome<Message<'a>> {
+        let message = self.receive(from, fragment, Content::Data, into).await?;
+        self.send_credit(from, fragment).await?;
+        Ok(message)
+    }
+
+    /// Tells the sender of `fragment`, which has come, that it may send more.
+    #[inline(always)]
+    pub(super) fn send_credit(self, from: usize, fragment: Fragment) -> Started<'a> {
+        let Some(granted) = fragment.grants() else { return Started::DONE };
+        self.later(move || {
+            self.retry(from, move || {
+                let header = self.header(granted, Content::Credit, 0);
+                self.call.matcher.send(self.route(from), &header, Buf::EMPTY, Audience::One)
+            })
+        })
+    }
+
+    /// Waits until `to` allows `fragment` to be sent.
+    pub(super) async fn await_credit(self, to: usize, fragment: Fragment) -> Outcome {
+        if fragment.needs_credit() {
+            self.receive(to, fragment, Content::Credit, None).await?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn receive(
+        self,
+        from: usize,
+        fragment: Fragment,
+        content: Content,
+        into: Option<Buf<'a>>,
+    ) -> Receive<'a> {
+        let (call, route) = (self.call, self.route(from));
+        Receive {
+            call,
+            route,
+            key: call.matcher.key(route.peer, call.id, self.step(fragment, content)),
+            signature: call.signature.of_transfer(fragment.total()),
+            len: if let Content::Data = content { fragment.len() } else { 0 },
+            into,
+            is_posted: false,
+        }
+    }
+}
+
+impl Message<'_> {
+    pub(super) fn is_remote(&self) -> bool {
+        matches!(self.received.location, Location::Remote { .. })
+    }
+
+    /// Brings the payload to `into`, if it is still at its sender.
+    pub(super) async fn fetch(&mut self, into: Buf<'_>) -> Outcome {
+        if let Location::Remote { link, handle } = self.received.location {
+            self.received.location = Location::Delivered;
+            let fetching = self.call.matcher.fetch(Route { link, ..self.route }, handle, into);
+            fetching.map_err(|error| Fault::link(self.route.peer, error))?;
+            self.call.returned(Some(into)).await?;
+        }
+        Ok(())
+    }
+
+    /// Brings the payload to a copy of the message's own, if it is still at its sender.
+    pub(super) async fn fetch_copy(&mut self, group: Group<'_>) -> Outcome {
+        if self.is_remote() {
+            let mut scratch = group.scratch(self.received.len as usize);
+            self.fetch(scratch.buf()).await?;
+            let copy = scratch.memory.take();
+            self.received.location = copy.map_or(Location::Delivered, Location::Copied);
+        }
+        Ok(())
+    }
+}
+
+/// Waits for one message, and checks that its sender is in the same call as this rank.
+struct Receive<'a> {
+    call: &'a CallState,
+    route: Route,
+    key: Key,
+    signature: Signature,
+    len: usize,
+    into: Option<Buf<'a>>,
+    is_posted: bool,
+}
+
+impl<'a> Future for Receive<'a> {
+    type Output = Outcome<Message<'a>>;
+
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { call, route, key, into, signature: ours, len: expected, .. } = *self;
+        // SAFETY: `into` outlives this future, which cancels the receive when it is dropped.
+        let received = unsafe { call.matcher.recv(route, key, into, call.patience.get()) };
+        let received = received.map_err(|error| Fault::link(route.peer, error))?;
+        self.is_posted = received.is_none();
+        let Some(received) = received else { return Poll::Pending };
+        let (peer, theirs, found) = (route.peer, received.signature, received.len as usize);
+        let message = Message { call, route, received };
+        Poll::Ready(if theirs != ours {
+            Err(Box::new(Fault::Mismatch { peer, ours, theirs }))
+        } else if found != expected {
+            Err(Box::new(Fault::Length { peer, expected, found }))
+        } else {
+            Ok(message)
+        })
+    }
+}
+
+impl Drop for Receive<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.is_posted {
+            self.call.matcher.cancel(self.key);
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Receiving one fragment from several ranks and reducing them, where possible straight from the memory
+//! that they arrive in.
+//!
+//! The inputs are always combined in the order given, whichever arrives first. That is why every rank,
+//! and every run, gets the same bits.
+
+use arrayvec::ArrayVec;
+use plenum_kernels::Reduction;
+
+use super::{
+    call::Outcome,
+    fragments::Fragment,
+    group::{Group, Scratch},
+    message::Message,
+    started::Started,
+};
+use crate::{Buf, MAX_INPUTS};
+
+/// An input of up to this many bytes is quicker to copy than to keep where it arrived.
+const WORTH_COPYING: usize = 1024;
+
+/// One fragment's reduction, of which `own` is this rank's input and `dst` the result.
+#[derive(Clone, Copy)]
+struct Operands<'a> {
+    reduction: &'a Reduction,
+    fragment: Fragment,
+    own: Buf<'a>,
+    dst: Buf<'a>,
+}
+
+enum Input<'a> {
+    Local(Buf<'a>),
+    Received(Message<'a>),
+}
+
+impl Input<'_> {
+    fn buf(&self) -> Buf<'_> {
+        match self {
+            Self::Local(buf) => *buf,
+            Self::Received(message) => message.received.payload().unwrap_or(Buf::EMPTY),
+        }
+    }
+}
+
+impl<'a> Group<'a> {
+    /// Sets `dst` to the reduction of `fragment` from each of `ranks`, in that order. This rank is one
+    /// of them, and its input is `own`. Both buffers are as long as the fragment, and may be the same.
+    #[inline(always)]
+    pub(crate) fn recv_reduce(
+        self,
+        ranks: impl Iterator<Item = usize> + Clone + 'a,
+        reduction: &'a Reduction,
+        fragment: Fragment,
+        own: Buf<'a>,
+        dst: Buf<'a>,
+    ) -> Started<'a> {
+        let (call, count, len) = (self.call, ranks.clone().count(), fragment.len());
+        let operands = Operands { reduction, fragment, own, dst };
+        let nth = |index| ranks.clone().nth(index).expect("it is below the count");
+
+        // The one input from a peer is reduced as it arrives.
+        if count == 2 {
+            let is_first = nth(0) == self.rank();
+            let peer = if is_first { nth(1) } else { nth(0) };
+            if call.is_writable(dst)
+                && let Some(result) = self.try_recv(
+                    peer,
+                    fragment,
+                    Buf::EMPTY,
+                    #[inline(always)]
+                    |theirs| {
+                        let inputs = if is_first { [own, theirs] } else { [theirs, own] };
+                        call.reduce(dst, reduction, inputs.iter().copied())
+                    },
+                )
+            {
+                return Started::ended(call, result).then(move || self.send_credit(peer, fragment));
+            }
+        }
+        let is_short = len <= WORTH_COPYING && fragment.grants().is_none();
+        if !is_short || !(3..=MAX_INPUTS).contains(&count) {
+            return self.later(move || self.await_inputs(ranks, operands, self.scratch(0), 0));
+        }
+
+        // So is the last of several short ones. Those before it are copied out as they arrive.
+        let own_index = ranks.clone().take_while(|&rank| rank != self.rank()).count();
+        let last = if own_index == count - 1 { count - 2 } else { count - 1 };
+        let copies = self.scratch(last * len);
+        let copy_of = |index| copies.buf().slice(index * len, len);
+        let copy_out = |&(index, rank): &(usize, usize)| {
+            let copy = copy_of(index);
+            index == own_index
+                || self.try_recv(rank, fragment, copy, |data| copy.copy_from(data)).is_some()
+        };
+        let copied = ranks.clone().take(last).enumerate().take_while(copy_out).count();
+        if copied == last
+            && call.is_writable(dst)
+            && let Some(result) = self.try_recv(nth(last), fragment, Buf::EMPTY, |theirs| {
+                let input = |index| match index {
+                    _ if index == own_index => own,
+                    _ if index == last => theirs,
+                    _ => copy_of(index),
+                };
+                call.reduce(dst, reduction, (0..count).map(input))
+            })
+        {
+            return Started::ended(call, result);
+        }
+        self.later(move || self.await_inputs(ranks, operands, copies, copied))
+    }
+
+    /// The general case, after the inputs of the first `copied` ranks have been put in `copies`. Each of
+    /// the others stays where it arrives, until there are as many as one pass can read.
+    async fn await_inputs(
+        self,
+        ranks: impl Iterator<Item = usize> + Clone,
+        Operands { reduction, fragment, own, dst }: Operands<'_>,
+        copies: Scratch<'_>,
+        copied: usize,
+    ) -> Outcome {
+        let len = fragment.len();
+        let subtotal = self.scratch(if ranks.clone().count() > MAX_INPUTS { len } else { 0 });
+        let mut inputs = ArrayVec::<Input, MAX_INPUTS>::new();
+        for (index, rank) in ranks.enumerate() {
+            if inputs.is_full() {
+                let sum = subtotal.buf();
+                self.call.reduce(sum, &reduction.partial(), inputs.iter().map(Input::buf))?;
+                inputs.clear();
+                inputs.push(Input::Local(sum));
+            }
+            inputs.push(if rank == self.rank() {
+                Input::Local(own)
+            } else if index < copied {
+                Input::Local(copies.buf().slice(index * len, len))
+            } else {
+                let mut message = self.recv_message(rank, fragment, None).await?;
+                message.fetch_copy(self).await?;
+                Input::Received(message)
+            });
+        }
+        self.call.returned(Some(dst)).await?;
+        Ok(self.call.reduce(dst, reduction, inputs.iter().map(Input::buf))?)
+    }
+}

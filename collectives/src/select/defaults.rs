@@ -1,0 +1,80 @@
+//! The built-in rules, in the grammar of `UCC_TL_*_TUNE`. A later rule overrides an earlier one.
+
+/// For any transport, where no other rule applies.
+pub(super) const ANY: &str = "@direct#alltoall,alltoallv:@pairwise";
+
+/// Shared memory.
+pub(super) const ON_ONE_HOST: &str = "\
+    allreduce:8k-inf:[3-inf]:@sliced#\
+    reduce:32k-inf:[3-inf]:@sliced";
+
+/// Shared memory, for more than `UCC_TL_SHM_FLAT_RANKS` ranks. A crowded host stays flat whatever their number,
+/// because each dependent step there waits for the scheduler.
+pub(super) const MANY_ON_ONE_HOST: &str = "\
+    barrier:@dissemination#\
+    fanin,fanout:@knomial#\
+    allreduce,bcast,reduce:@knomial#\
+    allreduce,reduce:2k-inf:@circulant#\
+    allreduce,reduce:2k-inf:[2-24]:@sliced#\
+    allreduce,reduce:16k-inf:[25-64]:@sliced#\
+    bcast:4k-inf:[2-64]:@direct#\
+    allgather,allgatherv,reduce_scatterv:0-16k:[25-inf]:@circulant#\
+    reduce_scatter:0-256:[25-inf]:@circulant#\
+    alltoall:0-4k:[25-inf]:@bruck";
+
+/// On top of those, if the ranks fall into L3 or NUMA domains.
+pub(super) const IN_CACHE_DOMAINS: &str = "\
+    barrier,allreduce,bcast,reduce:@leaders#\
+    allreduce:1k-inf:@rails";
+
+/// Networks. The limits are near where the simulator's model gives two algorithms the same time, except
+/// that nothing is direct beyond 16 ranks: the model has no congestion, and no cost of connecting.
+pub(super) const ON_A_NETWORK: &str = "\
+    barrier:[13-inf]:@dissemination#\
+    fanin,fanout,allreduce,bcast,reduce:[13-inf]:@knomial#\
+    allreduce:24k-inf:[3-4]:@sliced#\
+    allreduce:6k-inf:[5-16]:@sliced#\
+    allreduce:24k-inf:[17-inf]:@circulant#\
+    allreduce:2m-inf:[17-64]:@ring#\
+    bcast,reduce:8k-inf:[5-12]:@knomial#\
+    bcast,reduce:32k-inf:[3-inf]:@double_tree#\
+    allgather,allgatherv,reduce_scatter,reduce_scatterv:[17-inf]:@circulant#\
+    allgather:8m-inf:[17-256]:@ring#\
+    allgatherv,reduce_scatterv:2m-inf:[17-inf]:@ring#\
+    reduce_scatter:32k-inf:[17-inf]:@ring#\
+    alltoall:0-16k:[32-127]:@bruck#\
+    alltoall:0-96k:[128-1023]:@bruck#\
+    alltoall:0-512k:[1024-inf]:@bruck";
+
+/// On top of those, if ranks share a host's port. A ring crosses it once, not once for each of them.
+pub(super) const SHARING_PORTS: &str = "\
+    allreduce:64k-inf:[5-32]:@ring#\
+    allreduce:512k-inf:[33-256]:@ring#\
+    allgather,allgatherv,reduce_scatterv:64k-inf:[5-32]:@ring#\
+    allgather,allgatherv,reduce_scatterv:256k-inf:[33-256]:@ring#\
+    allgather,allgatherv,reduce_scatterv:4m-inf:[257-inf]:@ring#\
+    reduce_scatter:2k-inf:[5-inf]:@ring";
+
+/// The hierarchy across hosts. A score of 0 leaves a range to the network's flat algorithms.
+pub(super) const ACROSS_HOSTS: &str = "\
+    barrier,allreduce,bcast,reduce,allgather,alltoall:@leaders#\
+    allreduce:2k-inf:@rails#\
+    allgather,alltoall:[3-4]:0#\
+    allgather:64k-inf:[5-32]:0#\
+    allgather:256k-inf:[33-256]:0#\
+    allgather:4m-inf:0#\
+    alltoall:2k-inf:[5-63]:0#\
+    alltoall:4k-inf:0";
+
+/// Above any other, so that shared memory wins wherever it reaches.
+pub const SHM_SCORE: u32 = 40;
+/// Above any network's, so that the hierarchy wins wherever it has an algorithm.
+pub const HIERARCHY_SCORE: u32 = 30;
+pub(super) const NETWORK_RADIX: usize = 4;
+pub(super) const SHARED_RADIX: usize = 8;
+/// How many peers a pairwise alltoall talks to at once.
+pub(super) const WINDOW: usize = 8;
+/// Blocks this long fill a network on their own. More at once would only queue at their receivers.
+pub(super) const NETWORK_WINDOW_BYTES: usize = 256 << 10;
+/// The scratch of a flat algorithm, in fragments.
+pub(super) const SCRATCH_FRAGMENTS: usize = 16;

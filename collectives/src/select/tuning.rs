@@ -1,0 +1,54 @@
+//! The parameters that a transport's algorithms run with: fragment sizes, radix and so on.
+
+use plenum_components::{Kind, link::Sizes};
+use plenum_config::{Layout, Settings};
+
+use super::{
+    defaults,
+    facts::{Facts, TransportInfo},
+};
+use crate::p2p::{FragmentSizes, Tuning};
+
+/// Across hosts, ranks that share a host use `shared` memory between them, if its fragments are long enough.
+pub(super) fn tuning(
+    kind: Kind,
+    transport: &TransportInfo,
+    shared: Option<&TransportInfo>,
+    settings: &Settings,
+    facts: &Facts,
+) -> Tuning {
+    let (own, one_host) = (settings.transport(&transport.name), transport.one_host);
+    let Sizes { least, usual, largest, within_host } = transport.sizes;
+    let Layout { hosts, max_ppn, .. } = facts.layout;
+    let shared = shared.filter(|shared| hosts > 1 && max_ppn > 1 && shared.sizes.largest >= least);
+    let limit = match shared {
+        Some(shared) => largest.min(shared.sizes.largest),
+        None if max_ppn > 1 => largest.min(within_host),
+        None => largest,
+    };
+    let (least, usual) = match kind {
+        _ if !one_host => (least, usual),
+        // Each further fragment would make ranks that share a core wait for the scheduler once more.
+        Kind::Bcast if facts.crowded => (u32::MAX, usual),
+        // Ranks that share a core share its caches too, which all fragments in flight must fit.
+        _ if facts.crowded => (least, least.min(usual)),
+        // An alltoall has the most fragments in flight.
+        Kind::Alltoall | Kind::Alltoallv => (least, (usual / 2).max(least.min(usual))),
+        _ => (least, usual),
+    };
+    let largest = own.chunk_size.unwrap_or(usual as usize).min(limit as usize);
+    let radix = if one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
+    let limits_window = !one_host && own.window.is_none();
+    Tuning {
+        link: transport.link,
+        local_link: shared.map(|shared| shared.link),
+        fragment: FragmentSizes { least: largest.min(least as usize), largest },
+        lead: if facts.crowded && one_host { 1 } else { 2 },
+        window: own.window.unwrap_or(defaults::WINDOW),
+        window_bytes: if limits_window { defaults::NETWORK_WINDOW_BYTES } else { usize::MAX },
+        radix: own.radix.unwrap_or(radix),
+        scratch: defaults::SCRATCH_FRAGMENTS * largest,
+        segment: settings.cl_hier_segment_size,
+        streaming_threshold: settings.streaming_threshold,
+    }
+}

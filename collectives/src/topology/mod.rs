@@ -1,0 +1,35 @@
+//! Which processes take part in a collective, and where they run.
+
+mod rank_map;
+mod ranks;
+
+pub(crate) use rank_map::RankMap;
+pub use ranks::Ranks;
+
+/// Where a process runs. All ranks of a team know the same about each other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Locality {
+    /// Equal for processes that can share memory.
+    pub host: u64,
+    /// Equal for processes of one host that are bound to the same L3 cache or NUMA node.
+    pub domain: u32,
+    /// Whether its machine has more ranks than cores.
+    pub crowded: bool,
+}
+
+/// A list of processes, as one of them sees it.
+pub(crate) struct Topology {
+    /// The peer that each rank is.
+    pub(crate) peers: Ranks,
+    /// This process's rank.
+    pub(crate) rank: usize,
+    /// The ranks on this process's host, in ascending order.
+    pub(crate) on_this_host: Ranks,
+}
+
+impl Topology {
+    #[inline(never)]
+    pub(crate) fn is_on_this_host(&self, rank: usize) -> bool {
+        self.on_this_host.contains_in_order(rank)
+    }
+}

@@ -1,0 +1,113 @@
+//! Control messages: what the ranks of a GPU call tell each other, over the host's transports.
+
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice_mut};
+use plenum_collectives::{
+    Allgather, Allreduce, Barrier, Bcast, Blocks, Buf, Collective, Communicator, Plan,
+    p2p::{CallState, Group, Outcome},
+};
+use plenum_components::{Datatype, Op};
+use plenum_kernels::Reduction;
+
+/// The phase under which control messages go. No host algorithm uses it.
+const CONTROL: usize = usize::MAX - 1;
+
+/// A series of small collectives within one call. All ranks make the same ones in the same order.
+pub(crate) struct Control<'a> {
+    call: &'a CallState,
+    comm: &'a Communicator,
+    group: Group<'a>,
+    phases: usize,
+}
+
+impl<'a> Control<'a> {
+    pub(crate) fn new(call: &'a CallState, comm: &'a Communicator, plan: &'a Plan) -> Self {
+        Self { call, comm, group: plan.group(call, comm).phase(CONTROL), phases: 0 }
+    }
+
+    /// Another series, which may go on at the same time as this one.
+    pub(crate) fn fork(&mut self) -> Self {
+        Self { group: self.next_phase().phase(CONTROL), phases: 0, ..*self }
+    }
+
+    fn next_phase(&mut self) -> Group<'a> {
+        self.phases += 1;
+        self.group.phase(self.phases)
+    }
+
+    /// The caller may block in the driver next, so this also waits until its messages have left.
+    async fn run(&mut self, collective: Collective<'_>) -> Outcome {
+        self.comm.run(self.next_phase(), collective).await?;
+        self.call.returned(None).await
+    }
+
+    /// Runs a collective in place on `value`.
+    async fn run_on<T: Pod>(
+        &mut self,
+        mut value: T,
+        collective: impl FnOnce(Buf<'_>) -> Collective<'_>,
+    ) -> Outcome<T> {
+        let scratch = self.group.scratch(size_of::<T>());
+        scratch.buf().copy_from_slice(bytes_of(&value));
+        self.run(collective(scratch.buf())).await?;
+        scratch.buf().copy_to_slice(bytes_of_mut(&mut value));
+        Ok(value)
+    }
+
+    /// The wrapping sums of all ranks' `values`.
+    pub(crate) async fn sum(&mut self, values: [u64; 2]) -> Outcome<[u64; 2]> {
+        let reduction = Reduction::builtin(Datatype::Uint64, Op::Sum)?;
+        self.run_on(values, |buf| {
+            Collective::Allreduce(Allreduce { src: buf, dst: buf, reduction })
+        })
+        .await
+    }
+
+    /// Whether it holds for any rank.
+    pub(crate) async fn any(&mut self, holds: bool) -> Outcome<bool> {
+        Ok(self.sum([holds.into(), 0]).await?[0] > 0)
+    }
+
+    pub(crate) async fn barrier(&mut self) -> Outcome {
+        self.run(Collective::Barrier(Barrier)).await
+    }
+
+    /// Rank 0's `value`.
+    pub(crate) async fn bcast(&mut self, value: u64) -> Outcome<u64> {
+        self.run_on(value, |buf| Collective::Bcast(Bcast { buf, root: 0 })).await
+    }
+
+    /// Every rank's `value`.
+    pub(crate) async fn allgather<T: Pod>(&mut self, value: T) -> Outcome<Vec<T>> {
+        let mut all = vec![value; self.group.size()];
+        let scratch = self.group.scratch(size_of_val(&all[..]));
+        let dst = Blocks::Even { whole: scratch.buf(), stride: size_of::<T>() };
+        let src = dst.get(self.group.rank());
+        src.copy_from_slice(bytes_of(&value));
+        self.run(Collective::Allgather(Allgather { src, dst })).await?;
+        scratch.buf().copy_to_slice(cast_slice_mut(&mut all));
+        Ok(all)
+    }
+
+    /// Runs `work` on the GPU, and `beside` at the same time. It ends once the work has run on all ranks.
+    /// Only then is it certain that no result is due to an abort, and may a rank close its connections.
+    pub(crate) async fn complete_everywhere(
+        &mut self,
+        work: impl Future<Output = Outcome>,
+        beside: impl Future<Output = Outcome>,
+    ) -> Outcome {
+        self.group.join(self.watched(work), beside).await?;
+        self.barrier().await
+    }
+
+    /// Runs `wait`, which depends on the other ranks but receives no message. The watchdog knows only of
+    /// waits for messages, so meanwhile each rank awaits a signal that the rank before it is through.
+    pub(crate) async fn watched(&mut self, wait: impl Future<Output = Outcome>) -> Outcome {
+        let group = self.next_phase();
+        let (rank, size) = (group.rank(), group.size());
+        let own = async {
+            wait.await?;
+            group.signal([(rank + 1) % size]).await
+        };
+        group.join(own, group.await_signal((rank + size - 1) % size).into_future()).await
+    }
+}
