@@ -17,8 +17,9 @@ pub fn releases() -> Vec<PathBuf> {
     folders
 }
 
-/// A folder with the UCX, CUDA and NCCL plug-ins of release 0.1.0, built from the git history. Without
-/// that history, as in a source archive, the test is [`left_out`].
+/// A folder with the UCX, CUDA and NCCL plug-ins of release 0.1.0, built from the git history, and
+/// with `examples/libpanicking.so`, built on that release's `plenum-components`. Without the history, as
+/// in a source archive, the test is [`left_out`].
 pub fn first_release_plugins() -> Option<PathBuf> {
     let _cores = the_cores();
     // A test's program lies in PROFILE/deps of the target folder.
@@ -33,9 +34,17 @@ pub fn first_release_plugins() -> Option<PathBuf> {
     }
     // The files get the time of the commit, so Cargo builds them only once.
     output_of(Command::new("tar").arg("-xf").arg(&archive).arg("-C").arg(&source));
+    let (manifest, panicking) = (source.join("tl-ucp/Cargo.toml"), source.join("panicking.rs"));
+    fs::copy(in_repository("tests/conformance/examples/panicking.rs"), panicking).unwrap();
+    let example =
+        "[[example]]\nname = 'panicking'\npath = '../panicking.rs'\ncrate-type = ['cdylib']";
+    fs::write(&manifest, fs::read_to_string(&manifest).unwrap() + example).unwrap();
 
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--locked", "--target-dir"]).arg(&work).current_dir(&source);
+    cargo
+        .args(["build", "--locked", "--lib", "--examples", "--target-dir"])
+        .arg(&work)
+        .current_dir(&source);
     cargo.args(["ucp", "cuda", "nccl"].map(|name| format!("--package=plenum-tl-{name}")));
     cargo.env("CARGO_PROFILE_DEV_DEBUG", "false").env("CARGO_INCREMENTAL", "0");
     output_of(cargo.env_remove("CARGO_BUILD_TARGET"));

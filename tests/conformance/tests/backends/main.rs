@@ -6,6 +6,7 @@ mod bundle;
 mod discovery;
 mod footprint;
 mod no_network;
+mod panics;
 mod released;
 
 use std::{env, path::PathBuf, process::Command};
