@@ -70,7 +70,7 @@ fn measure(criterion: &mut Criterion, label: &str, bytes: usize) {
             group.bench_function(format!("{name}/{op} of {count} {datatype}"), |bencher| {
                 // SAFETY: as above.
                 bencher.iter(|| unsafe {
-                    black_box(&reduction).fold(dst, &inputs[..count], bytes, store).unwrap()
+                    black_box(&reduction).reduce(dst, &inputs[..count], bytes, store).unwrap()
                 })
             });
         }
