@@ -4,7 +4,7 @@ use std::{ffi::c_void, ptr};
 
 use plenum::{
     Datatype, Error, Result,
-    raw::{BlockList, Blocks, Buf, MemoryKind},
+    raw::{Blocks, Buf, MemoryKind},
 };
 use plenum_components::{Memory, error};
 
@@ -34,8 +34,9 @@ impl Elements {
     /// # Safety
     /// The caller of the collective has passed them as a buffer.
     #[inline(always)]
-    unsafe fn slice(self, displacement: i64, count: u64) -> Result<Buf<'static>> {
-        let is_supported = needs_no_gpu(self.memory) || self.is_on_our_gpu();
+    pub(crate) unsafe fn slice(self, displacement: i64, count: u64) -> Result<Buf<'static>> {
+        let is_cuda = || matches!(self.memory(), Some(Memory::Cuda | Memory::CudaManaged));
+        let is_supported = needs_no_gpu(self.memory) || (is_cuda() && plenum_gpu::is_present());
         // An unsupported memory type is refused even for no elements, so that all ranks refuse it.
         if count == 0 && (is_supported || self.memory().is_none()) {
             return Ok(Buf::EMPTY);
@@ -52,14 +53,21 @@ impl Elements {
         }
     }
 
-    fn memory(self) -> Option<Memory> {
-        self.memory.try_into().ok().and_then(Memory::from_repr)
+    /// A block for each displacement and count.
+    ///
+    /// # Safety
+    /// As for [`Self::slice`].
+    pub(crate) unsafe fn blocks(
+        self,
+        blocks: impl Iterator<Item = (i64, i64)>,
+    ) -> Result<Blocks<'static>> {
+        // SAFETY: the caller's promise.
+        let blocks = blocks.map(|(start, count)| unsafe { self.slice(start, count as u64) });
+        Ok(Blocks::Varied(blocks.collect::<Result<_>>()?))
     }
 
-    #[cold]
-    fn is_on_our_gpu(self) -> bool {
-        matches!(self.memory(), Some(Memory::Cuda | Memory::CudaManaged))
-            && plenum_gpu::is_present()
+    fn memory(self) -> Option<Memory> {
+        self.memory.try_into().ok().and_then(Memory::from_repr)
     }
 
     /// Why [`Self::slice`] failed.
@@ -71,10 +79,7 @@ impl Elements {
                 error!(Invalid, "there is no memory type {memory}")
             }
             Some(Memory::Cuda | Memory::CudaManaged) if !plenum_gpu::is_present() => {
-                error!(
-                    Unsupported,
-                    "the buffer is on a GPU, but none is in use: `plenum info` says why"
-                )
+                error!(Unsupported, "the buffer is on a GPU, but none is in use: see `plenum info`")
             }
             Some(memory @ (Memory::Rocm | Memory::RocmManaged)) => {
                 error!(Unsupported, "{memory} memory is not supported")
@@ -153,88 +158,55 @@ impl BufferInfo {
     }
 }
 
-/// An array of counts or displacements. Whatever its C type says, its entries have 32 bits unless
-/// the call sets the array's `64BIT` flag.
-#[derive(Clone, Copy)]
-struct Array {
-    start: *const c_void,
-    wide: bool,
-}
-
-impl Array {
-    fn new(start: *const c_void, wide: u64, name: &str) -> Result<Self> {
-        if start.is_null() { Err(null(name)) } else { Ok(Self { start, wide: wide != 0 }) }
-    }
-
-    /// # Safety
-    /// The array has an entry for `member`.
-    #[inline]
-    unsafe fn get<Narrow: Into<i64>>(self, member: usize) -> i64 {
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.wide {
-                true => self.start.cast::<i64>().add(member).read_unaligned(),
-                false => self.start.cast::<Narrow>().add(member).read_unaligned().into(),
-            }
+/// The first `members` entries of an array of counts or displacements. Whatever its C type says, they
+/// are `Narrow` unless the call sets the array's `64BIT` flag, which is `wide`.
+///
+/// # Safety
+/// The array, unless it is NULL, has that many entries while the iterator is in use.
+unsafe fn entries<Narrow: Into<i64>>(
+    name: &str,
+    array: *const c_void,
+    wide: u64,
+    members: usize,
+) -> Result<impl Iterator<Item = i64> + use<Narrow>> {
+    // SAFETY: the caller's promise.
+    let entry = move |member| unsafe {
+        match wide {
+            0 => array.cast::<Narrow>().add(member).read_unaligned().into(),
+            _ => array.cast::<i64>().add(member).read_unaligned(),
         }
-    }
+    };
+    if array.is_null() { Err(null(name)) } else { Ok((0..members).map(entry)) }
 }
 
 impl BufferInfoV {
-    fn counts(self, flags: u64) -> Result<Array> {
-        Array::new(self.counts, flags & abi::COLL_ARGS_FLAG_COUNT_64BIT, "counts")
-    }
-
     pub(crate) fn elements(self) -> Result<Elements> {
         Elements::new(self.buffer, self.datatype, self.mem_type)
+    }
+
+    /// # Safety
+    /// The caller of the collective has filled this side in, with counts as wide as `flags` say.
+    pub(crate) unsafe fn counts(
+        self,
+        members: usize,
+        flags: u64,
+    ) -> Result<impl Iterator<Item = i64>> {
+        let wide = flags & abi::COLL_ARGS_FLAG_COUNT_64BIT;
+        // SAFETY: the caller's promise.
+        unsafe { entries::<u32>("counts", self.counts, wide, members) }
     }
 
     /// The block of each of `members`, at its displacement.
     ///
     /// # Safety
-    /// The caller of the collective has filled this side in, with arrays as wide as `flags` say.
+    /// As for [`Self::counts`], and likewise for the displacements.
     pub(crate) unsafe fn blocks(self, members: usize, flags: u64) -> Result<Blocks<'static>> {
-        let (elements, counts) = (self.elements()?, self.counts(flags)?);
         let wide = flags & abi::COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
-        let mut list = BlockList::default();
         // SAFETY: the caller's promise.
         unsafe {
-            let displacements = Array::new(self.displacements.get(), wide, "displacements")?;
-            for member in 0..members {
-                let count = counts.get::<u32>(member) as u64;
-                list.push(elements.slice(displacements.get::<i32>(member), count)?);
-            }
+            let (elements, counts) = (self.elements()?, self.counts(members, flags)?);
+            let starts = entries::<i32>("displacements", self.displacements.get(), wide, members)?;
+            elements.blocks(starts.zip(counts))
         }
-        Ok(Blocks::Varied(list))
-    }
-
-    /// Blocks of these counts, one after another in `elements`.
-    ///
-    /// # Safety
-    /// As for [`Self::blocks`], without the displacements, and `elements` holds all the blocks.
-    pub(crate) unsafe fn packed(
-        self,
-        elements: Elements,
-        members: usize,
-        flags: u64,
-    ) -> Result<Blocks<'static>> {
-        let (counts, mut list, mut at) = (self.counts(flags)?, BlockList::default(), 0);
-        for member in 0..members {
-            // SAFETY: the caller's promise.
-            let count = unsafe { counts.get::<u32>(member) };
-            // SAFETY: as above.
-            list.push(unsafe { elements.slice(at, count as u64) }?);
-            at += count;
-        }
-        Ok(Blocks::Varied(list))
-    }
-
-    /// The block of `member` alone, at the start of the buffer.
-    ///
-    /// # Safety
-    /// As for [`Self::blocks`], without the displacements.
-    pub(crate) unsafe fn block_at_start(self, member: usize, flags: u64) -> Result<Buf<'static>> {
-        // SAFETY: the caller's promise.
-        unsafe { self.elements()?.slice(0, self.counts(flags)?.get::<u32>(member) as u64) }
     }
 }

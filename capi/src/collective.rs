@@ -1,4 +1,5 @@
-//! `ucc_collective_init`: converts `ucc_coll_args_t` to a [`Collective`] and its [`Options`].
+//! `ucc_coll_req_h`: init converts `ucc_coll_args_t` to a [`Collective`] and its [`Options`]; post and
+//! finalize only call the core. `ucc_collective_test` is inline in the header.
 //!
 //! Callers leave junk in every field that the collective, this rank's role or IN_PLACE makes needless.
 //! The table above `ucc_coll_args_t` in the header says which those are, and this file follows it.
@@ -8,9 +9,9 @@ use std::time::Duration;
 use plenum::{
     Kind, Result,
     raw::{
-        ActiveSet, Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf,
-        Callback, Collective, Fan, Gather, Options, Reduce, ReduceScatter, Reduction, Request,
-        Scatter, Status,
+        Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Callback,
+        Collective, Fan, Gather, Options, Reduce, ReduceScatter, Reduction, Request, Scatter,
+        Status,
     },
 };
 use plenum_components::error;
@@ -52,6 +53,24 @@ extern "C" fn ucc_collective_init_and_post(
         // The callback may finalize the request, but runs only if the post succeeds.
         request.post().or_else(|error| request.finalize().and(Err(error)))
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_collective_post(request: RequestHandle) -> Status {
+    guard(
+        "ucc_collective_post",
+        #[inline(always)]
+        || request.get()?.post(),
+    )
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucc_collective_finalize(request: RequestHandle) -> Status {
+    guard(
+        "ucc_collective_finalize",
+        #[inline(always)]
+        || request.get()?.finalize(),
+    )
 }
 
 /// Creates the request. Each common collective without options (as in MPI's blocking calls) gets its
@@ -118,7 +137,7 @@ impl Arguments<'_> {
     fn options(&self) -> Result<Options> {
         let Self { args, flags, .. } = *self;
         // SAFETY: each field is paired with its own bit.
-        let (tag, set, callback, seconds) = unsafe {
+        let (tag, active_set, callback, seconds) = unsafe {
             (
                 args.tag.get_if(args.mask, abi::COLL_ARGS_FIELD_TAG),
                 args.active_set.get_if(args.mask, abi::COLL_ARGS_FIELD_ACTIVE_SET),
@@ -130,7 +149,7 @@ impl Arguments<'_> {
             persistent: flags & abi::COLL_ARGS_FLAG_PERSISTENT != 0,
             blocking: self.is_blocking(),
             tag,
-            active_set: set.map(|s| ActiveSet { start: s.start, stride: s.stride, size: s.size }),
+            active_set,
             timeout: seconds.map_or(Ok(None), timeout)?,
             callback: callback.and_then(|cb| Some(Callback { function: cb.cb?, data: cb.data })),
         })
@@ -300,22 +319,23 @@ impl Arguments<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             let output = self.args.dst.info_v;
+            // The input's blocks follow one another.
+            let blocks = output.counts(members, self.flags)?.scan(0, |end: &mut i64, count| {
+                Some((std::mem::replace(end, end.wrapping_add(count)), count))
+            });
             if self.in_place() {
-                let src = output.packed(output.elements()?, members, self.flags)?;
+                let src = output.elements()?.blocks(blocks)?;
                 let reduction = self.reduction(output.datatype, output.datatype)?;
                 return Ok(ReduceScatter { dst: src.get(rank), src, reduction });
             }
-            let input = self.args.src.info;
-            let elements = Elements::new(input.buffer, input.datatype, input.mem_type)?;
-            let src = output.packed(elements, members, self.flags)?;
+            let input @ BufferInfo { buffer, count, datatype, mem_type } = self.args.src.info;
+            let src = Elements::new(buffer, datatype, mem_type)?.blocks(blocks)?;
             if src.total() > input.whole()?.len() {
-                return Err(error!(
-                    Invalid,
-                    "the counts add up to more than src's {}", input.count
-                ));
+                return Err(error!(Invalid, "the counts add up to more than src's {count}"));
             }
-            let reduction = self.reduction(input.datatype, output.datatype)?;
-            Ok(ReduceScatter { src, dst: output.block_at_start(rank, self.flags)?, reduction })
+            let reduction = self.reduction(datatype, output.datatype)?;
+            let count = src.get(rank).len() / Type(datatype).size()?;
+            Ok(ReduceScatter { src, dst: output.elements()?.slice(0, count as u64)?, reduction })
         }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) struct Type(pub(crate) u64);
 struct Generic {
     /// Bytes in an element, if it is contiguous.
     size: Option<usize>,
-    reduce: Option<(ReduceCb, usize)>,
+    reduce: Option<abi::Reduce>,
 }
 
 impl Object for Generic {
@@ -80,20 +80,19 @@ impl Type {
     #[cold]
     fn generic_reduction(self) -> Result<Reduction> {
         let (size, handle) = (self.generic_size()?, self.generic()?);
-        let Some((callback, context)) = handle.get()?.reduce else {
+        let Some(abi::Reduce { cb: Some(cb), cb_ctx }) = handle.get()?.reduce else {
             return Err(error!(Unsupported, "the generic datatype has no reduce callback"));
         };
-        let datatype = handle.address();
-        Ok(Reduction::custom(Arc::new(Reducer { size, callback, context, datatype })))
+        Ok(Reduction::custom(Arc::new(Reducer { size, cb, cb_ctx, dt: handle.address() })))
     }
 }
 
 /// A generic datatype's reduce callback, as a custom reduction.
 struct Reducer {
     size: usize,
-    callback: ReduceCb,
-    context: usize,
-    datatype: usize,
+    cb: ReduceCb,
+    cb_ctx: usize,
+    dt: usize,
 }
 
 impl Combine for Reducer {
@@ -111,11 +110,11 @@ impl Combine for Reducer {
             n_vectors: 1,
             count: next.len() / self.size,
             stride: next.len(),
-            dt: self.datatype,
-            cb_ctx: self.context,
+            dt: self.dt,
+            cb_ctx: self.cb_ctx,
         };
         // SAFETY: the parameters are as the header describes them.
-        match unsafe { (self.callback)(&params) } {
+        match unsafe { (self.cb)(&params) } {
             Status::OK => Ok(()),
             status => Err(error!(Transport, "the reduce callback returned {:?}", describe(status))),
         }
@@ -139,10 +138,9 @@ extern "C" fn ucc_dt_create_generic(
         if size == Some(0) {
             return Err(error!(Invalid, "contig_size is zero"));
         }
-        let reduce = match reduce {
-            Some(reduce) => Some((reduce.cb.ok_or_else(|| null("reduce.cb"))?, reduce.cb_ctx)),
-            None => None,
-        };
+        if reduce.is_some_and(|reduce| reduce.cb.is_none()) {
+            return Err(null("reduce.cb"));
+        }
         let handle = Handle::new(Generic { size, reduce });
         datatype.write(Type(handle.address() as u64 | abi::DATATYPE_GENERIC));
         Ok(())

@@ -20,7 +20,7 @@ use crate::{
     handle::{Class, Handle, Object, lock},
     params::{Trigger, engine_stream},
     pointers::{In, Maybe, Out},
-    status::guard,
+    status::{guard, poll},
     team::Team,
 };
 
@@ -110,14 +110,12 @@ extern "C" fn ucc_ee_set_event(engine: Handle<Engine>, event: In<Event>) -> Stat
 
 #[unsafe(no_mangle)]
 extern "C" fn ucc_ee_get_event(engine: Handle<Engine>, mut event: Out<*mut Event>) -> Status {
-    guard("ucc_ee_get_event", || {
+    poll("ucc_ee_get_event", ErrorKind::NotFound.into(), || {
         let (mut queues, event) = (lock(&engine.get()?.queues), event.get("the event")?);
-        // Callers poll, so an empty queue is returned as a status and not logged as an error.
-        let Some(oldest) = queues.events.pop_front() else { return Ok(ErrorKind::NotFound.into()) };
-        let place = queues.unacked.len();
-        queues.unacked.push(Box::new(oldest));
-        event.write(&raw mut *queues.unacked[place]);
-        Ok(Status::OK)
+        let Some(oldest) = queues.events.pop_front() else { return Ok(false) };
+        queues.unacked.insert(0, Box::new(oldest));
+        event.write(&raw mut *queues.unacked[0]);
+        Ok(true)
     })
 }
 
@@ -135,13 +133,9 @@ extern "C" fn ucc_ee_ack_event(engine: Handle<Engine>, event: *const Event) -> S
 extern "C" fn ucc_ee_wait(engine: Handle<Engine>, mut event: Out<Event>) -> Status {
     guard("ucc_ee_wait", || {
         let (engine, event) = (engine.get()?, event.get("the event")?);
-        let mut queues = lock(&engine.queues);
-        loop {
-            if let Some(oldest) = queues.events.pop_front() {
-                event.write(oldest);
-                return Ok(());
-            }
-            queues = engine.event_added.wait(queues).unwrap_or_else(PoisonError::into_inner);
-        }
+        let queues = engine.event_added.wait_while(lock(&engine.queues), |q| q.events.is_empty());
+        let oldest = queues.unwrap_or_else(PoisonError::into_inner).events.pop_front();
+        event.write(oldest.expect("an event was awaited"));
+        Ok(())
     })
 }

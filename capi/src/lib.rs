@@ -2,7 +2,7 @@
 //!
 //! Each function checks its arguments, converts them and calls the `plenum` crate, inside
 //! `status::guard`. The functions are in one module for each C object: `config`, `library`, `context`,
-//! `team`, `collective` (init), `request` (post and finalize), `datatype`, `engine` and `mapping`.
+//! `team`, `collective`, `datatype`, `engine` and `mapping`.
 //! The other modules turn what C passes into checked Rust values.
 
 mod abi;
@@ -18,7 +18,6 @@ mod mapping;
 mod oob;
 mod params;
 mod pointers;
-mod request;
 mod status;
 mod team;
 mod workarounds;

@@ -11,7 +11,7 @@ use plenum::{Datatype, Op, Settings, raw::Reduction, raw::Status};
 use crate::{
     abi::{self, LibAttr},
     handle::{Class, Handle, Object, lock},
-    params::ThreadMode,
+    params::thread_mode,
     pointers::{In, InOut, Out},
     status::guard,
 };
@@ -31,7 +31,7 @@ impl Object for LibraryConfig {
 
 pub(crate) struct Library {
     pub(crate) core: plenum::Library,
-    pub(crate) thread_mode: ThreadMode,
+    pub(crate) thread_mode: u32,
     pub(crate) from_named_file: bool,
     pub(crate) contexts: Contexts,
 }
@@ -43,9 +43,7 @@ impl Object for Library {
 #[unsafe(no_mangle)]
 extern "C" fn ucc_get_version(major: Out<u32>, minor: Out<u32>, release: Out<u32>) {
     for (mut place, number) in [(major, abi::API_MAJOR), (minor, abi::API_MINOR), (release, 0)] {
-        if let Ok(place) = place.get("a version number") {
-            place.write(number);
-        }
+        _ = place.get("a version number").map(|place| place.write(number));
     }
 }
 
@@ -68,7 +66,7 @@ extern "C" fn ucc_init_version(
             log::warn!("the program was built for UCC {major}.{minor}, and this is UCC 1.8");
         }
         library.write(Handle::new(Library {
-            thread_mode: ThreadMode::read(&params)?,
+            thread_mode: thread_mode(&params)?,
             core: plenum::Library::with_settings(lock(&config.settings).clone()),
             from_named_file: config.from_named_file,
             contexts: Contexts::default(),
@@ -80,7 +78,7 @@ extern "C" fn ucc_init_version(
 #[unsafe(no_mangle)]
 extern "C" fn ucc_lib_get_attr(library: Handle<Library>, mut attr: InOut<LibAttr>) -> Status {
     guard("ucc_lib_get_attr", || {
-        let (thread_mode, attr) = (library.get()?.thread_mode.number(), attr.get("attr")?);
+        let (thread_mode, attr) = (library.get()?.thread_mode, attr.get("attr")?);
         let operations = (0..=u8::MAX)
             .map_while(Op::from_repr)
             .filter(|&op| Reduction::builtin(Datatype::Int32, op).is_ok())

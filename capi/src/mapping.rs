@@ -1,24 +1,22 @@
-//! `ucc_mem_map_mem_h`. No transport needs memory registered in advance, so a handle only records its segment.
+//! `ucc_mem_map_mem_h`. No transport needs memory registered in advance, so a handle holds only a mark.
+
+use std::ptr::NonNull;
 
 use plenum::{Result, raw::Status};
 use plenum_components::error;
 
 use crate::{
-    abi::{self, MemMap, MemMapParams},
+    abi::{self, MemMapParams},
     context::Context,
     handle::Handle,
     pointers::{In, InOut, Out, null},
     status::guard,
 };
 
-const MAGIC: [u8; 8] = *b"plenumMM";
-
 /// Allocated with `malloc`, because an import takes ownership of a copy that the caller `malloc`ed.
-#[repr(C)]
-struct Mapping {
-    magic: [u8; 8],
-    segment: MemMap,
-}
+type Mapping = [u8; 8];
+
+const MARK: Mapping = *b"plenumMM";
 
 #[unsafe(no_mangle)]
 extern "C" fn ucc_mem_map(
@@ -48,15 +46,15 @@ fn export(params: &MemMapParams) -> Result<*mut Mapping> {
     if params.n_segments != 1 {
         return Err(error!(Invalid, "a handle maps one segment, not {}", params.n_segments));
     }
-    // SAFETY: the caller passes as many segments as it says, and `malloc` aligns for any struct.
+    if params.segments.is_null() {
+        return Err(null("segments"));
+    }
+    // SAFETY: the memory is written only if it was allocated.
     unsafe {
-        let segment = *params.segments.as_ref().ok_or_else(|| null("segments"))?;
-        let mapping = libc::malloc(size_of::<Mapping>()).cast::<Mapping>();
-        if mapping.is_null() {
-            return Err(error!(NoResource, "there is no memory for the handle"));
-        }
-        mapping.write(Mapping { magic: MAGIC, segment });
-        Ok(mapping)
+        let mapping = NonNull::new(libc::malloc(size_of::<Mapping>()).cast());
+        let mapping = mapping.ok_or_else(|| error!(NoResource, "no memory for the handle"))?;
+        mapping.write(MARK);
+        Ok(mapping.as_ptr())
     }
 }
 
@@ -66,7 +64,7 @@ unsafe fn check(mapping: *const Mapping) -> Result<()> {
     // SAFETY: the caller's promise.
     match unsafe { mapping.as_ref() } {
         None => Err(null("the memory handle")),
-        Some(Mapping { magic: MAGIC, .. }) => Ok(()),
+        Some(&MARK) => Ok(()),
         Some(_) => Err(error!(Invalid, "the memory handle did not come from an export")),
     }
 }

@@ -1,6 +1,6 @@
 //! Adapts the caller's out-of-band allgather (`ucc_oob_coll_t`) to the core's [`Bootstrap`].
 
-use std::{ffi::c_void, mem, ptr};
+use std::{ffi::c_void, mem::ManuallyDrop, ptr};
 
 use plenum::{Bootstrap, Result, raw::Status};
 use plenum_components::error;
@@ -13,14 +13,10 @@ use crate::{
 
 pub(crate) struct Oob {
     given: OobColl,
-    exchange: Option<Exchange>,
-}
-
-/// An allgather in flight. The callbacks may use both buffers until `req_test` has succeeded.
-struct Exchange {
     request: *mut c_void,
-    _mine: Vec<u8>,
-    all: Vec<u8>,
+    /// The send and receive buffers of the allgather in flight. An allgather cannot be cancelled, and
+    /// `req_free` may wait for a dead rank, so one that does not finish is leaked.
+    buffers: ManuallyDrop<Option<[Vec<u8>; 2]>>,
 }
 
 // SAFETY: the callbacks run only inside the caller's own calls, on whatever thread it makes them.
@@ -34,7 +30,7 @@ impl Oob {
         if rank >= size {
             return Err(error!(Invalid, "oob_ep {rank} is not below n_oob_eps {size}"));
         }
-        let oob = Self { given, exchange: None };
+        let oob = Self { given, request: ptr::null_mut(), buffers: ManuallyDrop::default() };
         if size > 1 {
             oob.callbacks()?;
         }
@@ -58,38 +54,27 @@ impl Bootstrap for Oob {
         self.given.n_oob_eps as usize
     }
 
-    fn start(&mut self, mut mine: Vec<u8>) -> Result<()> {
-        let (allgather, ..) = self.callbacks()?;
-        let (mut all, mut request) = (vec![0; mine.len() * self.size()], ptr::null_mut());
-        let info = self.given.coll_info;
+    fn start(&mut self, mine: Vec<u8>) -> Result<()> {
+        let ((allgather, ..), len) = (self.callbacks()?, mine.len());
+        let mut buffers = [mine, vec![0; len * self.size()]];
+        let [mine, all] = buffers.each_mut().map(|buffer| buffer.as_mut_ptr());
+        self.buffers = ManuallyDrop::new(Some(buffers));
         // SAFETY: both buffers have the sizes that the header promises, and outlast the exchange.
-        let status = unsafe {
-            allgather(mine.as_mut_ptr(), all.as_mut_ptr(), mine.len(), info, &mut request)
-        };
-        self.exchange = Some(Exchange { request, _mine: mine, all });
+        let status = unsafe { allgather(mine, all, len, self.given.coll_info, &mut self.request) };
         check("allgather", status)
     }
 
     fn poll(&mut self) -> Result<Option<Vec<u8>>> {
         let (_, test, free) = self.callbacks()?;
-        let request = self.exchange.as_ref().expect("an exchange has started").request;
+        assert!(self.buffers.is_some(), "an exchange has started");
         // SAFETY: `allgather` made the request, and it has not been freed.
-        let status = unsafe { test(request) };
-        check("req_test", status)?;
+        let status = unsafe { test(self.request) };
         if status != Status::OK {
-            return Ok(None);
+            return check("req_test", status).map(|()| None);
         }
-        let finished = self.exchange.take();
+        let buffers = self.buffers.take();
         // SAFETY: as above.
-        check("req_free", unsafe { free(request) })?;
-        Ok(finished.map(|exchange| exchange.all))
-    }
-}
-
-impl Drop for Oob {
-    /// An exchange cannot be cancelled, and `req_free` may wait for a dead rank, so it is leaked.
-    fn drop(&mut self) {
-        mem::forget(self.exchange.take());
+        check("req_free", unsafe { free(self.request) }).map(|()| buffers.map(|[_, all]| all))
     }
 }
 

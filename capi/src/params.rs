@@ -12,23 +12,14 @@ use crate::{
     pointers::{In, RequestHandle, null},
 };
 
-/// The thread mode of a library: the caller's promise about which threads will use its contexts.
-#[derive(Clone, Copy)]
-pub(crate) struct ThreadMode(u32);
-
-impl ThreadMode {
-    pub(crate) fn read(params: &In<abi::LibAttr>) -> Result<Self> {
-        let abi::LibAttr { mask, thread_mode, .. } = params.get("params")?;
-        // SAFETY: the field is paired with its own bit.
-        let mode = unsafe { thread_mode.get_if(*mask, abi::LIB_PARAM_FIELD_THREAD_MODE) };
-        match mode.unwrap_or(abi::THREAD_SINGLE) {
-            mode @ ..=abi::THREAD_MULTIPLE => Ok(Self(mode)),
-            mode => Err(error!(Invalid, "there is no thread mode {mode}")),
-        }
-    }
-
-    pub(crate) fn number(self) -> u32 {
-        self.0
+/// The caller's promise about which threads will use a library's contexts.
+pub(crate) fn thread_mode(params: &In<abi::LibAttr>) -> Result<u32> {
+    let abi::LibAttr { mask, thread_mode, .. } = params.get("params")?;
+    // SAFETY: the field is paired with its own bit.
+    let mode = unsafe { thread_mode.get_if(*mask, abi::LIB_PARAM_FIELD_THREAD_MODE) };
+    match mode.unwrap_or(abi::THREAD_SINGLE) {
+        mode @ ..=abi::THREAD_MULTIPLE => Ok(mode),
+        mode => Err(error!(Invalid, "there is no thread mode {mode}")),
     }
 }
 
@@ -36,7 +27,7 @@ impl ThreadMode {
 pub(crate) fn create_context(
     params: &In<ContextParams>,
     library: &plenum::Library,
-    thread_mode: ThreadMode,
+    thread_mode: u32,
     settings: Settings,
 ) -> Result<(plenum::Context, u32)> {
     let ContextParams { mask, r#type, oob, .. } = params.get("params")?;
@@ -47,7 +38,7 @@ pub(crate) fn create_context(
         let oob = oob.get_if(*mask, abi::CONTEXT_PARAM_FIELD_OOB);
         let mut oob = oob.map(|oob| Oob::new(oob)).transpose()?;
         let bootstrap = oob.as_mut().map(|oob| oob as &mut dyn Bootstrap);
-        let concurrent = thread_mode.0 == abi::THREAD_MULTIPLE;
+        let concurrent = thread_mode == abi::THREAD_MULTIPLE;
         let context = plenum::Context::with(library, settings, bootstrap, concurrent)?;
         Ok((context, r#type.unwrap_or(abi::CONTEXT_SHARED)))
     }
@@ -106,12 +97,11 @@ impl Members {
         let size =
             team_size([size, oob.map(|oob| oob.n_oob_eps.into()), map.map(|map| map.ep_num)])?;
         let rank = ep.filter(|_| range == Some(abi::COLLECTIVE_EP_RANGE_CONTIG));
-        let rank = rank.map(|rank| rank as usize);
-        if let Some(rank) = rank.filter(|&rank| rank >= size) {
+        if let Some(rank) = rank.filter(|&rank| rank >= size as u64) {
             return Err(error!(Invalid, "ep {rank} is outside a team of {size}"));
         }
         if let Some(oob) = oob {
-            let rank = rank.unwrap_or(oob.oob_ep as usize);
+            let rank = rank.unwrap_or(oob.oob_ep.into()) as usize;
             // SAFETY: the oob is the caller's.
             return Ok(Self::OutOfBand { oob: unsafe { Oob::new(oob) }?, rank });
         }
@@ -124,7 +114,9 @@ impl Members {
                 (None, None) => (0..size).collect(),
             }
         };
-        if let Some(rank) = rank.filter(|&rank| ranks[rank] != context_rank) {
+        if let Some(rank) =
+            rank.map(|rank| rank as usize).filter(|&rank| ranks[rank] != context_rank)
+        {
             return Err(error!(
                 Invalid,
                 "the caller is rank {context_rank} of the context, but its ep {rank} maps to rank {}",
@@ -156,7 +148,7 @@ unsafe fn mapped(map: EpMap) -> Result<Vec<usize>> {
     // SAFETY: the caller's promise.
     unsafe {
         match map.r#type {
-            abi::EP_MAP_FULL => Ok(members.map(|member| member as usize).collect()),
+            abi::EP_MAP_FULL => Ok((0..map.ep_num as usize).collect()),
             abi::EP_MAP_STRIDED => {
                 let EpMapStrided { start, stride } = map.form.strided;
                 let rank = |member: u64| start.wrapping_add(member.wrapping_mul(stride as u64));

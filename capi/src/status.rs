@@ -7,34 +7,22 @@ use std::{
 
 use plenum::{Error, ErrorKind, Result, raw::Status};
 
-/// What a function's body returns on success: nothing, which means `UCC_OK`, or another status.
-pub(crate) trait Success {
-    fn status(self) -> Status;
-}
-
-impl Success for () {
-    #[inline]
-    fn status(self) -> Status {
-        Status::OK
-    }
-}
-
-impl Success for Status {
-    #[inline]
-    fn status(self) -> Status {
-        self
-    }
-}
-
 /// Runs the body of the C `function`, and keeps a panic from unwinding into C.
 #[inline(always)]
-pub(crate) fn guard<T: Success>(function: &str, body: impl FnOnce() -> Result<T>) -> Status {
+pub(crate) fn guard(function: &str, body: impl FnOnce() -> Result<()>) -> Status {
     match panic::catch_unwind(AssertUnwindSafe(body)) {
-        Ok(Ok(success)) => success.status(),
+        Ok(Ok(())) => Status::OK,
         Ok(Err(error)) => report(function, error),
         // The panic hook has printed the cause.
         Err(_) => report(function, Error::new(ErrorKind::Transport, "internal error")),
     }
+}
+
+/// As [`guard`], for a function that callers poll. While `body` gives false, it returns `not_yet`.
+pub(crate) fn poll(function: &str, not_yet: Status, body: impl FnOnce() -> Result<bool>) -> Status {
+    let mut ready = true;
+    let status = guard(function, || body().map(|outcome| ready = outcome));
+    if ready { status } else { not_yet }
 }
 
 #[cold]

@@ -14,7 +14,7 @@ use crate::{
     handle::{Class, Handle, Object},
     params::Members,
     pointers::{In, InOut, Out},
-    status::guard,
+    status::{guard, poll},
     workarounds::Workarounds,
 };
 
@@ -76,20 +76,20 @@ extern "C" fn ucc_team_create_post(
 
 #[unsafe(no_mangle)]
 extern "C" fn ucc_team_create_test(team: Handle<Team>) -> Status {
-    guard("ucc_team_create_test", || {
+    poll("ucc_team_create_test", Status::IN_PROGRESS, || {
         let team = team.get()?;
         let mut creation = match team.creation.try_lock() {
             Ok(creation) => creation,
             // The allgather's `req_test` may run the caller's progress engine, and so come back here.
-            Err(TryLockError::WouldBlock) => return Ok(Status::IN_PROGRESS),
+            Err(TryLockError::WouldBlock) => return Ok(false),
             Err(TryLockError::Poisoned(_)) => return Err(error!(Invalid, "it has already failed")),
         };
         if let Some(wire_up) = &mut *creation {
-            let Some(core) = wire_up.poll()? else { return Ok(Status::IN_PROGRESS) };
+            let Some(core) = wire_up.poll()? else { return Ok(false) };
             team.finish(core)?;
             *creation = None;
         }
-        Ok(Status::OK)
+        Ok(true)
     })
 }
 
@@ -107,10 +107,8 @@ extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -
         attr.sync_type.set_if(mask, abi::TEAM_ATTR_FIELD_SYNC_TYPE, abi::NO_SYNC_COLLECTIVES);
         attr.mem_params.set_if(mask, abi::TEAM_ATTR_FIELD_MEM_PARAMS, no_memory);
         attr.size.set_if(mask, abi::TEAM_ATTR_FIELD_SIZE, core.size() as u32);
-        if mask & abi::TEAM_ATTR_FIELD_EPS != 0 {
-            let eps = team.eps.get_or_init(|| (0..core.size() as u64).collect());
-            attr.eps.set_if(mask, abi::TEAM_ATTR_FIELD_EPS, eps.as_ptr());
-        }
+        let eps = team.eps.get_or_init(|| (0..core.size() as u64).collect());
+        attr.eps.set_if(mask, abi::TEAM_ATTR_FIELD_EPS, eps.as_ptr());
         Ok(())
     })
 }

@@ -43,6 +43,7 @@ pub struct Callback {
 /// The members `start`, `start + stride` and so on, `size` in all, who broadcast among themselves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "the type's doc defines them")]
+#[repr(C)]
 pub struct ActiveSet {
     pub start: usize,
     pub stride: isize,

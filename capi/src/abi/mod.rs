@@ -8,7 +8,7 @@ mod tests;
 use std::ffi::c_void;
 
 pub(crate) use constants::*;
-use plenum::raw::Status;
+use plenum::raw::{ActiveSet, Status};
 
 use crate::pointers::{Maybe, RequestHandle};
 
@@ -73,15 +73,8 @@ pub(crate) struct OobColl {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct MemMap {
-    pub(crate) address: usize,
-    pub(crate) len: usize,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
 pub(crate) struct MemMapParams {
-    pub(crate) segments: *const MemMap,
+    pub(crate) segments: *const c_void,
     pub(crate) n_segments: u64,
 }
 
@@ -202,14 +195,6 @@ pub(crate) union Side {
 pub(crate) struct CollCallback {
     pub(crate) cb: Option<unsafe extern "C" fn(*mut c_void, Status)>,
     pub(crate) data: *mut c_void,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct ActiveSet {
-    pub(crate) start: usize,
-    pub(crate) stride: isize,
-    pub(crate) size: usize,
 }
 
 /// Leaves out the header's last two fields, which callers built for older versions do not have.

@@ -79,7 +79,6 @@ fn layouts(c: &mut Assertions) {
         LibAttr = "ucc_lib_params_t": mask thread_mode;
         LibAttr = "ucc_lib_attr_t": mask thread_mode coll_types reduction_types sync_type;
         OobColl = "ucc_oob_coll_t": allgather req_test req_free coll_info n_oob_eps oob_ep;
-        MemMap = "ucc_mem_map_t": address len;
         MemMapParams = "ucc_mem_map_params_t": segments n_segments;
         ContextParams = "ucc_context_params_t": mask r#type oob;
         ContextAttr = "ucc_context_attr_t":
