@@ -21,8 +21,8 @@ pub(crate) struct Backend {
     pub(crate) sizes: Vec<usize>,
     /// The host of each rank, if there are several. A smaller team takes the first ones.
     pub(crate) hosts: &'static [usize],
-    /// Whether a forced algorithm works in pieces of 1 KiB, so that short cases have many.
-    pub(crate) small_pieces: bool,
+    /// Whether a forced algorithm works in fragments of 1 KiB, so that short cases have many.
+    pub(crate) small_fragments: bool,
     pub(crate) allocate: Allocate,
     /// With buffers on a GPU, the transport that must run some of each row's calls.
     pub(crate) gpu: Option<&'static str>,
@@ -57,8 +57,8 @@ impl Backend {
                 .with("UCC_TL_SHM_BACKING", "named"),
             ucp("ucx-shm", "UCX on shared memory", &[2, 3, 5, 8]).with("UCX_TLS", "sm,self"),
             Self {
-                small_pieces: false,
-                ..ucp("ucx-big", "UCX with its usual pieces, which go by rendezvous", &[3, 4])
+                small_fragments: false,
+                ..ucp("ucx-big", "UCX with its usual fragments, which go by rendezvous", &[3, 4])
             }
             .with("UCX_RNDV_THRESH", "8k"),
             tcp("ucx-tcp", "UCX on TCP", &[2, 3, 6]),
@@ -70,7 +70,7 @@ impl Backend {
             ),
             hosts(
                 "mixed",
-                "two network namespaces that take ranks in turn",
+                "two network namespaces with ranks placed round-robin",
                 &[4, 7],
                 &[0, 1, 0, 1, 0, 1, 0],
             ),
@@ -101,7 +101,7 @@ impl Backend {
             env: Vec::new(),
             sizes: sizes.into(),
             hosts: &[],
-            small_pieces: true,
+            small_fragments: true,
             allocate: on_host,
             gpu: None,
         };

@@ -34,7 +34,7 @@ pub struct Layout {
 }
 
 impl Case {
-    /// A case of about `largest` bytes a side at most. Successive `round`s take the classes of size in turn.
+    /// A case of about `largest` bytes a side at most. Successive `round`s cycle through the classes of size.
     pub fn draw(rng: &mut Rng, kind: Kind, members: usize, largest: usize, round: usize) -> Self {
         let reduced = matches!(kind, Allreduce | Reduce | ReduceScatter | ReduceScatterv);
         let element = Element::draw(rng, reduced);

@@ -12,7 +12,7 @@ use plenum::{
 };
 use plenum_components::mix;
 
-/// Values repeat after so many elements, which keeps the oracle cheap. A prime divides no piece.
+/// Values repeat after so many elements, which keeps the oracle cheap. A prime divides no fragment's length.
 const PERIOD: usize = 127;
 
 const SIGNED: [Datatype; 5] = [Int8, Int16, Int32, Int64, Int128];

@@ -14,7 +14,7 @@ use crate::{
     Plan,
     backend::Backend,
     gpu::SERVED,
-    trial::{PATIENCE, Trial},
+    trial::{TIMEOUT, Trial},
 };
 
 #[derive(Clone, Copy)]
@@ -63,14 +63,14 @@ pub(crate) fn run_rank(plan: &Plan, backend: &Backend) -> Result<()> {
     let mut rows = plan.rows_of(backend);
     rows.sort_by_key(|row| row.rule());
     let mut bootstrap = launch::bootstrap()?;
-    let speaks = bootstrap.rank() == 0;
+    let prints = bootstrap.rank() == 0;
     backend.gpu.map(|_| Device::choose(bootstrap.rank())).transpose()?;
     for rows in rows.chunk_by(|a, b| a.rule() == b.rule()) {
         let mut settings = Settings::read(None, None)?;
         let mut largest = if bootstrap.size() <= 5 { 1 << 20 } else { 128 << 10 };
         if let Some(rule) = rows[0].rule() {
             settings.set("TUNE", &rule)?;
-            if backend.small_pieces {
+            if backend.small_fragments {
                 settings.set("TL_SHM_CHUNK_SIZE", "1K")?;
                 settings.set(&format!("TL_{}_CHUNK_SIZE", backend.transport), "1K")?;
                 settings.set("CL_HIER_SEGMENT_SIZE", "4K")?;
@@ -86,7 +86,7 @@ pub(crate) fn run_rank(plan: &Plan, backend: &Backend) -> Result<()> {
             _ => 3,
         });
         for &row in rows {
-            speaks.then(|| println!("began {row}"));
+            prints.then(|| println!("began {row}"));
             // A row's cases depend on nothing but the seed and the size, so it can be run again alone.
             let seed = row
                 .to_string()
@@ -99,7 +99,7 @@ pub(crate) fn run_rank(plan: &Plan, backend: &Backend) -> Result<()> {
                 "only {served:?} ran"
             );
             team.allreduce_value(1, Op::Sum)?;
-            speaks.then(|| println!("passed {row} {cases}"));
+            prints.then(|| println!("passed {row} {cases}"));
         }
     }
     Ok(())
@@ -139,19 +139,18 @@ impl Suite<'_> {
                 .iter()
                 .flat_map(|&kind| table.ranges(kind).iter().map(move |range| (kind, range)))
             {
-                let choice = range.plan().expect("every size is served");
+                let plan = range.plan().expect("every size is served");
                 let wanted =
-                    if choice.algorithm.hierarchical { *hierarchy } else { Some(&**transport) };
+                    if plan.algorithm.hierarchical { *hierarchy } else { Some(&**transport) };
                 assert_eq!(
-                    (Some(&*choice.transport), choice.algorithm.name),
-                    (wanted, forced.unwrap_or(choice.algorithm.name)),
-                    "the choice for {kind} of up to {} bytes",
+                    (Some(&*plan.transport), plan.algorithm.name),
+                    (wanted, forced.unwrap_or(plan.algorithm.name)),
+                    "the plan for {kind} of up to {} bytes",
                     range.up_to
                 );
             }
-            let composed = table
-                .lookup(Kind::Allreduce, 8)
-                .is_some_and(|choice| choice.algorithm.hierarchical);
+            let composed =
+                table.lookup(Kind::Allreduce, 8).is_some_and(|plan| plan.algorithm.hierarchical);
             assert!(
                 forced.is_some() || composed == hierarchy.is_some(),
                 "the hierarchy is on by default"
@@ -212,7 +211,7 @@ impl Suite<'_> {
             Kind::Fanout => team.fanout(root),
             _ => team.barrier(),
         };
-        call.timeout(PATIENCE).run()?;
+        call.timeout(TIMEOUT).run()?;
         let left = now();
         team.bcast(&mut came, late).run()?;
         let must_wait = kind != Kind::Fanin || team.rank() == root;

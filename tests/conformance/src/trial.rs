@@ -12,7 +12,7 @@ use plenum_conformance::{Case, Layout};
 use crate::gpu::SERVED;
 
 /// A hang ends with the library's own account of it.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A place for a trial's buffers. One on a device copies in and out.
 pub(crate) trait Memory {
@@ -62,7 +62,7 @@ impl Trial {
         let (rank, layout) = (team.rank(), case.layout(team.rank()));
         let before = case.before(rank, &layout);
         let mut memory = allocate(&before);
-        let options = Options { timeout: Some(PATIENCE), ..options };
+        let options = Options { timeout: Some(TIMEOUT), ..options };
         // SAFETY: the memory is left alone until `finish` has waited, and there is no callback.
         let request = unsafe {
             team.init(

@@ -84,9 +84,9 @@ CASE(any_order_of_posts, ANY_DRIVER)
 }
 
 /* A second context takes over the first one's GPU memory. */
-CASE(contexts_in_turn, ANY_DRIVER)
+CASE(successive_contexts, ANY_DRIVER)
 {
-    for (int turn = 0; turn < 2; turn++) start_on_gpu(), a_few_calls(), stop_on_gpu();
+    for (int i = 0; i < 2; i++) start_on_gpu(), a_few_calls(), stop_on_gpu();
 }
 
 /* ---- As PyTorch: the user's thread posts on streams and never waits; another drives the oldest request ---- */

@@ -15,7 +15,7 @@ CASE(collectives, ANY_DRIVER)
     stop_on_gpu();
 }
 
-/* More than any inbox, piece or pinned slot holds. */
+/* More than any inbox, fragment or pinned slot holds. */
 CASE(large, ANY_DRIVER)
 {
     start_on_gpu();

@@ -9,7 +9,7 @@ CASE(host_job, ANY_DRIVER)
     start();
     for (int i = 0; i < 500; i++) {
         call_t *sum = init_call(new_call(LONG_SUM), world), *varied = init_call(new_call((spec_t){UCC_COLL_TYPE_ALLTOALLV, SMALL}), world);
-        /* The two share a survey, and rank 0 posts the first only once the second has ended. */
+        /* The two share a vote on GPU use, and rank 0 posts the first only once the second has ended. */
         if (me != 0) OK(ucc_collective_post(sum->request));
         OK(ucc_collective_post(varied->request)), finish_call(varied);
         if (me == 0) OK(ucc_collective_post(sum->request));
@@ -38,7 +38,7 @@ CASE(gpu_after_host_calls, STAND_IN)
 /* Downloads that have been started and not waited for. */
 static long unawaited(void) { return calls_of("cuEventRecord") - calls_of("cuEventSynchronize"); }
 
-/* The root runs out of credit while its receiver is away. By then the next piece is on its way to the host. */
+/* The root runs out of credit while its receiver is away. By then the next fragment is on its way to the host. */
 CASE(downloads_run_ahead, STAND_IN)
 {
     start_on_gpu();
@@ -56,7 +56,7 @@ CASE(downloads_run_ahead, STAND_IN)
     stop_on_gpu();
 }
 
-/* With GPU_DIRECT, UCX moves a broadcast of long pieces, and nothing is staged. Without, it never sees GPU memory. */
+/* With GPU_DIRECT, UCX moves a broadcast of long fragments, and nothing is staged. Without, it never sees GPU memory. */
 CASE(ucx_and_gpu_memory, STAND_IN)
 {
     bool direct = getenv("GPU_DIRECT");

@@ -46,7 +46,7 @@ CASE(sizes_differ, ANY_DRIVER)
     carry_on();
 }
 
-/* One rank's call is too short for the survey that the others start with. */
+/* One rank's call is too short for the vote that the others start with. */
 CASE(sizes_straddle_the_threshold, ANY_DRIVER)
 {
     prepare();
@@ -61,7 +61,7 @@ CASE(counts_differ, ANY_DRIVER)
     if (me == 1) ((int32_t *)moved.call->dst.counts)[0]--;
     init_call(moved.call, world);
     post_moved(&moved);
-    /* On the host's route a rank may be through before the two that differ have noticed. */
+    /* When staged, a rank may be through before the two that differ have noticed. */
     ucc_status_t status = wait_for(moved.call->request);
     CHECK(status == UCC_ERR_INVALID_PARAM || (status == UCC_OK && me != 1));
     CU(cuStreamSynchronize(stream));

@@ -20,7 +20,7 @@ CASE(the_driver_is_strict, STAND_IN)
     CHECK(cuMemcpyAsync((CUdeviceptr)buffer.at, (CUdeviceptr)&own, 5, stream) == CUDA_ERROR_INVALID_VALUE);
     CHECK(cuIpcGetMemHandle(&own, managed.base) && cuIpcGetMemHandle(&own, pooled.base));
 
-    /* A stream runs nothing before its turn. */
+    /* A stream runs its work in order. */
     volatile int *gate = (int *)managed.twin;
     *gate = *(int *)pooled.twin = 0, *(int *)buffer.twin = 100 + me;
     CU(cuStreamWaitValue32(stream, (CUdeviceptr)gate, 1, CU_STREAM_WAIT_VALUE_GEQ));

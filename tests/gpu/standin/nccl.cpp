@@ -31,7 +31,7 @@ struct Pipe {
     char bytes[1 << 17];
 };
 
-struct Board {
+struct Segment {
     std::atomic<int> joined;
     size_t gpus[MAX_RANKS];
     std::atomic<bool> connecting[KINDS][ALGORITHMS][MAX_RANKS][MAX_RANKS];
@@ -59,7 +59,7 @@ thread_local ncclComm_t last_started; // without blocking
 
 // Never freed, so that late use can be reported.
 struct ncclComm {
-    Board *board;
+    Segment *segment;
     int rank, size;
     bool blocking;
     CUcontext context;
@@ -142,7 +142,7 @@ void run(ncclComm_t comm, const std::vector<Call> &calls) {
         done = true;
         size_t moved = 0;
         for (int peer = 0; peer < size; peer++) {
-            Pipe &to = comm->board->pipes[rank][peer], &from = comm->board->pipes[peer][rank];
+            Pipe &to = comm->segment->pipes[rank][peer], &from = comm->segment->pipes[peer][rank];
             constexpr size_t ROOM = sizeof to.bytes;
             size_t len = std::min({out[peer].size() - sent[peer], ROOM - (to.written - to.read), ROOM - to.written % ROOM});
             memcpy(to.bytes + to.written % ROOM, out[peer].data() + sent[peer], len);
@@ -196,7 +196,7 @@ void connect(ncclComm_t comm, const std::vector<Call> &calls) {
                 if (!involves(call, peer, false) && !involves(call, peer, true)) continue;
                 bool transfer = call.kind == TRANSFER;
                 int own = transfer ? !call.send : call.count * size_of(call.datatype) > 32000, theirs = own ^ transfer;
-                auto &connecting = comm->board->connecting[call.kind];
+                auto &connecting = comm->segment->connecting[call.kind];
                 connecting[own][comm->rank][peer] = true;
                 while (waiting && !connecting[theirs][peer][comm->rank] && !comm->aborted) comm->awaits_peer = true, usleep(100);
                 comm->awaits_peer = false;
@@ -258,7 +258,7 @@ const char *ncclGetErrorString(ncclResult_t result) {
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
     int fd = memfd_create("standin-nccl", MFD_CLOEXEC);
-    if (standin::injected(__func__) || ftruncate(fd, sizeof(Board))) return ncclSystemError;
+    if (standin::injected(__func__) || ftruncate(fd, sizeof(Segment))) return ncclSystemError;
     snprintf(id->internal, sizeof id->internal, "/proc/%d/fd/%d", getpid(), fd);
     return ncclSuccess;
 }
@@ -272,18 +272,18 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *out, int size, ncclUniqueId id, 
         return ncclInvalidArgument;
     int fd = open(id.internal, O_RDWR);
     if (fd < 0) return ncclSystemError;
-    auto board = static_cast<Board *>(mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+    auto segment = static_cast<Segment *>(mmap(nullptr, sizeof(Segment), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
     close(fd);
     const char *forced = getenv("NCCL_COMM_BLOCKING");
     bool blocking = forced ? atoi(forced) : !config || config->blocking;
-    ncclComm_t comm = *out = new ncclComm{board, rank, size, blocking, standin::current()};
+    ncclComm_t comm = *out = new ncclComm{segment, rank, size, blocking, standin::current()};
     const char *host = getenv("NCCL_HOSTID");
-    board->gpus[rank] = std::hash<std::string>()(host ? host : "") + comm->context->physical;
+    segment->gpus[rank] = std::hash<std::string>()(host ? host : "") + comm->context->physical;
     auto join = [=] {
         standin::drain_all_streams();
-        for (board->joined++; board->joined < size && !comm->aborted;) usleep(100);
+        for (segment->joined++; segment->joined < size && !comm->aborted;) usleep(100);
         bool shared = false;
-        for (int i = 0; i < size; i++) shared |= std::count(board->gpus, board->gpus + size, board->gpus[i]) > 1;
+        for (int i = 0; i < size; i++) shared |= std::count(segment->gpus, segment->gpus + size, segment->gpus[i]) > 1;
         return comm->state = fails ? ncclSystemError : shared ? ncclInvalidUsage : ncclSuccess;
     };
     if (comm->blocking) return join();
