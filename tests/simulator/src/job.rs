@@ -26,15 +26,15 @@ use crate::{
 /// Where the members of a job run, and with what settings.
 #[derive(Clone, Debug)]
 pub struct Setup {
-    places: Vec<Locality>,
+    localities: Vec<Locality>,
     settings: Vec<(String, String)>,
 }
 
 impl Setup {
     /// `size` members, on the hosts that `host` gives them. Hosts are numbered below `size`.
     pub fn new(size: usize, host: impl Fn(usize) -> usize) -> Self {
-        let place = |member| Locality { host: host(member) as u64, domain: 0, crowded: false };
-        Self { places: (0..size).map(place).collect(), settings: Vec::new() }
+        let locality = |member| Locality { host: host(member) as u64, domain: 0, crowded: false };
+        Self { localities: (0..size).map(locality).collect(), settings: Vec::new() }
     }
 
     /// `size` members on a host each.
@@ -45,14 +45,14 @@ impl Setup {
     /// Puts the members in the cache domains that `domain` gives them.
     pub fn domains(mut self, domain: impl Fn(usize) -> usize) -> Self {
         (0..)
-            .zip(&mut self.places)
-            .for_each(|(member, place)| place.domain = domain(member) as u32);
+            .zip(&mut self.localities)
+            .for_each(|(member, locality)| locality.domain = domain(member) as u32);
         self
     }
 
     /// Makes every host one with more ranks than cores.
     pub fn crowded(mut self) -> Self {
-        self.places.iter_mut().for_each(|place| place.crowded = true);
+        self.localities.iter_mut().for_each(|locality| locality.crowded = true);
         self
     }
 
@@ -62,25 +62,38 @@ impl Setup {
         self
     }
 
-    /// Makes the members.
-    pub fn job(self) -> Job {
+    fn selector(&self) -> Selector {
         let mut settings = Settings::default();
         for (name, value) in &self.settings {
             settings.set(name, value).unwrap_or_else(|error| panic!("{name}: {error}"));
         }
-        let offer = |&(name, link, score): &(&str, _, _)| TransportInfo {
+        let transport = |&(name, link, score): &(&str, _, _)| TransportInfo {
             name: name.into(),
             link,
             sizes: SIZES,
             score,
             one_host: link == SHARED,
         };
-        let offers = [("shm", SHARED, 20), ("ucp", NETWORK, 10)];
-        let offers =
-            offers.iter().filter(|(name, ..)| settings.tls.allows(name)).map(offer).collect();
-        let selector = Selector::new(settings, offers, Vec::new());
+        let transports = [("shm", SHARED, 20), ("ucp", NETWORK, 10)];
+        let transports = transports
+            .iter()
+            .filter(|(name, ..)| settings.tls.allows(name))
+            .map(transport)
+            .collect();
+        Selector::new(settings, transports, Vec::new())
+    }
+
+    /// The communicator of the first member alone, which is enough to see every plan.
+    pub fn communicator(&self) -> Communicator {
+        let ranks = (0..self.localities.len()).collect();
+        self.selector().communicator(ranks, 0, &|peer| self.localities[peer])
+    }
+
+    /// Makes the members.
+    pub fn job(self) -> Job {
+        let selector = self.selector();
         let network = Arc::new(Mutex::new(Network::new(Vec::new(), Model::ROUNDS, None)));
-        let ranks: Ranks = (0..self.places.len()).collect();
+        let ranks: Ranks = (0..self.localities.len()).collect();
         let member = |member| {
             let matcher = Matcher::new(member as u64);
             for link in [SHARED, NETWORK] {
@@ -88,7 +101,7 @@ impl Setup {
                     .add_link(Box::new(SimulatedLink::new(End { member, link }, network.clone())));
             }
             ranks.iter().for_each(|peer| _ = matcher.add_peer(peer as u64));
-            let comm = selector.communicator(ranks.clone(), member, &|peer| self.places[peer]);
+            let comm = selector.communicator(ranks.clone(), member, &|peer| self.localities[peer]);
             (Rc::new(matcher), comm)
         };
         Job { members: ranks.iter().map(member).collect(), network, setup: self }
@@ -119,16 +132,16 @@ pub struct Job {
 }
 
 /// Says what was being simulated if an assertion fails, wherever that is.
-struct Witness<'a>(&'a Setup, Case, Option<u64>);
+struct CaseOnPanic<'a>(&'a Setup, Case, Option<u64>);
 
-impl Drop for Witness<'_> {
+impl Drop for CaseOnPanic<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
-            let Self(Setup { places, settings }, case, seed) = self;
-            let hosts: Vec<_> = places.iter().map(|place| place.host).take(64).collect();
+            let Self(Setup { localities, settings }, case, seed) = self;
+            let hosts: Vec<_> = localities.iter().map(|locality| locality.host).take(64).collect();
             eprintln!(
                 "in {case:?}, seed {seed:?}, {} members on {hosts:?}, {settings:?}",
-                places.len()
+                localities.len()
             );
         }
     }
@@ -137,31 +150,31 @@ impl Drop for Witness<'_> {
 impl Job {
     /// The transport and algorithm for a call that selection takes to be of `bytes`.
     pub fn choice(&self, kind: Kind, bytes: usize) -> Option<String> {
-        self.members[0].1.score_map().lookup(kind, bytes).map(|choice| name_of(choice))
+        self.members[0].1.score_map().lookup(kind, bytes).map(|plan| name_of(plan))
     }
 
-    /// Runs `case` on awkward links, whose behaviour follows from `seed`.
+    /// Runs `case` on adversarial links, whose behaviour follows from `seed`.
     ///
     /// # Panics
     /// Unless every member ends with the right memory, and an allreduce with the same bits.
     pub fn prove(&self, case: Case, seed: u64) -> Report {
-        let (_witness, size) = (Witness(&self.setup, case, Some(seed)), self.members.len());
+        let (_on_panic, size) = (CaseOnPanic(&self.setup, case, Some(seed)), self.members.len());
         let mut memories: Vec<_> =
             (0..size).map(|member| Memory::new(case, member, size)).collect();
         let collectives: Vec<_> = memories.iter_mut().map(Memory::describe).collect();
         let mut report = self.run(&collectives, Model::CLUSTER, Some(seed));
         drop(collectives);
         memories[0].check(None);
-        let twin = (case.kind == Kind::Allreduce).then(|| memories[0].output());
-        memories[1..].iter().for_each(|memory| memory.check(twin));
-        report.result = twin.unwrap_or_default().to_vec();
+        let first_result = (case.kind == Kind::Allreduce).then(|| memories[0].output());
+        memories[1..].iter().for_each(|memory| memory.check(first_result));
+        report.result = first_result.unwrap_or_default().to_vec();
         report
     }
 
     /// Runs `case`, which all members enter at once, on orderly links under `model`. No data is
     /// carried, so all members can share one pair of buffers.
     pub fn measure(&self, case: Case, model: Model) -> Report {
-        let (_witness, size) = (Witness(&self.setup, case, None), self.members.len());
+        let (_on_panic, size) = (CaseOnPanic(&self.setup, case, None), self.members.len());
         let unit = case.arithmetic.unit();
         let sides = |member| case.sides(member, size);
         let longest = (0..size).flat_map(sides).map(|side| side.len * unit).max().unwrap_or(0);
@@ -177,7 +190,7 @@ impl Job {
 
     fn run(&self, collectives: &[Collective], model: Model, seed: Option<u64>) -> Report {
         let size = self.members.len();
-        let hosts = self.setup.places.iter().map(|place| place.host as usize).collect();
+        let hosts = self.setup.localities.iter().map(|locality| locality.host as usize).collect();
         with(&self.network, |network| *network = Network::new(hosts, model, seed));
         let call = |(member, collective): (usize, &Collective)| CallState {
             id: 1,
@@ -243,15 +256,14 @@ impl Job {
     }
 }
 
-fn name_of(choice: &Plan) -> String {
-    format!("{}:{}", choice.transport, choice.algorithm.name)
+fn name_of(plan: &Plan) -> String {
+    format!("{}:{}", plan.transport, plan.algorithm.name)
 }
 
 /// How far a member is with the call.
 enum State<'a> {
     Absent,
     Running(Started<'a>),
-
     Done,
 }
 

@@ -1,7 +1,7 @@
-//! A network in virtual time, under the library's real mailboxes, selection and algorithms.
+//! A network in virtual time, under the library's real matching, selection and algorithms.
 //!
-//! All members of a [`Job`] run in one thread. [`Job::prove`] runs a call on links that are as
-//! awkward as the `Link` trait allows, and checks every output. [`Job::measure`] runs it on orderly
+//! All members of a [`Job`] run in one thread. [`Job::prove`] runs a call on *adversarial* links,
+//! which do all that the `Link` trait allows, and checks every output. [`Job::measure`] runs it on *orderly*
 //! links that carry no data, and gives its time under a [`Model`].
 
 mod case;

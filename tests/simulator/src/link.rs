@@ -1,4 +1,4 @@
-//! A simulated [`Link`]. When the network is awkward it does, at random, all that the trait allows.
+//! A simulated [`Link`]. When the network is adversarial it does, at random, all that the trait allows.
 
 use std::{
     slice,
@@ -14,7 +14,7 @@ use plenum_components::{
 
 use crate::{
     meter,
-    network::{End, Happening, Network, Packet},
+    network::{End, Network, Packet, Scheduled},
 };
 
 pub(crate) const SIZES: Sizes = Sizes { least: 16 << 10, ..Sizes::all(64 << 10) };
@@ -27,7 +27,7 @@ const POISON: u8 = 0xdb;
 
 /// A payload on its way.
 #[derive(Default)]
-pub(crate) struct Cargo {
+pub(crate) struct InFlight {
     /// What it was when it was sent.
     bytes: Vec<u8>,
     loan: Option<Loan>,
@@ -39,19 +39,19 @@ struct Loan {
     ticket: Ticket,
 }
 
-impl Cargo {
+impl InFlight {
     /// Reads a lent buffer at the last moment, and returns it.
-    fn settle(&mut self, network: &mut Network, reader: usize) {
+    fn return_loan(&mut self, network: &mut Network, reader: usize) {
         let Some(Loan { lender, address, ticket }) = self.loan.take() else { return };
         // SAFETY: a lent buffer stays valid until it is returned, which happens below.
         let present = unsafe { slice::from_raw_parts(address as *const u8, self.bytes.len()) };
         assert!(present == self.bytes, "member {} wrote to a lent buffer", lender.member);
-        network.soon(reader, lender, Happening::Returned(ticket));
+        network.soon(reader, lender, Scheduled::Returned(ticket));
     }
 
     /// Ends a fetch to the address `into`.
-    fn land(mut self, network: &mut Network, reader: usize, into: usize) {
-        self.settle(network, reader);
+    fn end_fetch(mut self, network: &mut Network, reader: usize, into: usize) {
+        self.return_loan(network, reader);
         // SAFETY: the caller of `Link::fetch` keeps it writable until it is told of this.
         unsafe { (into as *mut u8).copy_from(self.bytes.as_ptr(), self.bytes.len()) }
     }
@@ -96,14 +96,14 @@ impl Link for SimulatedLink {
             if network.members[end.member].is_full[end.link] {
                 return Sent::Full;
             }
-            if network.roll(12) == 1 {
+            if network.random_below(12) == 1 {
                 network.members[end.member].is_full[end.link] = true;
-                network.soon(end.member, end, Happening::Room);
+                network.soon(end.member, end, Scheduled::Room);
                 return Sent::Full;
             }
-            let is_lent = network.roll(3) > 0;
-            let cargo = Cargo {
-                bytes: if network.is_awkward() { payload.to_vec() } else { Vec::new() },
+            let is_lent = network.random_below(3) > 0;
+            let data = InFlight {
+                bytes: if network.is_adversarial() { payload.to_vec() } else { Vec::new() },
                 loan: is_lent.then_some(Loan {
                     lender: end,
                     address: payload.as_ptr() as usize,
@@ -112,7 +112,7 @@ impl Link for SimulatedLink {
             };
             network.transmit(
                 to,
-                Packet { from: end, header: *header, cargo },
+                Packet { from: end, header: *header, data },
                 audience == Audience::Further,
             );
             if is_lent { Sent::Lent } else { Sent::Done }
@@ -129,14 +129,14 @@ impl Link for SimulatedLink {
         borrowed.clear();
         with(network, |network| {
             Some(match network.members[*member].inboxes[*link].pop_front()? {
-                Happening::Arrival(Packet { header, cargo, .. }) => {
-                    Event::Arrived(header, present(network, *member, cargo, borrowed))
+                Scheduled::Arrival(Packet { header, data, .. }) => {
+                    Event::Arrived(header, present(network, *member, data, borrowed))
                 }
-                Happening::Fetched { cargo, into, ticket } => {
-                    cargo.land(network, *member, into);
+                Scheduled::Fetched { data, into, ticket } => {
+                    data.end_fetch(network, *member, into);
                     Event::Returned(ticket, Ok(()))
                 }
-                Happening::Returned(ticket) => Event::Returned(ticket, Ok(())),
+                Scheduled::Returned(ticket) => Event::Returned(ticket, Ok(())),
                 _ => unreachable!("the network handles the rest itself"),
             })
         })
@@ -152,29 +152,29 @@ impl Link for SimulatedLink {
         let Self { end: End { member, link }, network, borrowed } = self;
         borrowed.fill(POISON);
         with(network, |network| {
-            let is_willing = network.roll(4) > 0;
-            let is_it = |next: &Happening| matches!(next, Happening::Arrival(packet) if packet.header == *header);
+            let is_willing = network.random_below(4) > 0;
+            let is_it = |next: &Scheduled| matches!(next, Scheduled::Arrival(packet) if packet.header == *header);
             let inbox = &mut network.members[*member].inboxes[*link];
             inbox.front().filter(|next| is_willing && is_it(next))?;
-            let Some(Happening::Arrival(Packet { mut cargo, .. })) = inbox.pop_front() else {
+            let Some(Scheduled::Arrival(Packet { mut data, .. })) = inbox.pop_front() else {
                 unreachable!()
             };
-            cargo.settle(network, *member);
-            if !room.is_empty() && network.roll(2) == 1 {
-                room.copy_from_slice(&cargo.bytes);
+            data.return_loan(network, *member);
+            if !room.is_empty() && network.random_below(2) == 1 {
+                room.copy_from_slice(&data.bytes);
                 return Some(&*room);
             }
-            *borrowed = cargo.bytes;
+            *borrowed = data.bytes;
             Some(&borrowed[..])
         })
     }
 
     fn release(&mut self, handle: u64) {
         with(&self.network, |network| {
-            let mut cargo = network.handed_out.take(handle);
-            cargo.settle(network, self.end.member);
-            cargo.bytes.fill(POISON);
-            std::hint::black_box(&cargo.bytes);
+            let mut data = network.handed_out.remove(handle as usize);
+            data.return_loan(network, self.end.member);
+            data.bytes.fill(POISON);
+            std::hint::black_box(&data.bytes);
         });
     }
 
@@ -187,19 +187,15 @@ impl Link for SimulatedLink {
     ) -> Result<Sent> {
         let end = self.end;
         Ok(with(&self.network, |network| {
-            let cargo = network.handed_out.take(handle);
-            assert_eq!(len, cargo.bytes.len());
-            if network.roll(4) == 0 {
-                cargo.land(network, end.member, into as usize);
+            let data = network.handed_out.remove(handle as usize);
+            assert_eq!(len, data.bytes.len());
+            if network.random_below(4) == 0 {
+                data.end_fetch(network, end.member, into as usize);
                 return Sent::Done;
             }
             // SAFETY: the caller's promise.
             unsafe { into.write_bytes(POISON, len) };
-            network.soon(
-                end.member,
-                end,
-                Happening::Fetched { cargo, into: into as usize, ticket },
-            );
+            network.soon(end.member, end, Scheduled::Fetched { data, into: into as usize, ticket });
             Sent::Lent
         }))
     }
@@ -209,18 +205,18 @@ impl Link for SimulatedLink {
 fn present<'a>(
     network: &mut Network,
     reader: usize,
-    mut cargo: Cargo,
+    mut data: InFlight,
     borrowed: &'a mut Vec<u8>,
 ) -> Payload<'a> {
-    if cargo.loan.is_some() && !cargo.bytes.is_empty() && network.roll(2) == 1 {
-        return Payload::Remote(network.handed_out.put(cargo));
+    if data.loan.is_some() && !data.bytes.is_empty() && network.random_below(2) == 1 {
+        return Payload::Remote(network.handed_out.insert(data) as u64);
     }
-    cargo.settle(network, reader);
-    if network.roll(2) == 1 {
-        *borrowed = cargo.bytes;
+    data.return_loan(network, reader);
+    if network.random_below(2) == 1 {
+        *borrowed = data.bytes;
         return Payload::Borrowed(borrowed);
     }
-    let start = if network.is_awkward() { cargo.bytes.as_ptr() } else { BLANK.as_ptr() };
-    // SAFETY: the bytes are static, or stay on the shelf until they are released.
-    Payload::Held(unsafe { Held::new(start, network.handed_out.put(cargo)) })
+    let start = if network.is_adversarial() { data.bytes.as_ptr() } else { BLANK.as_ptr() };
+    // SAFETY: the bytes are static, or stay in `handed_out` until they are released.
+    Payload::Held(unsafe { Held::new(start, network.handed_out.insert(data) as u64) })
 }

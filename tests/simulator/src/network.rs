@@ -10,8 +10,9 @@ use plenum_components::{
     link::{Header, Ticket},
     mix,
 };
+use slab::Slab;
 
-use crate::{Cost, Model, link::Cargo};
+use crate::{Cost, Model, link::InFlight};
 
 /// The link that reaches only the same host. The other one reaches everybody.
 pub(crate) const SHARED: LinkId = 0;
@@ -42,19 +43,19 @@ pub(crate) struct End {
 pub(crate) struct Packet {
     pub(crate) from: End,
     pub(crate) header: Header,
-    pub(crate) cargo: Cargo,
+    pub(crate) data: InFlight,
 }
 
 /// Something that is due at an [`End`].
-pub(crate) enum Happening {
+pub(crate) enum Scheduled {
     /// The member enters the call.
     Start,
     /// A packet reaches the receiver's port, where it may have to queue.
     AtPort(Packet),
     Arrival(Packet),
-    /// A fetch is about to end: `cargo` goes to the address `into`.
+    /// A fetch is about to end: `data` goes to the address `into`.
     Fetched {
-        cargo: Cargo,
+        data: InFlight,
         into: usize,
         ticket: Ticket,
     },
@@ -68,7 +69,7 @@ pub(crate) struct Member {
     pub(crate) clock: f64,
     pub(crate) traffic: Traffic,
     /// For each link, what is due and not yet polled.
-    pub(crate) inboxes: [VecDeque<Happening>; 2],
+    pub(crate) inboxes: [VecDeque<Scheduled>; 2],
     pub(crate) is_full: [bool; 2],
 }
 
@@ -79,36 +80,6 @@ struct Port {
     inward: f64,
 }
 
-/// Values under numbers that are used again.
-pub(crate) struct Shelf<T> {
-    slots: Vec<Option<T>>,
-    free: Vec<usize>,
-}
-
-impl<T> Shelf<T> {
-    fn new() -> Self {
-        Self { slots: Vec::new(), free: Vec::new() }
-    }
-
-    pub(crate) fn put(&mut self, value: T) -> u64 {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() - 1
-        });
-        self.slots[slot] = Some(value);
-        slot as u64
-    }
-
-    pub(crate) fn take(&mut self, handle: u64) -> T {
-        self.free.push(handle as usize);
-        self.slots[handle as usize].take().expect("a handle is given back only once")
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.free.len() == self.slots.len()
-    }
-}
-
 pub(crate) struct Network {
     model: Model,
     /// The host of each member, counted from zero.
@@ -116,14 +87,14 @@ pub(crate) struct Network {
     pub(crate) members: Vec<Member>,
     /// Each member's own, then each host's.
     ports: Vec<Port>,
-    /// The state of the dice. Without them, links are orderly and carry no data.
-    dice: Option<u64>,
-    /// Time (whose bits sort as it does), order of scheduling, and handle in `happenings`.
-    agenda: BinaryHeap<Reverse<(u64, u64, u64)>>,
+    /// The state of the random numbers. Without it, links are orderly and carry no data.
+    rng: Option<u64>,
+    /// Time (whose bits sort as it does), order of scheduling, and handle in `pending`.
+    queue: BinaryHeap<Reverse<(u64, u64, usize)>>,
     scheduled: u64,
-    happenings: Shelf<(End, Happening)>,
+    pending: Slab<(End, Scheduled)>,
     /// Payloads that a receiver has a handle for.
-    pub(crate) handed_out: Shelf<Cargo>,
+    pub(crate) handed_out: Slab<InFlight>,
 }
 
 impl Network {
@@ -133,48 +104,48 @@ impl Network {
             members: hosts.iter().map(|_| Member::default()).collect(),
             ports: vec![Port::default(); 2 * hosts.len()],
             hosts,
-            dice: seed,
-            agenda: BinaryHeap::new(),
+            rng: seed,
+            queue: BinaryHeap::new(),
             scheduled: 0,
-            happenings: Shelf::new(),
-            handed_out: Shelf::new(),
+            pending: Slab::new(),
+            handed_out: Slab::new(),
         };
-        // In every other awkward run, one member comes when the rest have done all that they can.
+        // In every other adversarial run, one member comes when the rest have done all that they can.
         let size = network.members.len();
-        let straggler = network.is_awkward().then(|| network.roll(2 * size));
+        let straggler = network.is_adversarial().then(|| network.random_below(2 * size));
         for member in 0..size {
             let time = if straggler == Some(member) { 1e12 } else { network.jitter() };
-            network.schedule(time, End { member, link: NETWORK }, Happening::Start);
+            network.schedule(time, End { member, link: NETWORK }, Scheduled::Start);
         }
         network
     }
 
-    pub(crate) fn is_awkward(&self) -> bool {
-        self.dice.is_some()
+    pub(crate) fn is_adversarial(&self) -> bool {
+        self.rng.is_some()
     }
 
-    /// A number below `sides`; always zero on an orderly network.
-    pub(crate) fn roll(&mut self, sides: usize) -> usize {
-        let Some(state) = &mut self.dice else { return 0 };
+    /// A number below `bound`; always zero on an orderly network.
+    pub(crate) fn random_below(&mut self, bound: usize) -> usize {
+        let Some(state) = &mut self.rng else { return 0 };
         *state = state.wrapping_add(1);
-        mix(mix(0, *state), 0) as usize % sides
+        mix(mix(0, *state), 0) as usize % bound
     }
 
     /// A delay with a long tail, so that later messages often overtake earlier ones.
     fn jitter(&mut self) -> f64 {
-        (self.roll(1000) << self.roll(8)) as f64
+        (self.random_below(1000) << self.random_below(8)) as f64
     }
 
-    fn schedule(&mut self, time: f64, end: End, happening: Happening) {
+    fn schedule(&mut self, time: f64, end: End, event: Scheduled) {
         self.scheduled += 1;
-        let handle = self.happenings.put((end, happening));
-        self.agenda.push(Reverse((time.to_bits(), self.scheduled, handle)));
+        let handle = self.pending.insert((end, event));
+        self.queue.push(Reverse((time.to_bits(), self.scheduled, handle)));
     }
 
-    /// Makes `happening` due at `end` a random while after the present of member `by`.
-    pub(crate) fn soon(&mut self, by: usize, end: End, happening: Happening) {
+    /// Makes `event` due at `end` a random while after the present of member `by`.
+    pub(crate) fn soon(&mut self, by: usize, end: End, event: Scheduled) {
         let time = self.members[by].clock + self.jitter();
-        self.schedule(time, end, happening);
+        self.schedule(time, end, event);
     }
 
     /// The cost of the way between two members, and the ports at its two ends.
@@ -207,31 +178,31 @@ impl Network {
         // A reader of shared memory waits for the whole copy; a wire delivers as it sends.
         let head = if from.link == SHARED { *free } else { departure };
         let time = head + cost.latency + self.jitter();
-        self.schedule(time, End { member: to, link: from.link }, Happening::AtPort(packet));
+        self.schedule(time, End { member: to, link: from.link }, Scheduled::AtPort(packet));
     }
 
     /// Advances time to the next thing that a member must act on. Gives the member, and whether
     /// that is to start the call.
     pub(crate) fn advance(&mut self) -> Option<(usize, bool)> {
         loop {
-            let Reverse((time, _, handle)) = self.agenda.pop()?;
-            let (now, (end, happening)) = (f64::from_bits(time), self.happenings.take(handle));
+            let Reverse((time, _, handle)) = self.queue.pop()?;
+            let (now, (end, event)) = (f64::from_bits(time), self.pending.remove(handle));
             let mut overhead = 0.0;
-            let starts = matches!(happening, Happening::Start);
-            match happening {
-                Happening::AtPort(packet) => {
+            let starts = matches!(event, Scheduled::Start);
+            match event {
+                Scheduled::AtPort(packet) => {
                     let (cost, [_, port]) = self.path(packet.from, end.member);
                     let free = &mut self.ports[port].inward;
                     *free =
                         now.max(*free) + cost.gap + f64::from(packet.header.len) * cost.per_byte;
                     let arrival = *free;
-                    self.schedule(arrival, end, Happening::Arrival(packet));
+                    self.schedule(arrival, end, Scheduled::Arrival(packet));
                     continue;
                 }
-                Happening::Start => {}
-                Happening::Room => self.members[end.member].is_full[end.link] = false,
+                Scheduled::Start => {}
+                Scheduled::Room => self.members[end.member].is_full[end.link] = false,
                 event => {
-                    if let Happening::Arrival(packet) = &event {
+                    if let Scheduled::Arrival(packet) = &event {
                         overhead = self.path(packet.from, end.member).0.overhead;
                     }
                     self.members[end.member].inboxes[end.link].push_back(event);

@@ -115,8 +115,8 @@ impl Memory {
     }
 
     /// Checks that the output is right, and that nothing else has changed. An allreduce's result is
-    /// worked out for one member, and the rest must have the same bits as that `twin`.
-    pub(crate) fn check(&self, twin: Option<&[u64]>) {
+    /// worked out for one member, and the rest must have the same bits as that `first_result`.
+    pub(crate) fn check(&self, first_result: Option<&[u64]>) {
         use Kind::*;
         let (member, root, mut expected) = (self.member, self.case.root, self.before());
         for block in 0..self.sides[1].blocks.len() {
@@ -125,8 +125,8 @@ impl Memory {
             match self.case.kind {
                 Barrier | Fanin | Fanout => {}
                 Bcast => self.write_input(words, root, 0),
-                Allreduce | Reduce => match twin {
-                    Some(twin) => words.copy_from_slice(twin),
+                Allreduce | Reduce => match first_result {
+                    Some(first_result) => words.copy_from_slice(first_result),
                     None => self.write_sum(words, found, 0),
                 },
                 ReduceScatter | ReduceScatterv => self.write_sum(words, found, member),

@@ -3,7 +3,7 @@
 use plenum_components::Kind::{self, *};
 use plenum_simulator::{Case, Job, Model, Setup};
 
-use crate::{PIECE, algorithms, forcing, has_vector, in_small_pieces};
+use crate::{FRAGMENT, algorithms, forcing, has_vector, in_small_fragments};
 
 /// Bytes in a block. A vector has one for each member.
 const B: usize = 16;
@@ -116,13 +116,13 @@ fn jobs() -> impl Iterator<Item = (Kind, &'static str, Job)> {
             (kind, name, setup.set("CL_HIER_TUNE", format!("{kind}:@{name}")))
         })
     });
-    flat.chain(split).map(|(kind, name, setup)| (kind, name, in_small_pieces(setup).job()))
+    flat.chain(split).map(|(kind, name, setup)| (kind, name, in_small_fragments(setup).job()))
 }
 
 /// This counts early messages, futures and tables as well as scratch.
 #[test]
 fn memory_is_bounded_by_the_pipeline_and_not_the_message() {
-    const BOUND: usize = 160 * PIECE;
+    const BOUND: usize = 160 * FRAGMENT;
     for (kind, name, job) in jobs() {
         let bytes = if has_vector(kind) { 12 * BOUND } else { 3 * BOUND };
         // In about half of the runs, a member comes only when the others can get no further.
@@ -136,7 +136,7 @@ fn memory_is_bounded_by_the_pipeline_and_not_the_message() {
 #[test]
 fn the_steady_state_allocates_nothing() {
     for (kind, name, job) in jobs() {
-        for bytes in [8, 40 * PIECE] {
+        for bytes in [8, 40 * FRAGMENT] {
             let allocated = || job.measure(Case::of(kind, bytes), Model::CLUSTER).allocated;
             let calls: Vec<_> = (0..8).map(|_| allocated()).collect();
             assert_eq!(calls[4..], [0; 4], "{kind} {name} of {bytes} bytes: {calls:?}");

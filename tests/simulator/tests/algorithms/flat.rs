@@ -3,20 +3,21 @@
 use plenum_components::Kind;
 use plenum_simulator::{Arithmetic, Case, Setup};
 
-use crate::{PIECE, algorithms, forcing, has_vector, in_small_pieces, prove};
+use crate::{FRAGMENT, algorithms, forcing, has_vector, in_small_fragments, prove};
 
 /// Proves each algorithm of `kinds` for 2 to 64 members. The core runs a team of one itself.
 fn prove_all_sizes(kinds: &[Kind]) {
     for (kind, name) in algorithms(false).filter(|(kind, _)| kinds.contains(kind)) {
         for size in 2..=64 {
             let radix = [2, 3, 4, 8, 64][size % 5];
-            let job = in_small_pieces(forcing(kind, name, size)).set("TL_UCP_RADIX", radix).job();
-            // Fewer elements than members; several pieces; and enough for credits and slices.
+            let job =
+                in_small_fragments(forcing(kind, name, size)).set("TL_UCP_RADIX", radix).job();
+            // Fewer elements than members; several fragments; and enough for credits and slices.
             let lengths = match (has_vector(kind), size) {
-                (true, ..=9) => [8, 24 * size + 8, 3 * PIECE, 9 * PIECE * size + 8].to_vec(),
-                (true, _) => [8, 24 * size + 8, 6 * PIECE + 8].to_vec(),
-                (false, ..=9) => [8, 3 * PIECE, 20 * PIECE + 8].to_vec(),
-                (false, _) => [8, PIECE + 8].to_vec(),
+                (true, ..=9) => [8, 24 * size + 8, 3 * FRAGMENT, 9 * FRAGMENT * size + 8].to_vec(),
+                (true, _) => [8, 24 * size + 8, 6 * FRAGMENT + 8].to_vec(),
+                (false, ..=9) => [8, 3 * FRAGMENT, 20 * FRAGMENT + 8].to_vec(),
+                (false, _) => [8, FRAGMENT + 8].to_vec(),
             };
             for bytes in lengths {
                 prove(&job, &format!("ucp:{name}"), kind, size, bytes, 0);
@@ -66,11 +67,11 @@ fn alltoall() {
 }
 
 #[test]
-fn alltoall_on_a_crowded_host_where_it_sends_no_piece_ahead() {
+fn alltoall_on_a_crowded_host_where_it_sends_no_fragment_ahead() {
     for size in [2, 3, 8, 9, 17] {
-        let job = in_small_pieces(Setup::new(size, |_| 0).crowded()).job();
+        let job = in_small_fragments(Setup::new(size, |_| 0).crowded()).job();
         for kind in [Kind::Alltoall, Kind::Alltoallv] {
-            prove(&job, "shm:pairwise", kind, size, 9 * PIECE + 8, 0);
+            prove(&job, "shm:pairwise", kind, size, 9 * FRAGMENT + 8, 0);
         }
     }
 }
@@ -78,7 +79,7 @@ fn alltoall_on_a_crowded_host_where_it_sends_no_piece_ahead() {
 #[test]
 fn the_order_of_arrivals_does_not_change_the_bits() {
     for (kind, name) in algorithms(false).filter(|&(kind, _)| kind == Kind::Allreduce) {
-        let job = in_small_pieces(forcing(kind, name, 23)).job();
+        let job = in_small_fragments(forcing(kind, name, 23)).job();
         let case = Case { arithmetic: Arithmetic::Traced, ..Case::of(kind, 2000) };
         let first = job.prove(case, 0).result;
         assert!((1..6).all(|seed| job.prove(case, seed << 32).result == first), "{name}");

@@ -3,17 +3,17 @@
 use plenum_components::{Kind, mix};
 use plenum_simulator::{Case, Model, Setup};
 
-use crate::{PIECE, algorithms, has_vector, in_small_pieces, prove};
+use crate::{FRAGMENT, algorithms, has_vector, in_small_fragments, prove};
 
-/// Proves each hierarchical algorithm on `setup`, as bid by `bidder` through the setting `tune`.
-fn prove_all(setup: &Setup, size: usize, bidder: &str, tune: &str) {
+/// Proves each hierarchical algorithm on `setup`, as `transport` runs it under the setting `tune`.
+fn prove_all(setup: &Setup, size: usize, transport: &str, tune: &str) {
     for (kind, name) in algorithms(true) {
-        let job = in_small_pieces(setup.clone()).set(tune, format!("{kind}:@{name}")).job();
+        let job = in_small_fragments(setup.clone()).set(tune, format!("{kind}:@{name}")).job();
         // One segment; several; and on small teams more than the senders may run ahead.
-        let longest = if size <= 9 { 40 * PIECE } else { 7 * PIECE };
+        let longest = if size <= 9 { 40 * FRAGMENT } else { 7 * FRAGMENT };
         for bytes in if has_vector(kind) { [8, 700, longest + 8] } else { [8, 24, longest / size] }
         {
-            prove(&job, &format!("{bidder}:{name}"), kind, size, bytes, 1);
+            prove(&job, &format!("{transport}:{name}"), kind, size, bytes, 1);
         }
     }
 }
@@ -50,12 +50,14 @@ fn ranks_placed_at_random() {
 fn every_root_of_uneven_hosts() {
     let hosts = [0, 1, 1, 2, 0, 1, 2, 1, 1, 2];
     let job =
-        in_small_pieces(Setup::new(10, |member| hosts[member])).set("CL_HIER_TUNE", "inf").job();
+        in_small_fragments(Setup::new(10, |member| hosts[member])).set("CL_HIER_TUNE", "inf").job();
     for (kind, root) in [Kind::Bcast, Kind::Reduce]
         .into_iter()
         .flat_map(|kind| (0..10).map(move |root| (kind, root)))
     {
-        for (bytes, in_place) in [(8, false), (8, true), (9 * PIECE, false), (9 * PIECE, true)] {
+        for (bytes, in_place) in
+            [(8, false), (8, true), (9 * FRAGMENT, false), (9 * FRAGMENT, true)]
+        {
             let report = job.prove(Case { root, in_place, ..Case::of(kind, bytes) }, root as u64);
             assert_eq!(report.choice, "hier:leaders");
         }
@@ -63,7 +65,7 @@ fn every_root_of_uneven_hosts() {
 }
 
 #[test]
-fn cache_groups_of_one_host() {
+fn cache_domains_of_one_host() {
     let host = Setup::new(64, |_| 0);
     for setup in [
         host.clone().set("TL_SHM_GROUP_SIZE", 8),

@@ -25,7 +25,7 @@ fn prove_once(job: &Job, kind: Kind, size: usize) -> String {
 
 /// Making a large team is the costly part, so each job serves one algorithm of every collective.
 fn prove_all(setup: &Setup, size: usize, hierarchical: bool) {
-    let (bidder, tune) =
+    let (transport, tune) =
         if hierarchical { ("hier", "CL_HIER_TUNE") } else { ("ucp", "TL_UCP_TUNE") };
     let mut left: Vec<_> =
         algorithms(hierarchical).filter(|&(kind, name)| size <= limit(kind, name)).collect();
@@ -39,7 +39,7 @@ fn prove_all(setup: &Setup, size: usize, hierarchical: bool) {
         let rules: Vec<_> = batch.iter().map(|(kind, name)| format!("{kind}:@{name}")).collect();
         let job = setup.clone().set(tune, rules.join("#")).job();
         for (kind, name) in batch {
-            assert_eq!(prove_once(&job, kind, size), format!("{bidder}:{name}"));
+            assert_eq!(prove_once(&job, kind, size), format!("{transport}:{name}"));
         }
     }
 }

@@ -4,14 +4,15 @@ mod costs;
 mod flat;
 mod hierarchy;
 mod large;
+mod manual;
 mod selection;
 
 use plenum_collectives::ALGORITHMS;
 use plenum_components::{Kind, mix};
 use plenum_simulator::{Arithmetic, Case, Job, Setup};
 
-/// The smallest piece that the settings allow, so that short messages have many.
-const PIECE: usize = 1024;
+/// The smallest fragment that the settings allow, so that short messages have many.
+const FRAGMENT: usize = 1024;
 
 /// Each collective with the name of each of its algorithms that is `hierarchical`, or is not.
 fn algorithms(hierarchical: bool) -> impl Iterator<Item = (Kind, &'static str)> {
@@ -24,9 +25,9 @@ fn has_vector(kind: Kind) -> bool {
     matches!(kind, Kind::Allreduce | Kind::Bcast | Kind::Reduce)
 }
 
-fn in_small_pieces(setup: Setup) -> Setup {
-    let setup = setup.set("TL_UCP_CHUNK_SIZE", PIECE).set("TL_SHM_CHUNK_SIZE", PIECE);
-    setup.set("CL_HIER_SEGMENT_SIZE", 2 * PIECE)
+fn in_small_fragments(setup: Setup) -> Setup {
+    let setup = setup.set("TL_UCP_CHUNK_SIZE", FRAGMENT).set("TL_SHM_CHUNK_SIZE", FRAGMENT);
+    setup.set("CL_HIER_SEGMENT_SIZE", 2 * FRAGMENT)
 }
 
 /// Members on a host each, on which `name` serves `kind`.

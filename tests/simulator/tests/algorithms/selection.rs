@@ -38,7 +38,7 @@ fn one_host_is_flat_while_it_is_small_or_crowded() {
 }
 
 #[test]
-fn the_hierarchy_bids_only_where_it_can_win() {
+fn the_hierarchy_is_chosen_only_where_it_can_win() {
     let small = |choice| [(Allreduce, 8, choice), (Barrier, 0, choice)];
     expect(two_hosts(), &small("hier:leaders"));
     expect(two_hosts(), &[(Allreduce, LARGE, "hier:rails"), (Alltoall, LARGE, "ucp:pairwise")]);
@@ -129,17 +129,17 @@ fn on_a_network_the_default_is_near_the_models_best() {
         .into_iter()
         .flat_map(|size| [Allreduce, Bcast, Reduce].map(|kind| (size, kind)))
     {
-        let rivals = algorithms(false).filter(|&(of, name)| {
+        let others = algorithms(false).filter(|&(of, name)| {
             of == kind && (size <= 16 || !matches!(name, "direct" | "sliced"))
         });
-        let rivals: Vec<_> =
-            rivals.map(|(_, name)| crate::forcing(kind, name, size).job()).collect();
+        let others: Vec<_> =
+            others.map(|(_, name)| crate::forcing(kind, name, size).job()).collect();
         let default = Setup::apart(size).job();
         for bytes in [8, 4 << 10, 64 << 10, LARGE] {
             let time = |job: &plenum_simulator::Job| {
                 job.measure(Case::of(kind, bytes), Model::CLUSTER).time
             };
-            let best = rivals.iter().map(time).fold(f64::MAX, f64::min);
+            let best = others.iter().map(time).fold(f64::MAX, f64::min);
             assert!(time(&default) <= 1.35 * best, "{kind} of {bytes} bytes among {size}");
         }
     }
