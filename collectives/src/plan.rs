@@ -105,7 +105,6 @@ impl Hierarchy {
 
 impl SizeRange {
     /// The plan, unless the user's rules leave none.
-    #[inline(always)]
     pub fn plan(&self) -> Option<&Rc<Plan>> {
         self.plan.as_ref().filter(|_| !self.is_disabled)
     }
@@ -113,7 +112,6 @@ impl SizeRange {
 
 impl ScoreMap {
     /// The ranges of `kind`, in ascending order. The last one has no upper end.
-    #[inline(always)]
     pub fn ranges(&self, kind: Kind) -> &[SizeRange] {
         &self.0[kind as usize]
     }
@@ -174,19 +172,16 @@ impl Communicator {
     }
 
     /// The peer that each rank is.
-    #[inline]
     pub fn members(&self) -> &Ranks {
         &self.topology.peers
     }
 
     /// This process's rank.
-    #[inline]
     pub fn rank(&self) -> usize {
         self.topology.rank
     }
 
     /// The number of ranks.
-    #[inline]
     pub fn size(&self) -> usize {
         self.members().len()
     }

@@ -42,12 +42,10 @@ impl Signature {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn from_words(call: u64, detail: u32) -> Self {
         Self { call, detail: detail.into() }
     }
 
-    #[inline(always)]
     pub(crate) fn into_words(self) -> (u64, u32) {
         (self.call, self.detail as u32)
     }
@@ -59,19 +57,16 @@ impl Signature {
     }
 
     /// The size that selection goes by.
-    #[inline(always)]
     pub fn bytes(self) -> usize {
         self.call as usize & Buf::MAX_LEN
     }
 
     /// Whether the call moves nothing and waits for nobody, as every rank can tell.
-    #[inline(always)]
     pub fn is_empty(self) -> bool {
         self.bytes() == 0 && !self.kind().is_pairwise() && !self.kind().is_signal()
     }
 
     /// Whether some rank can finish without hearing from all the others.
-    #[inline(always)]
     pub fn is_one_way(self) -> bool {
         use Kind::*;
         matches!(

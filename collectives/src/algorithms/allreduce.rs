@@ -11,8 +11,9 @@ use crate::{
 /// One round; `(p-1) n` bytes. Best for short vectors, and for two ranks.
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, args: &'a Allreduce<'a>) -> Started<'a> {
-    let (len, reduction) = (args.src.len(), &args.reduction);
+    let (Allreduce { src, dst, reduction }, len) = (args, args.src.len());
     group.pipeline(
+        len,
         [len],
         Some(reduction),
         1,
@@ -20,10 +21,10 @@ pub(super) fn direct<'a>(group: Group<'a>, args: &'a Allreduce<'a>) -> Started<'
         move |sending, receiving| {
             steps! {
                 if let Some(fragment) = (sending.fragment(len)) {
-                    group.send_fragment(group.others(), fragment, fragment.of(args.src))
+                    group.send_fragment(group.others(), fragment, fragment.of(*src))
                 }
                 if let Some(fragment) = (receiving.fragment(len)) {
-                    flat::reduce(group, reduction, fragment, args.src, group.output(args.dst, len))
+                    flat::reduce(group, reduction, fragment, *src, group.output(*dst, len))
                 }
             }
         },

@@ -1,6 +1,6 @@
 //! Alltoall, with equal or varied blocks.
 
-use std::{iter::successors, ops::Range};
+use std::ops::Range;
 
 use crate::{
     Alltoall, Blocks, Buf,
@@ -15,8 +15,12 @@ use crate::{
 #[inline(always)]
 pub(super) fn pairwise<'a>(group: Group<'a>, args: &'a Alltoall<'a>) -> Started<'a> {
     let (size, window) = (group.size(), window(group, args));
-    let firsts = successors(Some(0), move |first| Some(first + window).filter(|&next| next < size));
-    steps! { for first in (firsts) { swap(group, args, first..size.min(first + window)) } }
+    let longest = args.src.longest(size).max(args.dst.longest(size));
+    if size <= window {
+        return swap(group, args, longest, 0..size);
+    }
+    let firsts = (0..size).step_by(window);
+    steps! { for first in (firsts) { swap(group, args, longest, first..size.min(first + window)) } }
 }
 
 /// How many rounds run at once.
@@ -32,7 +36,12 @@ fn window(group: Group<'_>, args: &Alltoall<'_>) -> usize {
 }
 
 #[inline(always)]
-fn swap<'a>(group: Group<'a>, args: &'a Alltoall<'a>, rounds: Range<usize>) -> Started<'a> {
+fn swap<'a>(
+    group: Group<'a>,
+    args: &'a Alltoall<'a>,
+    longest: usize,
+    rounds: Range<usize>,
+) -> Started<'a> {
     let (Alltoall { src, dst }, rank, size, total) =
         (args, group.rank(), group.size(), args.dst.total());
     let partner =
@@ -44,7 +53,7 @@ fn swap<'a>(group: Group<'a>, args: &'a Alltoall<'a>, rounds: Range<usize>) -> S
     let lens = peers().flat_map(|peer| [src.get(peer).len(), dst.get(peer).len()]);
     let due = |step: Step, block: Buf| step.fragment(block.len()).filter(|_| !block.is_empty());
 
-    group.pipeline(lens, None, group.tuning.lead, #[inline(always)] move |sending, receiving| steps! {
+    group.pipeline(longest, lens, None, group.tuning.lead, #[inline(always)] move |sending, receiving| steps! {
         for peer in (peers()) {
             if let Some(fragment) = (due(receiving, dst.get(peer))) {
                 group.recv_fragment(peer, fragment, group.output(fragment.of(dst.get(peer)), total))

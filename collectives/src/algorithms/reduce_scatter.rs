@@ -12,8 +12,8 @@ use crate::{
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, args: &'a ReduceScatter<'a>) -> Started<'a> {
     let (ReduceScatter { src, dst, reduction }, len) = (args, args.dst.len());
-    let lens = src.lens(group.size());
-    group.pipeline(lens, Some(reduction), 1, #[inline(always)] move |sending, receiving| steps! {
+    let (longest, lens) = (src.longest(group.size()), src.lens(group.size()));
+    group.pipeline(longest, lens, Some(reduction), 1, #[inline(always)] move |sending, receiving| steps! {
         flat::scatter(group, sending, src);
         if let Some(fragment) = (receiving.fragment(len)) {
             flat::reduce(group, reduction, fragment, src.get(group.rank()), group.output(*dst, len))

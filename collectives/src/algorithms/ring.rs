@@ -5,7 +5,7 @@
 
 use super::{
     exchange::{self, Side},
-    slices::{Slices, longest},
+    slices::Slices,
 };
 use crate::{
     Allgather, Allreduce, Blocks, Buf, ReduceScatter,
@@ -30,7 +30,7 @@ pub(super) async fn allreduce(group: Group<'_>, args: &Allreduce<'_>) -> Outcome
 /// `p-1` rounds for each column; `(p-1) b` bytes; two columns of scratch.
 pub(super) async fn reduce_scatter(group: Group<'_>, args: &ReduceScatter<'_>) -> Outcome {
     let unit = args.reduction.element_size();
-    let columns = Slices::new(longest(&args.src, group.size()), group.tuning.scratch / 2, unit);
+    let columns = Slices::new(args.src.longest(group.size()), group.tuning.scratch / 2, unit);
     let scratch = [group.scratch(columns.width), group.scratch(columns.width)];
     for column in columns.iter() {
         let input = |block| column.of(args.src.get(block));

@@ -28,7 +28,7 @@ impl Slices {
     /// Columns such that one of each of the `count` `blocks` fits in `limit` bytes together.
     pub(super) fn columns(blocks: &Blocks, count: usize, limit: usize, unit: usize) -> Self {
         let share = if blocks.total() <= limit { limit } else { limit / count };
-        Self::new(longest(blocks, count), share, unit)
+        Self::new(blocks.longest(count), share, unit)
     }
 
     pub(super) fn count(self) -> usize {
@@ -76,14 +76,5 @@ impl Slice {
             *offset += column.len();
             Some((column, place))
         })
-    }
-}
-
-/// Bytes in the longest of the `count` `blocks`.
-#[inline]
-pub(super) fn longest(blocks: &Blocks, count: usize) -> usize {
-    match blocks {
-        Blocks::Even { stride, .. } => *stride,
-        Blocks::Varied(_) => blocks.lens(count).max().unwrap_or(0),
     }
 }

@@ -23,7 +23,6 @@ impl<'a> Blocks<'a> {
     pub const NONE: Self = Self::Even { whole: Buf::EMPTY, stride: 0 };
 
     /// `whole` in `count` blocks of nearly equal size that split no element of `unit` bytes.
-    #[inline]
     pub(crate) fn split(whole: Buf<'a>, count: usize, unit: usize) -> Self {
         Self::Even { whole, stride: whole.len().div_ceil(count * unit) * unit }
     }
@@ -41,6 +40,14 @@ impl<'a> Blocks<'a> {
     #[inline(always)]
     pub(crate) fn lens(&self, count: usize) -> impl Iterator<Item = usize> + Clone {
         (0..count).map(|rank| self.get(rank).len())
+    }
+
+    /// Bytes in the longest of the `count` blocks.
+    pub(crate) fn longest(&self, count: usize) -> usize {
+        match self {
+            Self::Even { stride, .. } => *stride,
+            Self::Varied(_) => self.lens(count).max().unwrap_or(0),
+        }
     }
 
     /// Bytes in all blocks.
@@ -62,7 +69,6 @@ impl<'a> Blocks<'a> {
         }
     }
 
-    #[inline]
     pub(crate) fn is_varied(&self) -> bool {
         matches!(self, Self::Varied(_))
     }

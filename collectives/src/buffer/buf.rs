@@ -60,19 +60,16 @@ impl<'a> Buf<'a> {
     }
 
     /// The address of the first byte.
-    #[inline]
     pub fn start(self) -> *mut u8 {
         self.start
     }
 
     /// The length in bytes.
-    #[inline]
     pub fn len(self) -> usize {
         self.bits & Self::MAX_LEN
     }
 
     /// Whether the length is zero.
-    #[inline]
     pub fn is_empty(self) -> bool {
         self.len() == 0
     }
@@ -91,12 +88,10 @@ impl<'a> Buf<'a> {
         self.overlaps_addresses(&other.addresses())
     }
 
-    #[inline]
     pub(crate) fn addresses(self) -> Range<usize> {
         self.start.addr()..self.start.addr() + self.len()
     }
 
-    #[inline]
     pub(crate) fn overlaps_addresses(self, other: &Range<usize>) -> bool {
         self.start.addr().max(other.start) < self.addresses().end.min(other.end)
     }
@@ -117,18 +112,15 @@ impl<'a> Buf<'a> {
     }
 
     /// The same region, to be written with non-temporal stores.
-    #[inline]
     pub(crate) fn streaming(self) -> Self {
         Self { bits: self.bits | STREAMING, ..self }
     }
 
-    #[inline]
     pub(crate) fn store(self) -> Store {
         if self.bits & STREAMING == 0 { Store::Cached } else { Store::Streaming }
     }
 
     /// The bytes, which must not be written while the result is in use.
-    #[inline]
     pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: they are readable by the contract of `new`.
         unsafe { std::slice::from_raw_parts(self.start, self.len()) }

@@ -28,7 +28,6 @@ pub(crate) struct Allocation {
     pool: Rc<Pool>,
 }
 
-#[inline]
 fn class_of(len: usize) -> usize {
     len.max(ALIGN).next_power_of_two().trailing_zeros() as usize
 }
@@ -49,7 +48,6 @@ impl Pool {
         Allocation { start, len, pool: self.clone() }
     }
 
-    #[inline]
     fn pop(&self, class: usize) -> Option<NonNull<u8>> {
         let start = self.free[class].get()?;
         // SAFETY: a free allocation is the pool's, and `Allocation::drop` wrote the link.
@@ -80,7 +78,6 @@ impl Drop for Pool {
 
 impl Allocation {
     /// The memory. Before a link may keep it, the caller sees to it that `self` outlives the loan.
-    #[inline]
     pub(crate) fn buf(&self) -> Buf<'_> {
         // SAFETY: the allocation owns at least `len` bytes.
         unsafe { Buf::new(self.start.as_ptr(), self.len) }
@@ -111,7 +108,6 @@ pub(crate) struct Boxed<'a, T> {
 
 impl<'a, T> Boxed<'a, T> {
     /// Takes a closure so that the future, which may be large, is built where it will live.
-    #[inline]
     pub(crate) fn new<F: Future<Output = T> + 'a>(
         pool: &Rc<Pool>,
         make: impl FnOnce() -> F,
@@ -133,7 +129,6 @@ impl<'a, T> Boxed<'a, T> {
         unsafe { self.allocation().as_ref() }.pool.clone()
     }
 
-    #[inline]
     fn allocation(&self) -> NonNull<Allocation> {
         // SAFETY: the future lies that far into its allocation.
         unsafe { self.future.cast::<u8>().sub(ALIGN).cast() }

@@ -34,7 +34,6 @@ pub(crate) struct Fragment {
 impl FragmentSizes {
     /// Cuts `total` bytes into fragments of whole elements of `unit` bytes. An empty transfer has one
     /// empty fragment. One of medium size has four, so that its two ends can work at the same time.
-    #[inline]
     pub(super) fn cut(self, total: usize, unit: usize) -> Fragments {
         if total <= self.least {
             return Fragments { size: total, total };
@@ -45,17 +44,14 @@ impl FragmentSizes {
 }
 
 impl Fragments {
-    #[inline]
     pub(crate) fn get(self, index: usize) -> Option<Fragment> {
         (index == 0 || index * self.size < self.total).then_some(Fragment { index, all: self })
     }
 
-    #[inline]
     pub(super) fn count(self) -> usize {
         if self.total <= self.size { 1 } else { self.total.div_ceil(self.size) }
     }
 
-    #[inline]
     pub(crate) fn iter(self) -> impl Iterator<Item = Fragment> {
         (0..self.count()).map(move |index| Fragment { index, all: self })
     }
@@ -63,36 +59,31 @@ impl Fragments {
 
 impl Fragment {
     /// The only fragment of a transfer that is not cut.
-    #[inline]
     pub(super) fn whole(total: usize) -> Self {
         Self { index: 0, all: Fragments { size: total, total } }
     }
 
     /// This fragment of `whole`, a buffer as long as the transfer.
-    #[inline]
     pub(crate) fn of(self, whole: Buf<'_>) -> Buf<'_> {
-        whole.slice(self.index * self.all.size, self.all.size)
+        let Fragments { size, total } = self.all;
+        if size == total { whole } else { whole.slice(self.index * size, size) }
     }
 
-    #[inline]
     pub(crate) fn len(self) -> usize {
         self.all.size.min(self.all.total - self.index * self.all.size)
     }
 
     /// Bytes in the whole transfer.
-    #[inline]
     pub(super) fn total(self) -> usize {
         self.all.total
     }
 
     /// Whether the sender must wait for a credit before this fragment.
-    #[inline]
     pub(super) fn needs_credit(self) -> bool {
         self.index >= WINDOW && self.index.is_multiple_of(2)
     }
 
     /// The later fragment for which the receiver sends a credit on taking this one.
-    #[inline]
     pub(super) fn grants(self) -> Option<Fragment> {
         self.all.get(self.index + WINDOW - 1).filter(|later| later.needs_credit())
     }

@@ -55,13 +55,11 @@ pub(crate) struct Tuning {
 
 impl<'a> Group<'a> {
     /// This process's rank.
-    #[inline]
     pub fn rank(self) -> usize {
         self.topology.rank
     }
 
     /// The number of ranks.
-    #[inline]
     pub fn size(self) -> usize {
         self.topology.peers.len()
     }
@@ -84,7 +82,6 @@ impl<'a> Group<'a> {
     }
 
     /// How a transfer of `total` bytes is cut, if its elements have `unit` bytes.
-    #[inline]
     pub(crate) fn fragments(self, total: usize, unit: usize) -> Fragments {
         self.tuning.fragment.cut(total, unit)
     }
@@ -118,7 +115,6 @@ impl<'a> Group<'a> {
 
     /// Marks `buf` as written once and not read again, in a call that writes `total` such bytes. When
     /// those would not fit the cache anyway, they bypass it.
-    #[inline]
     pub(crate) fn output<'b>(self, buf: Buf<'b>, total: usize) -> Buf<'b> {
         if total >= self.tuning.streaming_threshold { buf.streaming() } else { buf }
     }

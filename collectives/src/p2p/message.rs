@@ -51,7 +51,6 @@ impl<'a> Group<'a> {
     }
 
     /// The number that tells a message from the others between the same two ranks in this call.
-    #[inline]
     fn step(self, fragment: Fragment, content: Content) -> u64 {
         self.phase.wrapping_add(2 * fragment.index as u64 + content as u64)
     }

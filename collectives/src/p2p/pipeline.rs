@@ -44,7 +44,6 @@ impl Step {
         Self { index: self.index.and_then(|index| index.checked_sub(lag)), ..self }
     }
 
-    #[inline(always)]
     pub(crate) fn is_first(self) -> bool {
         self.index == Some(0)
     }
@@ -68,17 +67,18 @@ impl<'a> Group<'a> {
         (0..count + lag).map(move |index| Step { index: Some(index), sizes, unit })
     }
 
-    /// Runs `body` for each step of transfers of `lens` bytes. It gets the step to send, and the step to
-    /// receive, which is `lag` behind.
+    /// Runs `body` for each step of transfers of `lens` bytes, none more than `longest`. It gets the step
+    /// to send, and the step to receive, which is `lag` behind.
     #[inline(always)]
     pub(crate) fn pipeline(
         self,
-        lens: impl IntoIterator<Item = usize> + Clone + 'a,
+        longest: usize,
+        lens: impl IntoIterator<Item = usize> + 'a,
         reduction: Option<&'a Reduction>,
         lag: usize,
         body: impl Fn(Step, Step) -> Started<'a> + 'a,
     ) -> Started<'a> {
-        if lens.clone().into_iter().all(|len| len <= self.tuning.fragment.least) {
+        if longest <= self.tuning.fragment.least {
             return body(Step::WHOLE, Step::IDLE).then(
                 #[inline(always)]
                 move || body(Step::IDLE, Step::WHOLE),

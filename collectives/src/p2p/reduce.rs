@@ -87,12 +87,16 @@ impl<'a> Group<'a> {
         let last = if own_index == count - 1 { count - 2 } else { count - 1 };
         let copies = self.scratch(last * len);
         let copy_of = |index| copies.buf().slice(index * len, len);
-        let copy_out = |&(index, rank): &(usize, usize)| {
-            let copy = copy_of(index);
-            index == own_index
-                || self.try_recv(rank, fragment, copy, |data| copy.copy_from(data)).is_some()
-        };
-        let copied = ranks.clone().take(last).enumerate().take_while(copy_out).count();
+        let mut copied = 0;
+        for rank in ranks.clone().take(last) {
+            let copy = copy_of(copied);
+            if copied != own_index
+                && self.try_recv(rank, fragment, copy, |data| copy.copy_from(data)).is_none()
+            {
+                break;
+            }
+            copied += 1;
+        }
         if copied == last
             && call.is_writable(dst)
             && let Some(result) = self.try_recv(nth(last), fragment, Buf::EMPTY, |theirs| {

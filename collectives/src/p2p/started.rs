@@ -74,7 +74,6 @@ impl<'a> Started<'a> {
     }
 
     /// Whether nothing is left.
-    #[inline(always)]
     pub fn is_done(&self) -> bool {
         self.0.is_none()
     }

@@ -14,7 +14,6 @@ pub struct Ranks {
 
 impl Ranks {
     /// How many there are.
-    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -43,7 +43,6 @@ impl Matcher {
     }
 
     /// The error that a failed link has left for `task`.
-    #[inline]
     pub(crate) fn take_link_failure(&self, task: Task) -> Option<(Peer, Error)> {
         let any_has_failed = self.state.borrow().failures_handled > 0;
         if any_has_failed { self.take_failure(task) } else { None }

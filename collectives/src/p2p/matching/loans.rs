@@ -42,7 +42,6 @@ pub(super) fn task_of(ticket: Ticket) -> Task {
 }
 
 impl Loans {
-    #[inline]
     pub(super) fn next_ticket(&self, task: Task) -> Ticket {
         u64::from(task) << 32 | u64::from(self.serial)
     }

@@ -87,14 +87,12 @@ impl Matcher {
     }
 
     /// The header of a message from this context.
-    #[inline]
     pub(crate) fn header(&self, call: u64, step: u64, signature: Signature, len: usize) -> Header {
         let (kind_and_bytes, type_and_root) = signature.into_words();
         Header { sender: self.identity, call, step, kind_and_bytes, type_and_root, len: len as u32 }
     }
 
     /// The key of a message from `peer`.
-    #[inline]
     pub(crate) fn key(&self, peer: Peer, call: u64, step: u64) -> Key {
         Key { sender: self.state.borrow().peers[peer].identity, call, step }
     }
@@ -176,7 +174,6 @@ impl Matcher {
     ///
     /// # Safety
     /// After `Ok(None)`, `into` must stay valid until this gives the message or it is [cancelled](Self::cancel).
-    #[inline]
     pub(crate) unsafe fn recv(
         &self,
         route: Route,
@@ -261,7 +258,6 @@ impl Matcher {
     }
 
     /// Whether it is known that no call has a loan or a failed transfer, as on shared memory.
-    #[inline(always)]
     pub(crate) fn has_no_loans(&self) -> bool {
         !self.may_have_loans.get()
     }

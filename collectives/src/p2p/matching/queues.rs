@@ -29,7 +29,6 @@ pub(crate) struct Key {
 }
 
 impl Key {
-    #[inline]
     pub(super) fn of(header: &Header) -> Self {
         Self { sender: header.sender, call: header.call, step: header.step }
     }
@@ -56,7 +55,6 @@ pub(crate) enum Location {
 
 impl Received {
     /// The payload, if it is on this side and not yet in the receive buffer.
-    #[inline]
     pub(crate) fn payload(&self) -> Option<Buf<'_>> {
         match &self.location {
             Location::Copied(copy) => Some(copy.buf()),
@@ -67,7 +65,6 @@ impl Received {
     }
 
     /// What its link must be told once the payload is no longer needed.
-    #[inline]
     pub(super) fn handle(&self) -> Option<(LinkId, u64)> {
         match self.location {
             Location::Held { link, handle, .. } | Location::Remote { link, handle } => {
@@ -111,7 +108,6 @@ impl Queues {
         self.entries.contains_key(&Key::of(header))
     }
 
-    #[inline]
     pub(super) fn failure_of(&self, link: LinkId) -> Option<&Error> {
         self.failed_links.iter().find(|(failed, _)| *failed == link).map(|(_, error)| error)
     }
