@@ -6,7 +6,8 @@
 # make notices         write the licence notices of the crates in the binaries, for whoever passes those on
 # make crates          write the .crate files, and check that each builds
 # make test            run every test, against a tree staged under target/
-# make lint            check formatting, Clippy, rustdoc, Python and shell
+# make valgrind        run the tests of the kernels and of shared memory under Valgrind
+# make lint            check formatting, the source's layout, Clippy, rustdoc, Python and shell
 # make gpu-bundle      pack the GPU tests and benchmarks, for a machine that has a GPU but no tools
 # make bench           run the Criterion benchmarks, then time the library beside its peers
 # make instructions    count the instructions of short calls, and compare them with those of BASE=path/to/libucc.so.1
@@ -43,7 +44,7 @@ scratch := $(abspath $(CARGO_TARGET_DIR))
 scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
 python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
 
-.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test lint bench instructions gpu-bundle
+.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test valgrind lint bench instructions gpu-bundle
 .NOTPARALLEL:
 
 all:
@@ -123,8 +124,16 @@ test: stage
 	@if [ -s '$(scratch)/left-out' ]; then echo 'The tests that ran passed. LEFT OUT:'; sort -u '$(scratch)/left-out'; \
 	else echo 'All tests passed, and none was left out.'; fi
 
+# Valgrind has no 80-bit arithmetic, and the exhaustive tests would take it minutes.
+valgrind: checked = $(CARGO) test $(CARGO_FLAGS) --profile checked \
+    --config 'target."cfg(all())".runner = "valgrind -q --error-exitcode=1"'
+valgrind:
+	$(checked) -p plenum-kernels --lib -- --skip every_ --skip long_doubles
+	$(checked) -p plenum-tl-shm --test link -- two_peers peers_that_answer
+
 lint:
 	$(CARGO) fmt --all --check
+	tests/structure
 	$(CARGO) clippy $(CARGO_FLAGS) --workspace --all-targets -- -D warnings
 	RUSTDOCFLAGS='-D warnings' $(CARGO) doc $(CARGO_FLAGS) --workspace --lib --no-deps
 	ruff check --line-length 120 $(python_files)

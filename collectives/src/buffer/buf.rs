@@ -26,17 +26,17 @@ unsafe impl Send for Buf<'_> {}
 
 /// Where the bytes of a [`Buf`] are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(usize)]
 pub enum MemoryKind {
     /// In host memory.
-    Host = 0,
+    Host,
     /// Possibly on a GPU. If the process has one, init asks its driver; otherwise it is host memory.
-    Unknown = 1 << 61,
+    Unknown,
     /// On a GPU, where the host cannot load or store.
-    Gpu = 1 << 62,
+    Gpu,
 }
 
-const KINDS: usize = MemoryKind::Unknown as usize | MemoryKind::Gpu as usize;
+const KIND_SHIFT: u32 = 61;
+const KINDS: usize = 3 << KIND_SHIFT;
 const STREAMING: usize = 1 << 63;
 
 impl<'a> Buf<'a> {
@@ -99,7 +99,7 @@ impl<'a> Buf<'a> {
     /// The same region, marked as being in memory of `kind`.
     #[inline]
     pub fn in_memory(self, kind: MemoryKind) -> Self {
-        Self { bits: self.bits & !KINDS | kind as usize, ..self }
+        Self { bits: self.bits & !KINDS | (kind as usize) << KIND_SHIFT, ..self }
     }
 
     /// Whether it is marked as being in memory of `kind`.
@@ -107,7 +107,7 @@ impl<'a> Buf<'a> {
     pub fn is_in(self, kind: MemoryKind) -> bool {
         match kind {
             MemoryKind::Host => self.bits & KINDS == 0,
-            _ => self.bits & kind as usize != 0,
+            _ => self.bits & (kind as usize) << KIND_SHIFT != 0,
         }
     }
 
