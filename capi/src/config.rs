@@ -83,7 +83,7 @@ fn context_settings(library: &Library, file: Text) -> Result<Settings> {
         return Ok(inherited.clone());
     }
     let mut settings = Settings::read(inherited.prefix(), file.path())?;
-    for entry in inherited.entries().iter().filter(|entry| entry.scope == Scope::Lib) {
+    for entry in inherited.entries().iter().filter(|entry| entry.info.scope == Scope::Lib) {
         settings.set(&entry.name, &entry.value)?;
     }
     settings.note_transports(library.core.components().iter().filter_map(plenum::Component::name));

@@ -16,8 +16,6 @@ impl fmt::Display for Reported {
     }
 }
 
-impl std::error::Error for Reported {}
-
 pub(crate) fn bad_command_line(why: &str) -> anyhow::Error {
     note!("{why}; see --help");
     anyhow!(Reported(2))

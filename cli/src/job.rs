@@ -1,8 +1,9 @@
 //! Connects the ranks of `perftest` or `tune`, and exchanges results and errors between them.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use bytemuck::Pod;
 use plenum::{Bootstrap, Context, Kind, Library, Settings, Team};
+use plenum_collectives::{Plan, SizeRange};
 
 use crate::exit::{Reported, report};
 
@@ -29,11 +30,8 @@ impl Job {
     pub(crate) fn join(bootstrap: &mut dyn Bootstrap) -> Result<Self> {
         let library = Library::with_settings(Settings::read(Some("PERFTEST"), None)?);
         let world = connect(&library, library.settings().clone(), bootstrap)?;
-        let refuses = |kind| {
-            world.with_selection(|table| {
-                table.ranges(kind).iter().any(|range| range.plan().is_none())
-            })
-        };
+        let has_gaps = |ranges: &[SizeRange]| ranges.iter().any(|range| range.plan().is_none());
+        let refuses = |kind| world.with_selection(|table| has_gaps(table.ranges(kind)));
         let mut untuned = None;
         if world.size() > 1 && (refuses(Kind::Barrier)? || refuses(Kind::Allgather)?) {
             let (mut settings, shared) =
@@ -70,12 +68,12 @@ impl Job {
     /// Fails on all ranks if `outcome` is an error on any. The lowest such rank prints its error.
     pub(crate) fn fail_together<T>(&self, outcome: Result<T>) -> Result<T> {
         let Ok(failed) = self.gather(&[u8::from(outcome.is_err())]) else {
-            return outcome.and(Err(anyhow::anyhow!("the ranks can no longer reach each other")));
+            return outcome.and(Err(anyhow!("the ranks can no longer reach each other")));
         };
         let Some(first) = failed.iter().position(|&failed| failed == 1) else { return outcome };
         let own = outcome.err().filter(|_| first == self.world.rank());
         let statuses = self.gather(&[own.map_or(0, |error| report(&error))])?;
-        Err(Reported(statuses[first]).into())
+        Err(anyhow!(Reported(statuses[first])))
     }
 
     /// Runs `action` on rank 0. If it fails, this fails on all ranks.
@@ -84,17 +82,13 @@ impl Job {
     }
 }
 
-/// The transport and algorithm that serve a call on `team`, unless the settings leave none.
-pub(crate) fn choice(
-    team: &Team,
-    kind: Kind,
-    bytes: usize,
-) -> Result<Option<(String, &'static str)>> {
-    Ok(team.with_selection(|table| {
-        table
-            .lookup(kind, bytes)
-            .map(|choice| (choice.transport.to_string(), choice.algorithm.name))
-    })?)
+/// A transport and an algorithm.
+pub(crate) type Choice = (String, &'static str);
+
+/// What serves a call on `team`, unless the settings leave nothing.
+pub(crate) fn choice(team: &Team, kind: Kind, bytes: usize) -> Result<Option<Choice>> {
+    let names = |plan: &Plan| (plan.transport.to_string(), plan.algorithm.name);
+    Ok(team.with_selection(|table| table.lookup(kind, bytes).map(|plan| names(plan)))?)
 }
 
 /// Wires up a further context through the job's own allgather, which is far quicker than the launcher's.

@@ -56,6 +56,6 @@ impl RankFlags {
         if ending.exit_code() > 1 {
             note!("{ending}");
         }
-        if ending.success() { Ok(()) } else { Err(Reported(ending.exit_code()).into()) }
+        if ending.success() { Ok(()) } else { bail!(Reported(ending.exit_code())) }
     }
 }

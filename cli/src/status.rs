@@ -1,6 +1,10 @@
 //! `plenum status`: what the ranks on this host are doing, read from outside.
 
-use std::{collections::BTreeMap, fs, io::ErrorKind};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::ErrorKind,
+};
 
 use anyhow::{Result, bail, ensure};
 use plenum::flight_recorder::{Page, Record, State};
@@ -104,20 +108,16 @@ fn jobs(recent: usize) -> Result<Vec<Job>> {
     let pids = fs::read_dir("/proc")?
         .flatten()
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let mut pages = BTreeMap::new();
+    let mut jobs = BTreeMap::new();
     for pid in pids {
         for page in Page::of_process(pid).unwrap_or_default() {
+            let new = || Job { id: format!("{:016x}", page.job), size: page.size, ranks: vec![] };
+            let ranks = &mut jobs.entry(page.job).or_insert_with(new).ranks;
             // A rank's forked children hold its flight recorder too, and come after it.
-            pages
-                .entry((page.job, page.rank))
-                .or_insert_with(|| (page.size, read_rank(pid, &page, recent)));
+            if let Err(place) = ranks.binary_search_by_key(&page.rank, |rank| rank.rank) {
+                ranks.insert(place, read_rank(pid, &page, recent));
+            }
         }
-    }
-    let mut jobs = BTreeMap::new();
-    for ((id, _), (size, rank)) in pages {
-        let job =
-            jobs.entry(id).or_insert_with(|| Job { id: format!("{id:016x}"), size, ranks: vec![] });
-        job.ranks.push(rank);
     }
     Ok(jobs.into_values().collect())
 }
@@ -179,23 +179,12 @@ fn describe(job: &Job) -> String {
                 call.waited_s.map(|time| format!("rank {}, for {time:.1} s", awaited.join(", ")));
             let number = call.number.map_or("-".into(), |number| number.to_string());
             let (team, state) = (call.team.to_string(), call.state.into());
-            rows.push([
-                rank,
-                pid,
-                team,
-                number,
-                call.call.clone(),
-                state,
-                wait.unwrap_or_default(),
-            ]);
+            let (call, wait) = (call.call.clone(), wait.unwrap_or_default());
+            rows.push([rank, pid, team, number, call, state, wait]);
         }
     }
-    let title = format!(
-        "Job {}: {}, {} visible here",
-        job.id,
-        counted(job.size as usize, "rank"),
-        job.ranks.len()
-    );
+    let (size, visible) = (counted(job.size as usize, "rank"), job.ranks.len());
+    let title = format!("Job {}: {size}, {visible} visible here", job.id);
     let table =
         table([">Rank", ">PID", ">Team", ">Call", "Collective", "State", "Waits for"], rows);
     [title, table].into_iter().chain(culprits(job)).collect::<Vec<_>>().join("\n")
@@ -203,13 +192,11 @@ fn describe(job: &Job) -> String {
 
 /// A sentence on each process that others wait for, and that is not itself waiting for another.
 fn culprits(job: &Job) -> Vec<String> {
-    let host = host_name();
+    let this_host = host_name();
     let awaited = job.ranks.iter().flat_map(|rank| &rank.calls).flat_map(|call| &call.waits_for);
-    let awaited: BTreeMap<_, _> = awaited.map(|other| ((&other.host, other.pid), other)).collect();
-    let explain = |other: &Awaited| {
-        let Some(rank) = job.ranks.iter().find(|rank| rank.pid == other.pid && other.host == host)
-        else {
-            let Awaited { host, pid, .. } = other;
+    let awaited: BTreeSet<_> = awaited.map(|other| (&other.host, other.pid)).collect();
+    let explain = |(host, pid): (&String, u32)| {
+        let Some(rank) = job.ranks.iter().find(|rank| rank.pid == pid && *host == this_host) else {
             return Some(format!(
                 "Waited for: pid {pid} on {host}, which is not visible from here."
             ));
@@ -222,5 +209,5 @@ fn culprits(job: &Job) -> Vec<String> {
         };
         Some(format!("Waited for: rank {} (pid {}), which {state}.", rank.rank, rank.pid))
     };
-    awaited.into_values().filter_map(explain).collect()
+    awaited.into_iter().filter_map(explain).collect()
 }

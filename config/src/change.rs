@@ -1,8 +1,7 @@
 //! Changes that the program makes after reading.
 
 use crate::{
-    Origin, Scope, Settings,
-    key::{self, Lookup},
+    Origin, Scope, Settings, key,
     mistakes::{shorten, suggestion, warn_once},
     reference::{BUILT_IN, OWN_TRANSPORTS, TRANSPORTS},
     syntax::join,
@@ -20,13 +19,11 @@ impl Settings {
     /// unknown name is `NotFound`, a bad value is `Invalid`, and neither changes anything.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let name = full_name(name);
-        let key = match key::lookup(&name) {
-            Lookup::Setting(key) => key,
-            Lookup::Ignored => return Ok(()),
-            Lookup::Unknown => return Err(key::not_found(&name)),
+        let Some(key) = key::lookup(&name) else {
+            return if key::is_ignored(&name) { Ok(()) } else { Err(key::not_found(&name)) };
         };
         key.set(self, key.translate(&name, value), Origin::Program)
-            .map_err(|why| error!(Invalid, "{name}={}: {why}", shorten(value)))?;
+            .map_err(|why| error!(Invalid, "{name}={}: {why}", shorten(value, 60)))?;
         for section in &mut self.state.sections {
             section.values.remove(&key.name());
         }
@@ -55,9 +52,9 @@ impl Settings {
         let mut changed = self.clone();
         for name in names {
             let own = match key::lookup(&name) {
-                Lookup::Setting(key) => key.info().scope,
-                Lookup::Ignored => Scope::Context,
-                Lookup::Unknown => return Err(key::not_found(&name)),
+                Some(key) => key.info().scope,
+                None if key::is_ignored(&name) => Scope::Context,
+                None => return Err(key::not_found(&name)),
             };
             if own != scope {
                 return Err(error!(NotFound, "{name} is a {own} setting, not a {scope} setting"));
@@ -89,20 +86,17 @@ impl Settings {
         let found = || self.state.found.iter().map(String::as_str);
         let known = || found().chain(TRANSPORTS);
         let here = join(BTreeSet::from_iter(found().chain(BUILT_IN.iter().copied())), ", ");
-        let listed = self.tls.names.iter().map(|name| (&**name, "UCC_TLS".to_owned()));
-        let configured = self.configured_transports();
-        let configured =
-            configured.iter().map(|name| (&**name, full_name(&format!("TL_{name}_*"))));
-        let warnings: Vec<_> = listed
-            .chain(configured)
-            .filter(|(name, _)| !known().any(|known| known == *name))
-            .map(|(name, at)| {
-                let hint = suggestion(name, known());
-                format!("{at}: there is no transport {name}{hint}; those here are {here}")
-            })
-            .filter(|warning| !self.state.warnings.contains(warning))
-            .collect();
-        warnings.iter().for_each(|warning| warn_once(warning));
-        self.state.warnings.extend(warnings);
+        let listed = self.tls.names.iter().map(|name| ("UCC_TLS".to_owned(), name.clone()));
+        let configured = self.configured_transports().into_iter();
+        let named = listed.chain(configured.map(|name| (full_name(&format!("TL_{name}_*")), name)));
+        for (at, name) in named.filter(|(_, name)| !known().any(|known| known == name)) {
+            let hint = suggestion(&name, known());
+            let warning =
+                format!("{at}: there is no transport {name}{hint}; those here are {here}");
+            if !self.state.warnings.contains(&warning) {
+                warn_once(&warning);
+                self.state.warnings.push(warning);
+            }
+        }
     }
 }

@@ -30,7 +30,7 @@ pub enum Scope {
 
 /// Whether ranks must agree on a setting. They must if it affects a choice that they all make.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sharing {
+pub enum Sharing {
     /// Each rank has its own value.
     Local,
     /// Every rank takes rank 0's value.
@@ -40,13 +40,14 @@ pub(super) enum Sharing {
 }
 
 /// What an entry says about its setting.
-pub(super) struct Info {
-    pub(super) field: &'static str,
-    pub(super) scope: Scope,
-    pub(super) sharing: Sharing,
-    pub(super) default: &'static str,
-    pub(super) help: &'static str,
-    pub(super) syntax: fn() -> String,
+#[allow(missing_docs, reason = "the fields are the parts of an entry")]
+pub struct Info {
+    pub field: &'static str,
+    pub scope: Scope,
+    pub sharing: Sharing,
+    pub default: &'static str,
+    pub help: &'static str,
+    pub syntax: fn() -> String,
 }
 
 /// One setting, with access as text to its field of `T`.
@@ -99,7 +100,7 @@ macro_rules! declare {
                     scope: Scope::$scope,
                     sharing: Sharing::$sharing,
                     default: $default,
-                    help: concat!($($help),+),
+                    help: concat!($($help),+).trim_ascii(),
                     syntax: <$syntax>::describe,
                 },
                 get: |owner| <$syntax>::show(&owner.$field),

@@ -16,14 +16,6 @@ pub(super) enum Key {
     Transport(String, &'static Declaration<TransportSettings>),
 }
 
-/// What a name stands for.
-pub(super) enum Lookup {
-    Setting(Key),
-    /// A setting of the reference UCC that is accepted and has no effect here.
-    Ignored,
-    Unknown,
-}
-
 /// The reference UCC's name for one of our settings.
 pub(super) struct Alias {
     name: &'static str,
@@ -44,35 +36,33 @@ pub(super) fn alias(name: &str) -> Option<&'static Alias> {
 }
 
 /// Looks up a name in capitals that starts with `UCC_`.
-pub(super) fn lookup(name: &str) -> Lookup {
-    let name = alias(name).map_or(name, |alias| alias.of);
-    let Some(name) = name.strip_prefix("UCC_") else { return Lookup::Unknown };
-    let mut general = Settings::DECLARED.iter();
-    if let Some(declared) = general.find(|one| one.info.field.eq_ignore_ascii_case(name)) {
-        return Lookup::Setting(Key::General(declared));
-    }
-    let transport_for = |key: &str| transport_in(name.strip_prefix("TL_")?, key);
-    for declared in TransportSettings::DECLARED {
-        if let Some(transport) = transport_for(declared.info.field) {
-            return Lookup::Setting(Key::Transport(transport, declared));
-        }
-    }
+pub(super) fn lookup(name: &str) -> Option<Key> {
+    let name = alias(name).map_or(name, |alias| alias.of).strip_prefix("UCC_")?;
+    let general = Settings::DECLARED.iter().find(|one| one.info.field.eq_ignore_ascii_case(name));
+    let of_transport = |declared: &'static Declaration<_>| {
+        Some(Key::Transport(transport_in(name, declared.info.field)?, declared))
+    };
+    general.map(Key::General).or_else(|| TransportSettings::DECLARED.iter().find_map(of_transport))
+}
+
+/// Whether `full_name` is a setting of the reference UCC that is accepted and has no effect here.
+pub(super) fn is_ignored(full_name: &str) -> bool {
+    let Some(name) = full_name.strip_prefix("UCC_") else { return false };
     // Any name with one of the ignored prefixes is accepted, unless it is one typo from a key of ours.
     let is_typo = |key: &str| {
         let is_near = |field: &str| strsim::osa_distance(&key.to_ascii_lowercase(), field) == 1;
         TransportSettings::DECLARED.iter().any(|declared| is_near(declared.info.field))
     };
     let has_prefix = |prefix: &&str| name.strip_prefix(prefix).is_some_and(|key| !is_typo(key));
-    let is_ignored = reference::has(name)
-        || reference::PREFIXES.iter().any(has_prefix)
-        || reference::OF_EVERY_COMPONENT.iter().any(|key| transport_for(key).is_some());
-    if is_ignored { Lookup::Ignored } else { Lookup::Unknown }
+    reference::PREFIXES.iter().any(has_prefix)
+        || reference::OF_EVERY_COMPONENT.iter().any(|key| transport_in(name, key).is_some())
+        || reference::names().any(|known| known == full_name)
 }
 
-/// The transport in `<TRANSPORT>_<key>`. A plug-in's name may hold underscores, but
+/// The transport in `TL_<TRANSPORT>_<key>`. A plug-in's name may hold underscores, but
 /// `UCP_BCAST_KN_RADIX` is not the radix of a transport called `ucp_bcast_kn`.
 fn transport_in(name: &str, key: &str) -> Option<String> {
-    let name = name.to_ascii_lowercase();
+    let name = name.strip_prefix("TL_")?.to_ascii_lowercase();
     let transport = name.strip_suffix(&key.to_ascii_lowercase())?.strip_suffix('_')?;
     let longer_key =
         transport.split_once('_').is_some_and(|(first, _)| reference::TRANSPORTS.contains(&first));
@@ -82,8 +72,7 @@ fn transport_in(name: &str, key: &str) -> Option<String> {
 impl Key {
     /// The key whose [`Key::name`] is `name`.
     pub(super) fn named(name: &str) -> Self {
-        let Lookup::Setting(key) = lookup(name) else { unreachable!("{name} was a key's name") };
-        key
+        lookup(name).expect("it was a key's name")
     }
 
     /// The general settings, then those of each of `transports`.

@@ -41,7 +41,8 @@ mod section;
 mod syntax;
 mod tune;
 
-pub use declared::{Backing, Crowded, Gpu, Level, Scope, Settings, StallAction, TransportSettings};
+pub use declared::{Backing, Crowded, Gpu, Level, StallAction};
+pub use declared::{Info, Scope, Settings, Sharing, TransportSettings};
 pub use list::NameList;
 pub use mistakes::{nearest, warn_once};
 pub use origin::Origin;

@@ -1,8 +1,8 @@
 //! Lists that choose components: `all`, `a,b` or `^a,b`.
 
-use crate::syntax::{Syntax, join};
-use plenum_components::{Error, Result};
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use crate::syntax::{Syntax, join, parts};
+use plenum_components::Result;
+use std::collections::BTreeSet;
 
 /// Everything, only the names given, or (after `^`) everything but them. Letter case is ignored.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,33 +29,6 @@ pub(super) fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
 }
 
-impl FromStr for NameList {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let text = text.trim().to_ascii_lowercase();
-        let (only, list) = text.strip_prefix('^').map_or((true, &*text), |rest| (false, rest));
-        let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
-        let names: BTreeSet<_> = names.map(String::from).collect();
-        let well_formed = !names.is_empty() && names.iter().all(|name| is_name(name));
-        Transports::or_expected(match (well_formed, names.contains("all")) {
-            (true, false) => Some(Self { only, names }),
-            (true, true) if only => Some(Self::default()),
-            _ => None,
-        })
-    }
-}
-
-impl fmt::Display for NameList {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.only, join(&self.names, ",")) {
-            (true, names) => f.write_str(&names),
-            (false, names) if names.is_empty() => f.write_str("all"),
-            (false, names) => write!(f, "^{names}"),
-        }
-    }
-}
-
 /// A list of any names, since plug-ins bring their own.
 pub(super) struct Transports;
 
@@ -65,10 +38,22 @@ impl Syntax for Transports {
         "all, a list such as shm,ucp, or ^ and a list to leave out".into()
     }
     fn parse(text: &str) -> Result<NameList> {
-        text.parse()
+        let text = text.to_ascii_lowercase();
+        let (only, list) = text.strip_prefix('^').map_or((true, &*text), |rest| (false, rest));
+        let names: BTreeSet<_> = parts(list, ',').map(String::from).collect();
+        let well_formed = !names.is_empty() && names.iter().all(|name| is_name(name));
+        Self::or_expected(match (well_formed, names.contains("all")) {
+            (true, false) => Some(NameList { only, names }),
+            (true, true) if only => Some(NameList::default()),
+            _ => None,
+        })
     }
     fn show(list: &NameList) -> String {
-        list.to_string()
+        match (list.only, join(&list.names, ",")) {
+            (true, names) => names,
+            (false, names) if names.is_empty() => "all".into(),
+            (false, names) => format!("^{names}"),
+        }
     }
 }
 
@@ -82,9 +67,9 @@ impl Syntax for Layers {
     }
     fn parse(text: &str) -> Result<NameList> {
         let known = |name: &String| matches!(&**name, "basic" | "hier" | "doca_urom");
-        Self::or_expected(text.parse().ok().filter(|list: &NameList| list.names.iter().all(known)))
+        Self::or_expected(Transports::parse(text).ok().filter(|list| list.names.iter().all(known)))
     }
     fn show(list: &NameList) -> String {
-        list.to_string()
+        Transports::show(list)
     }
 }

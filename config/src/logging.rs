@@ -61,7 +61,7 @@ pub fn print(tag: &str, text: fmt::Arguments<'_>) {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let (seconds, micros, pid) = (now.as_secs(), now.subsec_micros(), process::id());
     // One write for each line, so that the lines of ranks that share a stream do not mix.
-    let line = format!("[{seconds}.{micros:06}] [{}:{pid}] plenum {tag} {text}\n", host());
+    let line = format!("[{seconds}.{micros:06}] [{}:{pid}] plenum {tag} {text}\n", host_name());
     // A full disk or a closed pipe must not fail a collective.
     _ = match SINK.get() {
         Some(Sink::File(file)) => { file }.write_all(line.as_bytes()),
@@ -76,15 +76,10 @@ fn open(name: &str) -> io::Result<Sink> {
         "stdout" => Sink::Stdout,
         "stderr" => Sink::Stderr,
         _ => {
-            let path = name.replace("%p", &process::id().to_string()).replace("%h", host());
+            let path = name.replace("%p", &process::id().to_string()).replace("%h", &host_name());
             Sink::File(File::options().create(true).append(true).open(path)?)
         }
     })
-}
-
-fn host() -> &'static str {
-    static HOST: OnceLock<String> = OnceLock::new();
-    HOST.get_or_init(host_name)
 }
 
 struct Logger;

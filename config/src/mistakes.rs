@@ -13,12 +13,8 @@ pub fn warn_once(warning: &str) {
     }
 }
 
-/// `text`, cut short and with control characters escaped, to quote in a message.
-pub(super) fn shorten(text: &str) -> String {
-    shorten_to(60, text)
-}
-
-pub(super) fn shorten_to(length: usize, text: &str) -> String {
+/// `text`, cut to `length` and with control characters escaped, to quote in a message.
+pub(super) fn shorten(text: &str, length: usize) -> String {
     let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     let dots = text.chars().nth(length).map(|_| "...".into());
     text.chars().take(length).map(show).chain(dots).collect()

@@ -2,7 +2,7 @@
 
 use crate::{
     Origin, Scope, Settings,
-    declared::{Info, Sharing},
+    declared::Info,
     file::quoted,
     key::Key,
     reference::{self, PREFIXES},
@@ -19,26 +19,15 @@ pub const PRINT_DOC: u32 = 4;
 pub const PRINT_HIDDEN: u32 = 8;
 
 /// A setting, its value and what is declared about it.
-#[derive(Clone, Debug)]
 pub struct Entry {
     /// The variable's name, with `UCC_`.
     pub name: String,
-    /// In its canonical spelling, so that it equals `default` exactly when it is the default.
+    /// In its canonical spelling, so that it equals `info.default` exactly when it is the default.
     pub value: String,
-    /// The value when nobody sets one.
-    pub default: &'static str,
-    /// What it does.
-    pub help: &'static str,
-    /// The values that it takes.
-    pub syntax: String,
     /// Where the value came from.
     pub origin: Origin,
-    /// The object that it configures.
-    pub scope: Scope,
-    /// Whether all ranks take rank 0's value.
-    pub shared: bool,
-    /// Whether a section of the file may hold it.
-    pub in_sections: bool,
+    /// Its default, help and so on.
+    pub info: &'static Info,
 }
 
 impl Settings {
@@ -48,21 +37,11 @@ impl Settings {
         let mut transports = self.configured_transports();
         transports.extend(["shm", "ucp"].map(String::from));
         let entry = |key: Key| {
-            let (name, value) = (key.name(), key.get(self));
-            let &Info { scope, sharing, default, help, syntax, .. } = key.info();
+            let (name, value, info) = (key.name(), key.get(self), key.info());
             // The fields are public, so a program can change one without recording an origin.
-            let untraced = if value == default { Origin::Default } else { Origin::Program };
-            Entry {
-                origin: self.state.origins.get(&name).cloned().unwrap_or(untraced),
-                name,
-                value,
-                default,
-                help: help.trim(),
-                syntax: syntax(),
-                scope,
-                shared: sharing != Sharing::Local,
-                in_sections: sharing == Sharing::PerTeam,
-            }
+            let untraced = if value == info.default { Origin::Default } else { Origin::Program };
+            let origin = self.state.origins.get(&name).cloned().unwrap_or(untraced);
+            Entry { name, value, origin, info }
         };
         Key::all(transports).into_iter().map(entry).collect()
     }
@@ -80,14 +59,14 @@ impl Settings {
         if !wanted(PRINT_CONFIG) {
             return text;
         }
-        for entry in self.entries().iter().filter(|entry| in_scope(entry.scope)) {
-            let Entry { name, value, default, help, syntax, .. } = entry;
+        let entries = self.entries().into_iter().filter(|entry| in_scope(entry.info.scope));
+        for Entry { name, value, info, .. } in entries {
             if wanted(PRINT_DOC) {
-                text += &format!("\n{}# syntax:    {syntax}\n", comment(help));
-                text += format!("# default:   {default}").trim_end();
+                let (help, syntax, default) = (comment(info.help), (info.syntax)(), info.default);
+                text += format!("\n{help}# syntax:    {syntax}\n# default:   {default}").trim_end();
                 text += "\n";
             }
-            text += &format!("{name}={}\n", quoted(value));
+            text += &format!("{name}={}\n", quoted(&value));
         }
         if in_scope(Scope::Context) {
             if wanted(PRINT_HIDDEN) {

@@ -1,6 +1,6 @@
 //! The processor that this process runs on, for the headers of sections.
 
-use std::{collections::BTreeSet, fs, path::Path, sync::OnceLock};
+use std::{collections::BTreeSet, fs, sync::LazyLock};
 
 /// The processor, under the names that section headers use.
 pub(super) struct Processor {
@@ -9,23 +9,13 @@ pub(super) struct Processor {
     pub(super) sockets: usize,
 }
 
-impl Processor {
-    pub(super) fn this() -> &'static Self {
-        static THIS: OnceLock<Processor> = OnceLock::new();
-        THIS.get_or_init(|| {
-            let read = |path| fs::read_to_string(path).unwrap_or_default();
-            let (vendor, model) =
-                identify(&read("/proc/cpuinfo"), &read("/sys/devices/soc0/soc_id"));
-            let cpus = Path::new("/sys/devices/system/cpu").read_dir().into_iter().flatten();
-            let packages: BTreeSet<_> = cpus
-                .filter_map(|cpu| {
-                    fs::read(cpu.ok()?.path().join("topology/physical_package_id")).ok()
-                })
-                .collect();
-            Self { vendor, model, sockets: packages.len().max(1) }
-        })
-    }
-}
+pub(super) static PROCESSOR: LazyLock<Processor> = LazyLock::new(|| {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let (vendor, model) = identify(&read("/proc/cpuinfo"), &read("/sys/devices/soc0/soc_id"));
+    let cpus = fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten();
+    let packages = cpus.flat_map(|cpu| fs::read(cpu.path().join("topology/physical_package_id")));
+    Processor { vendor, model, sockets: BTreeSet::from_iter(packages).len().max(1) }
+});
 
 /// Grace's cores are Arm's own, so only the chip's id tells it from other Arm processors.
 const GRACE: &str = "jep106:036b:0241";

@@ -5,8 +5,8 @@ use crate::{
     Origin, Scope, Settings, Tune,
     declared::Sharing,
     file::{self, Line},
-    key::{self, Key, Lookup},
-    mistakes::{shorten, shorten_to, warn_once},
+    key::{self, Key},
+    mistakes::{shorten, warn_once},
     process::{is_privileged, library_dir},
     section::{Header, Section, Value},
 };
@@ -65,7 +65,7 @@ impl Settings {
     pub(super) fn from_text(text: &str) -> Self {
         let mut reader = Reader::new(None, BTreeMap::new());
         reader.scan(Path::new(""), text);
-        reader.finish()
+        reader.settings
     }
 }
 
@@ -112,29 +112,25 @@ impl Reader {
             (None, Some(path)) if !path.eq_ignore_ascii_case("auto") => Some(path.into()),
             (None, _) => default_files.into_iter().find(|path| path.exists()),
         };
-        if let Some(path) = path {
-            match file::load(&path) {
-                Ok(text) => {
-                    self.scan(&path, &text);
-                    self.settings.state.file = Some(path);
-                }
-                Err(why) if named.is_some() => return (self.finish(), Err(why)),
-                Err(why) => self.warn(|| format!("{why}; going on without it")),
+        let mut outcome = Ok(());
+        match path.map(|path: PathBuf| (file::load(&path), path)) {
+            Some((Ok(text), path)) => {
+                self.scan(&path, &text);
+                self.settings.state.file = Some(path);
             }
+            Some((Err(why), _)) if named.is_some() => outcome = Err(why),
+            Some((Err(why), _)) => self.warn(|| format!("{why}; going on without it")),
+            None => {}
         }
-        (self.finish(), Ok(()))
-    }
-
-    fn finish(mut self) -> Settings {
         self.commit(Place::Top);
-        self.settings
+        (self.settings, outcome)
     }
 
     fn scan(&mut self, path: &Path, text: &str) {
         let mut place = Place::Top;
         let mut seen = BTreeMap::new();
         for (line, content) in file::lines(text) {
-            let at = Origin::File { path: path.into(), line };
+            let at = Origin::File(format!("{}:{line}", path.display()));
             match content {
                 Line::Bad(why) => self.warn(|| format!("{at}: ignoring this line: {why}")),
                 Line::Header(terms) => {
@@ -167,19 +163,19 @@ impl Reader {
 
     /// Checks a variable or a line, and keeps it for [`Reader::commit`] if it is valid and has our prefix or none.
     fn check(&mut self, given: &str, text: &str, origin: Origin) {
-        let in_file = matches!(origin, Origin::File { .. });
+        let in_file = matches!(origin, Origin::File(_));
         let at = if in_file { format!("{origin}: ") } else { String::new() };
         let prefixed = self.without_prefix(given);
         let name = prefixed.unwrap_or(given);
         let key = match key::lookup(name) {
-            Lookup::Setting(key) if key.info().scope != Scope::Process || prefixed.is_none() => key,
-            Lookup::Unknown => {
+            Some(key) if key.info().scope != Scope::Process || prefixed.is_none() => key,
+            None if !key::is_ignored(name) => {
                 // Module files set `UCC_HOME` and the like, and other callers have their prefixes.
                 let misspelt = || name.starts_with("UCC_") && key::nearest_setting(name).is_some();
                 let for_another = !name.starts_with("UCC_") && name.contains("_UCC_");
                 if (in_file && !for_another) || (!in_file && misspelt()) {
                     let written = prefixed.map(|_| format!("{given}: ")).unwrap_or_default();
-                    self.warn(|| format!("{at}{written}{}", key::not_found(&shorten(name))));
+                    self.warn(|| format!("{at}{written}{}", key::not_found(&shorten(name, 60))));
                 }
                 return;
             }
@@ -189,7 +185,7 @@ impl Reader {
             return;
         }
         if let Err(why) = key.set(&mut self.scratch, key.translate(name, text), Origin::Default) {
-            return self.warn(|| format!("{at}ignoring {given}={}: {why}", shorten(text)));
+            return self.warn(|| format!("{at}ignoring {given}={}: {why}", shorten(text, 60)));
         }
         let source = match (in_file, prefixed.is_some()) {
             (false, false) => Source::Variable,
@@ -239,7 +235,7 @@ impl Reader {
     fn warn(&mut self, message: impl FnOnce() -> String) {
         let warnings = &mut self.settings.state.warnings;
         match warnings.len() {
-            ..MAX_WARNINGS => warnings.push(shorten_to(500, &message())),
+            ..MAX_WARNINGS => warnings.push(shorten(&message(), 500)),
             MAX_WARNINGS => warnings.push("further faults in the settings are not shown".into()),
             _ => {}
         }

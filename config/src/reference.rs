@@ -55,13 +55,6 @@ const KEYS: [(&str, &str); 5] = [
     ),
 ];
 
-/// Whether `name`, without `UCC_`, is one of the single keys.
-pub(super) fn has(name: &str) -> bool {
-    KEYS.iter().any(|(start, keys)| {
-        name.strip_prefix(start).is_some_and(|rest| keys.split_whitespace().any(|key| key == rest))
-    })
-}
-
 /// The single keys, with `UCC_`.
 pub(super) fn names() -> impl Iterator<Item = String> {
     KEYS.iter().flat_map(|(start, keys)| {

@@ -3,7 +3,7 @@
 use crate::{
     Origin,
     mistakes::suggestion,
-    processor::Processor,
+    processor::PROCESSOR,
     syntax::{format_counts, parse_counts},
 };
 use plenum_components::{Result, error};
@@ -78,11 +78,11 @@ impl Header {
         for term in terms.split_whitespace() {
             let (name, value) = term.split_once('=').unwrap_or((term, ""));
             match name {
-                "vendor" => fits &= value == Processor::this().vendor,
-                "model" => fits &= value == Processor::this().model,
+                "vendor" => fits &= value == PROCESSOR.vendor,
+                "model" => fits &= value == PROCESSOR.model,
                 "sock" => {
                     // This assumes that a host's ranks are spread evenly over its sockets.
-                    let ((low, high), sockets) = (parse_counts(value)?, Processor::this().sockets);
+                    let ((low, high), sockets) = (parse_counts(value)?, PROCESSOR.sockets);
                     header.limit_ppn((low.saturating_mul(sockets), high.saturating_mul(sockets)));
                 }
                 "team_size" => header.team_size = parse_counts(value)?,

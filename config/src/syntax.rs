@@ -75,6 +75,10 @@ pub(super) fn format_counts(&(low, high): &(usize, usize)) -> String {
     }
 }
 
+pub(super) fn parts(text: &str, separator: char) -> impl Iterator<Item = &str> {
+    text.split(separator).map(str::trim).filter(|part| !part.is_empty())
+}
+
 pub(super) fn join<T: Display>(items: impl IntoIterator<Item = T>, between: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(between)
 }
@@ -219,7 +223,7 @@ impl Syntax for Paths {
     }
     fn parse(text: &str) -> Result<Vec<PathBuf>> {
         // An empty entry must not come to mean the working directory.
-        Ok(text.split(':').map(str::trim).filter(|path| !path.is_empty()).map(Into::into).collect())
+        Ok(parts(text, ':').map(Into::into).collect())
     }
     fn show(paths: &Vec<PathBuf>) -> String {
         join(paths.iter().map(|path| path.display()), ":")

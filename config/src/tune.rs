@@ -3,13 +3,17 @@
 use crate::{
     list::is_name,
     mistakes::suggestion,
-    syntax::{Syntax, format_counts, format_size, join, parse_counts, parse_size},
+    syntax::{Syntax, format_counts, format_size, join, parse_counts, parse_size, parts},
 };
 use plenum_components::{Error, Kind, Memory, Result, error};
 use std::{fmt, str::FromStr};
 use strum::VariantArray;
 
 const ALL_SIZES: (u64, u64) = (0, u64::MAX);
+/// The most rules in one setting.
+const MAX_RULES: usize = 1024;
+/// The most items in one comma-separated field.
+const MAX_ITEMS: usize = 64;
 
 /// Rules that steer the choice of transport and algorithm, such as `allreduce:0-4k:@ring#bcast:0`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -33,13 +37,6 @@ pub struct Rule {
     pub score: Option<u32>,
     /// An algorithm's name in lower case, or its number.
     pub algorithm: Option<String>,
-}
-
-impl Tune {
-    /// The most rules in one setting.
-    const MAX_RULES: usize = 1024;
-    /// The most items in one comma-separated field.
-    const MAX_ITEMS: usize = 64;
 }
 
 impl Rule {
@@ -69,9 +66,9 @@ impl FromStr for Tune {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let (count, limit) = (parts(text, '#').count(), Self::MAX_RULES);
-        if count > limit {
-            return Err(error!(Invalid, "{count} rules are more than the limit of {limit}"));
+        let count = parts(text, '#').count();
+        if count > MAX_RULES {
+            return Err(error!(Invalid, "{count} rules are more than the limit of {MAX_RULES}"));
         }
         let mut rules = Vec::new();
         for (number, rule) in (1..).zip(parts(text, '#')) {
@@ -82,10 +79,6 @@ impl FromStr for Tune {
         }
         Ok(Self { rules })
     }
-}
-
-fn parts(text: &str, separator: char) -> impl Iterator<Item = &str> {
-    text.split(separator).map(str::trim).filter(|part| !part.is_empty())
 }
 
 /// A field has no label: its first characters say which it is.
@@ -124,8 +117,8 @@ fn parse_rule(text: &str) -> Result<Rule> {
 
 fn parse_list<T>(field: &str, parse: fn(&str) -> Result<T>) -> Result<Vec<T>> {
     match parts(field, ',').count() {
-        1..=Tune::MAX_ITEMS => parts(field, ',').map(parse).collect(),
-        count => Err(error!(Invalid, "a list holds 1 to {} items, not {count}", Tune::MAX_ITEMS)),
+        1..=MAX_ITEMS => parts(field, ',').map(parse).collect(),
+        count => Err(error!(Invalid, "a list holds 1 to {MAX_ITEMS} items, not {count}")),
     }
 }
 

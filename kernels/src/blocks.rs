@@ -9,7 +9,7 @@ use crate::custom::Combine;
 use crate::line::{LINE, Line};
 use crate::loops::BinaryLoops;
 use crate::prefetch;
-use crate::table::{Arithmetic, HalfLoops, Kernel};
+use crate::table::{HalfLoops, Kernel};
 
 /// Bytes of each input that a built-in reduction takes at a time.
 pub(crate) const BLOCK: usize = 1024;
@@ -49,8 +49,8 @@ pub(crate) unsafe fn reduce_builtin(
         unsafe {
             let out = if streaming.is_some() { staged } else { dst.add(at) };
             match &kernel.half {
-                None => block.reduce(out, &kernel.arithmetic),
-                Some(half) => block.reduce_widened(out, &kernel.arithmetic, half),
+                None => block.reduce(out, kernel),
+                Some(half) => block.reduce_widened(out, kernel, half),
             }
             if let Some(streaming) = &streaming {
                 streaming.copy(dst.add(at), staged, block.bytes);
@@ -69,7 +69,7 @@ struct Block<'a> {
 }
 
 impl Block<'_> {
-    unsafe fn reduce(&self, out: *mut u8, arithmetic: &Arithmetic) {
+    unsafe fn reduce(&self, out: *mut u8, kernel: &Kernel) {
         let mut scratch = [Line::UNINIT; BLOCK / LINE];
         let scratch = scratch.as_mut_ptr().cast();
         // SAFETY: the inputs, `out` and `scratch` all hold the block.
@@ -77,22 +77,22 @@ impl Block<'_> {
             let mut total = self.inputs[0].add(self.at);
             if let [_, middle @ .., last] = self.inputs {
                 for next in middle {
-                    arithmetic.combine.run(scratch, total, next.add(self.at), self.bytes);
+                    kernel.combine.run(scratch, total, next.add(self.at), self.bytes);
                     total = scratch;
                 }
-                arithmetic.combine.run(out, total, last.add(self.at), self.bytes);
-            } else if let Some(normalise) = &arithmetic.normalise {
+                kernel.combine.run(out, total, last.add(self.at), self.bytes);
+            } else if let Some(normalise) = &kernel.normalise {
                 normalise.run(out, total, total, self.bytes);
             } else {
                 copy(out, total, self.bytes, Store::Cached);
             }
-            if let (Some(divide), 2..) = (arithmetic.divide, self.divisor) {
-                divide(out, self.bytes, self.divisor);
+            if self.divisor > 1 {
+                (kernel.divide)(out, self.bytes, self.divisor);
             }
         }
     }
 
-    unsafe fn reduce_widened(&self, out: *mut u8, arithmetic: &Arithmetic, half: &HalfLoops) {
+    unsafe fn reduce_widened(&self, out: *mut u8, kernel: &Kernel, half: &HalfLoops) {
         let mut scratch = [[Line::UNINIT; 2 * BLOCK / LINE]; 2];
         let [total, widened] = scratch.each_mut().map(|lines| lines.as_mut_ptr().cast());
         let (count, wide_bytes) = (self.bytes / 2, self.bytes * 2);
@@ -101,10 +101,10 @@ impl Block<'_> {
             (half.widen)(total, self.inputs[0].add(self.at), count);
             for next in &self.inputs[1..] {
                 (half.widen)(widened, next.add(self.at), count);
-                arithmetic.combine.run(total, total, widened, wide_bytes);
+                kernel.combine.run(total, total, widened, wide_bytes);
             }
-            if let (Some(divide), 2..) = (arithmetic.divide, self.divisor) {
-                divide(total, wide_bytes, self.divisor);
+            if self.divisor > 1 {
+                (kernel.divide)(total, wide_bytes, self.divisor);
             }
             (half.narrow)(out, total, count);
         }

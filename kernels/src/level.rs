@@ -2,9 +2,8 @@
 
 #![forbid(unsafe_code)]
 
-use strum::{IntoStaticStr, VariantArray};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+/// Narrowest first. A CPU that runs one also runs those before it.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, strum::IntoStaticStr, strum::VariantArray)]
 #[strum(serialize_all = "lowercase")]
 pub(crate) enum Level {
     Baseline,
@@ -15,27 +14,16 @@ pub(crate) enum Level {
 }
 
 impl Level {
-    /// The levels that this CPU runs, narrowest first.
-    pub(crate) fn available() -> impl Iterator<Item = Level> {
-        Self::VARIANTS.iter().copied().filter(|level| level.runs_here())
-    }
-
     pub(crate) fn widest() -> Level {
-        Self::available().last().unwrap_or(Level::Baseline)
-    }
-
-    fn runs_here(self) -> bool {
         #[cfg(target_arch = "x86_64")]
-        use std::arch::is_x86_feature_detected as has;
-        match self {
-            Level::Baseline => true,
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => has!("avx2") && has!("f16c"),
-            #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => {
-                Level::Avx2.runs_here() && has!("avx512bw") && has!("avx512dq") && has!("avx512vl")
+        {
+            use std::arch::is_x86_feature_detected as has;
+            if has!("avx2") && has!("f16c") {
+                let has_avx512 = has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+                return if has_avx512 { Level::Avx512 } else { Level::Avx2 };
             }
         }
+        Level::Baseline
     }
 }
 

@@ -23,20 +23,14 @@ pub(crate) struct Kernel {
     pub(crate) size: usize,
     /// Reduces two inputs with no scratch space, where one loop can.
     pub(crate) direct: Option<BinaryLoops>,
-    pub(crate) arithmetic: Arithmetic,
-    /// For a 16-bit float, whose `arithmetic` is that of float32.
-    pub(crate) half: Option<HalfLoops>,
-}
-
-/// The loops over the type that accumulates the result.
-#[derive(Clone, Copy)]
-pub(crate) struct Arithmetic {
+    /// This and the next two run on float32 if there is a `half`.
     pub(crate) combine: BinaryLoops,
     /// Applied to a lone input and itself, where a copy would be wrong: a logical operation must give
     /// 0 or 1, and a `long double` zero padding.
     pub(crate) normalise: Option<BinaryLoops>,
-    /// For an average.
-    pub(crate) divide: Option<Divide>,
+    pub(crate) divide: Divide,
+    /// For a 16-bit float.
+    pub(crate) half: Option<HalfLoops>,
 }
 
 /// The loops of a 16-bit format.
@@ -64,21 +58,6 @@ pub(crate) fn look_up(datatype: Datatype, op: Op) -> Option<&'static Kernel> {
     TABLE[datatype as usize][op as usize].as_ref()
 }
 
-#[inline(never)]
-pub(crate) fn kernel(datatype: Datatype, op: Op, level: Level) -> Option<Kernel> {
-    let arithmetic = arithmetic(datatype, op, level)?;
-    let half = match datatype {
-        Datatype::Float16 => Some(float16(level)),
-        Datatype::Bfloat16 => Some(bfloat16(level)),
-        _ => None,
-    };
-    let direct = match half {
-        None => Some(arithmetic.combine),
-        Some(half) => matches!(op, Op::Sum | Op::Avg).then_some(half.sum),
-    };
-    Some(Kernel { datatype, op, size: datatype.size(), direct, arithmetic, half })
-}
-
 fn bfloat16(level: Level) -> HalfLoops {
     HalfLoops {
         widen: loops::convert::<Widen<bf16>>(level),
@@ -103,10 +82,8 @@ fn float16(level: Level) -> HalfLoops {
     }
 }
 
-fn arithmetic(datatype: Datatype, op: Op, level: Level) -> Option<Arithmetic> {
-    let finish = |combine: BinaryLoops, normalise: Option<BinaryLoops>, divide: Divide| {
-        Some(Arithmetic { combine, normalise, divide: (op == Op::Avg).then_some(divide) })
-    };
+#[inline(never)]
+pub(crate) fn kernel(datatype: Datatype, op: Op, level: Level) -> Option<Kernel> {
     macro_rules! integer {
         ($type:ty, $unsigned:ty, $loops:ident) => {{
             let combine = match op {
@@ -124,13 +101,11 @@ fn arithmetic(datatype: Datatype, op: Op, level: Level) -> Option<Arithmetic> {
             };
             let logical = matches!(op, Op::Land | Op::Lor | Op::Lxor);
             let normalise = logical.then_some($loops::<Lor<$unsigned>>(level));
-            finish(combine, normalise, divide_each::<$type>)
+            (combine, normalise, divide_each::<$type> as Divide)
         }};
     }
-    let complex = matches!(
-        datatype,
-        Datatype::Float32Complex | Datatype::Float64Complex | Datatype::Float128Complex
-    );
+    use Datatype::*;
+    let complex = matches!(datatype, Float32Complex | Float64Complex | Float128Complex);
     macro_rules! float {
         ($type:ty, $loops:ident, $normalise:expr, $divide:expr) => {{
             let combine = match (op, complex) {
@@ -141,12 +116,11 @@ fn arithmetic(datatype: Datatype, op: Op, level: Level) -> Option<Arithmetic> {
                 (Op::Min, false) => $loops::<Min<$type>>(level),
                 _ => return None,
             };
-            finish(combine, $normalise, $divide)
+            (combine, $normalise, $divide as Divide)
         }};
     }
 
-    use Datatype::*;
-    match datatype {
+    let (combine, normalise, divide) = match datatype {
         Int8 => integer!(i8, u8, vector),
         Int16 => integer!(i16, u16, vector),
         Int32 => integer!(i32, u32, vector),
@@ -166,6 +140,14 @@ fn arithmetic(datatype: Datatype, op: Op, level: Level) -> Option<Arithmetic> {
             let clear_padding = scalar::<Max<LongDouble>>(level);
             float!(LongDouble, scalar, Some(clear_padding), divide_each::<LongDouble>)
         }
+        _ => return None,
+    };
+    let half = match datatype {
+        Float16 => Some(float16(level)),
+        Bfloat16 => Some(bfloat16(level)),
         _ => None,
-    }
+    };
+    let adds = matches!(op, Op::Sum | Op::Avg);
+    let direct = half.map_or(Some(combine), |half| adds.then_some(half.sum));
+    Some(Kernel { datatype, op, size: datatype.size(), direct, combine, normalise, divide, half })
 }

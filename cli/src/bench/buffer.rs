@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail, ensure};
 use plenum_components::Memory;
 use plenum_cuda_sys::caller::{Allocation, Source};
 
@@ -16,25 +16,19 @@ pub(crate) const MEMORIES: [(&str, Memory); 4] = [
 
 pub(super) const PAGE: usize = 4096;
 
-/// Page-aligned bytes. Those from `split` on may be in another kind of memory.
-pub(super) struct Buffer {
-    parts: [Part; 2],
-    split: usize,
-}
-
-enum Part {
+/// Page-aligned bytes.
+pub(super) enum Buffer {
     Host { storage: Vec<u8>, start: usize },
     Gpu(Allocation),
 }
 
-impl Part {
-    fn new(memory: Memory, len: usize) -> Result<Self> {
+impl Buffer {
+    pub(super) fn new(memory: Memory, len: usize) -> Result<Self> {
         Ok(match memory {
             Memory::Host => {
                 let mut storage = Vec::new();
-                storage
-                    .try_reserve_exact(len + PAGE)
-                    .map_err(|_| anyhow!("cannot allocate {len} bytes"))?;
+                let has_room = storage.try_reserve_exact(len + PAGE).is_ok();
+                ensure!(has_room, "cannot allocate {len} bytes");
                 storage.resize(len + PAGE, 0);
                 Self::Host { start: storage.as_ptr().align_offset(PAGE), storage }
             }
@@ -43,38 +37,17 @@ impl Part {
             _ => bail!("{memory} memory cannot be measured here: use -m host"),
         })
     }
-}
-
-impl Buffer {
-    /// `len` bytes of the first of `memories`, and of the second from `split` on.
-    pub(super) fn new([first, second]: [Memory; 2], split: usize, len: usize) -> Result<Self> {
-        let split = if first == second { usize::MAX } else { split };
-        let (first, second) =
-            (Part::new(first, len.min(split))?, Part::new(second, len.saturating_sub(split))?);
-        Ok(Self { parts: [first, second], split })
-    }
-
-    /// The index of the part that holds `range`, and the range within that part.
-    #[inline]
-    fn locate(&self, range: Range<usize>) -> (usize, Range<usize>) {
-        if range.start < self.split {
-            (0, range)
-        } else {
-            (1, range.start - self.split..range.end - self.split)
-        }
-    }
 
     /// The address of `range`, and whether that is on a GPU.
     #[inline]
     pub(super) fn address(&mut self, range: Range<usize>) -> (*mut u8, bool) {
-        let (part, range) = self.locate(range);
-        match &mut self.parts[part] {
-            Part::Host { storage, start } => {
+        match self {
+            Self::Host { storage, start } => {
                 assert!(*start + range.end <= storage.len());
                 // Slicing would invalidate the addresses that earlier calls returned.
                 (storage.as_mut_ptr().wrapping_add(*start + range.start), false)
             }
-            Part::Gpu(allocation) => (allocation.address(range), true),
+            Self::Gpu(allocation) => (allocation.address(range), true),
         }
     }
 
@@ -85,10 +58,9 @@ impl Buffer {
                 part.copy_from_slice(&tile[..part.len()]);
             }
         };
-        let (part, range) = self.locate(range);
-        match &mut self.parts[part] {
-            Part::Host { storage, start } => tiles(&mut storage[*start..][range]),
-            Part::Gpu(allocation) => {
+        match self {
+            Self::Host { storage, start } => tiles(&mut storage[*start..][range]),
+            Self::Gpu(allocation) => {
                 let mut bytes = vec![0; range.len()];
                 tiles(&mut bytes);
                 allocation.write(range.start, &bytes)?;
@@ -98,10 +70,9 @@ impl Buffer {
     }
 
     pub(super) fn read(&self, range: Range<usize>) -> Result<Cow<'_, [u8]>> {
-        let (part, range) = self.locate(range);
-        Ok(match &self.parts[part] {
-            Part::Host { storage, start } => storage[*start..][range].into(),
-            Part::Gpu(allocation) => allocation.read(range)?.into(),
+        Ok(match self {
+            Self::Host { storage, start } => storage[*start..][range].into(),
+            Self::Gpu(allocation) => allocation.read(range)?.into(),
         })
     }
 }

@@ -21,7 +21,7 @@ impl Workload {
         schedule: Schedule,
     ) -> Result<(Times, Result<()>)> {
         let persistent = if schedule.persistent && self.spec.operation.kind().is_some() {
-            let options = Options { persistent: true, ..blocking() };
+            let options = Options { persistent: true, blocking: true, ..Options::default() };
             // SAFETY: there is no callback; the request is waited for whenever it is posted, and
             // is finalized below.
             Some(unsafe { team.init(self.collective(schedule.root), &options) }?)
@@ -86,8 +86,9 @@ impl Workload {
         stream: Option<Stream>,
         inspect: impl FnOnce(&Request) -> plenum::Result<T>,
     ) -> plenum::Result<T> {
+        let options = Options { blocking: true, ..Options::default() };
         // SAFETY: there is no callback, and the collective has ended on return.
-        let request = unsafe { team.init(self.collective(root), &blocking()) }?;
+        let request = unsafe { team.init(self.collective(root), &options) }?;
         let outcome = run(&request, stream).and_then(|()| inspect(&request));
         request.finalize().and(outcome)
     }
@@ -105,10 +106,10 @@ impl Workload {
         use Kind::*;
         use plenum::raw::{self as call, Collective as C};
         let kind = self.spec.operation.kind().expect("`run_locally` runs the others");
-        let [src, dst] = [self.src.whole(), self.dst.whole()].map(|range| {
-            let (len, (start, on_gpu)) = (range.len(), self.buffer.address(range));
+        let [src, dst] = [&self.src, &self.dst].map(|side| {
+            let (start, on_gpu) = self.buffers[side.buffer].address(side.whole());
             // SAFETY: the bytes lie in the buffer, and the caller promises the rest.
-            let buf = unsafe { Buf::new(start, len) };
+            let buf = unsafe { Buf::new(start, side.whole().len()) };
             if on_gpu { buf.in_memory(plenum::raw::MemoryKind::Unknown) } else { buf }
         });
         let is_v = matches!(kind, Allgatherv | Alltoallv | Gatherv | ReduceScatterv | Scatterv);
@@ -151,8 +152,8 @@ impl Workload {
     /// Runs a local copy or reduction.
     fn run_locally(&mut self) -> plenum::Result<()> {
         let (store, len) = (kernels::Store::Cached, self.src.offsets[1]);
-        let [src, dst] = [self.src.whole(), self.dst.whole()].map(|at| self.buffer.address(at));
-        let ((src, false), (dst, false)) = (src, dst) else { unreachable!("it needs host memory") };
+        let sides = [&self.src, &self.dst].map(|at| self.buffers[at.buffer].address(at.whole()));
+        let [(src, false), (dst, false)] = sides else { unreachable!("it needs host memory") };
         // SAFETY: the two sides are apart, hold these blocks, and are used only during this call.
         unsafe {
             let offsets = (0..self.spec.inputs).map(|input| input * len);
@@ -165,11 +166,6 @@ impl Workload {
             reduction.reduce(dst, &self.inputs, len, store)
         }
     }
-}
-
-/// The options of a call that is waited for at once, as MPI's blocking ones are.
-fn blocking() -> Options {
-    Options { blocking: true, ..Options::default() }
 }
 
 #[inline]

@@ -47,13 +47,12 @@ impl Reduced {
 
     fn result(&self, index: usize) -> f64 {
         let values = (0..self.inputs).map(|input| self.value(input, index));
+        let is_integer = self.datatype as u8 <= Datatype::Uint128 as u8;
         match self.op {
             Op::Prod => values.product(),
             Op::Min => values.fold(f64::MAX, f64::min),
             Op::Max => values.fold(f64::MIN, f64::max),
-            Op::Avg if is_integer(self.datatype) => {
-                (values.sum::<f64>() / self.inputs as f64).trunc()
-            }
+            Op::Avg if is_integer => (values.sum::<f64>() / self.inputs as f64).trunc(),
             Op::Avg => values.sum::<f64>() / self.inputs as f64,
             _ => values.sum(),
         }
@@ -81,23 +80,18 @@ impl Reduced {
         };
         // A period with the same bytes as the first need not be decoded again.
         let periods = bytes.chunks(PERIOD * size).enumerate();
-        let mut periods =
+        let distinct =
             periods.filter(|&(number, period)| number == 0 || !bytes.starts_with(period));
-        periods.find_map(|(number, period)| {
-            period.chunks_exact(size).zip(&wanted).enumerate().find_map(
-                |(at, (element, wanted))| {
-                    let got = decode(self.datatype, element);
-                    let is_right = (got - wanted).abs() <= wanted * rounding;
-                    (!is_right)
-                        .then(|| format!("element {} is {got}, not {wanted}", number * PERIOD + at))
-                },
-            )
-        })
+        for (number, period) in distinct {
+            let elements = period.chunks_exact(size).map(|element| decode(self.datatype, element));
+            for (at, (got, wanted)) in (number * PERIOD..).zip(elements.zip(&wanted)) {
+                if got.is_nan() || (got - wanted).abs() > wanted * rounding {
+                    return Some(format!("element {at} is {got}, not {wanted}"));
+                }
+            }
+        }
+        None
     }
-}
-
-fn is_integer(datatype: Datatype) -> bool {
-    datatype as u8 <= Datatype::Uint128 as u8
 }
 
 /// The type of a complex number's parts. The patterns leave the imaginary one zero.
@@ -148,13 +142,10 @@ fn decode(datatype: Datatype, element: &[u8]) -> f64 {
         Datatype::Float128 => {
             let (below, fraction) = LONG_DOUBLE;
             let significand = (bits & ((1 << fraction) - 1) | 1 << fraction) as f64;
-            match (bits >> below) as u16 as i16 {
+            match i32::from((bits >> below) as i16) {
                 0 => 0.0,
                 ..0 => f64::NAN,
-                exponent => {
-                    significand
-                        * 2f64.powi(i32::from(exponent) - LONG_DOUBLE_BIAS - fraction as i32)
-                }
+                exponent => significand * 2f64.powi(exponent - LONG_DOUBLE_BIAS - fraction as i32),
             }
         }
         _ => bits as f64,

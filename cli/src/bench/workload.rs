@@ -1,7 +1,7 @@
 //! Lays out the buffers of one operation at one size, writes its inputs and checks its output.
 //!
-//! Every operation reads a list of blocks and writes a list of blocks. Both lie in one buffer, so
-//! that a call in place differs only in where they start.
+//! Every operation reads a list of blocks and writes a list of blocks. In a call in place, both
+//! lie in the source's buffer.
 
 use std::ops::Range;
 
@@ -95,8 +95,10 @@ pub(crate) enum Counts {
     Matrix(Vec<usize>),
 }
 
-/// The source or the destination: consecutive blocks in the buffer.
+/// The source or the destination: consecutive blocks in a buffer.
 pub(super) struct BlockRanges {
+    /// An index into [`Workload::buffers`].
+    pub(super) buffer: usize,
     start: usize,
     /// Where each block starts, counted from `start`, and then where the last one ends.
     pub(super) offsets: Vec<usize>,
@@ -108,7 +110,7 @@ impl BlockRanges {
         for count in counts {
             offsets.push(offsets.last()?.checked_add(count.checked_mul(size)?)?);
         }
-        (*offsets.last()? <= Buf::MAX_LEN).then_some(Self { start: 0, offsets })
+        (*offsets.last()? <= Buf::MAX_LEN).then_some(Self { buffer: 0, start: 0, offsets })
     }
 
     fn blocks(&self) -> usize {
@@ -130,7 +132,7 @@ pub(crate) struct Workload {
     pub(super) rank: usize,
     pub(super) ranks: usize,
     pub(super) reduction: Option<Reduction>,
-    pub(super) buffer: Buffer,
+    pub(super) buffers: [Buffer; 2],
     pub(super) src: BlockRanges,
     pub(super) dst: BlockRanges,
     /// Room for the addresses of a local reduction's inputs, so that a timed call allocates nothing.
@@ -159,7 +161,7 @@ impl Workload {
         let dst = BlockRanges::new((0..results).map(|from| count(from, rank)), size);
         let (mut src, mut dst) = src.zip(dst).context("no memory is as large as that count")?;
         if !spec.in_place && spec.operation.kind() != Some(Bcast) {
-            dst.start = src.whole().end.next_multiple_of(PAGE);
+            dst.buffer = 1;
         } else if sources != results && sources == 1 {
             src.start = dst.block(rank).start;
         } else if sources != results {
@@ -169,12 +171,10 @@ impl Workload {
             spec.operation.reduces().then(|| Reduction::builtin(spec.datatype, spec.op));
         let over = if spec.operation.kind().is_some() { ranks } else { spec.inputs };
         let reduction = reduction.transpose()?.map(|reduction| reduction.over(over));
-        let buffer = Buffer::new(
-            [spec.memory, spec.dst_memory],
-            dst.start,
-            src.whole().end.max(dst.whole().end),
-        )?;
-        Ok(Self { spec, rank, ranks, reduction, buffer, src, dst, inputs: Vec::new() })
+        let (src_end, dst_end) = (src.whole().end, dst.whole().end);
+        let lens = if dst.buffer == 0 { [src_end.max(dst_end), 0] } else { [src_end, dst_end] };
+        let buffers = [Buffer::new(spec.memory, lens[0])?, Buffer::new(spec.dst_memory, lens[1])?];
+        Ok(Self { spec, rank, ranks, reduction, buffers, src, dst, inputs: Vec::new() })
     }
 
     /// The sizes of the source and the destination, as on a root.
@@ -190,7 +190,7 @@ impl Workload {
 
     /// Fills the output with junk and writes the inputs, which are different in each `round`.
     pub(crate) fn prepare(&mut self, round: u64) -> Result<()> {
-        self.buffer.fill(self.dst.whole(), &[0xee; PAGE])?;
+        self.buffers[self.dst.buffer].fill(self.dst.whole(), &[0xee; PAGE])?;
         for block in 0..self.src.blocks() {
             let range = self.src.block(block);
             let tile = match (&self.reduction, self.spec.operation.kind()) {
@@ -198,7 +198,7 @@ impl Workload {
                 (Some(_), None) => self.reduced(round, 0).input(block, range.len()),
                 (Some(_), Some(_)) => self.reduced(round, block).input(self.rank, range.len()),
             };
-            self.buffer.fill(range, &tile)?;
+            self.buffers[self.src.buffer].fill(range, &tile)?;
         }
         Ok(())
     }
@@ -212,7 +212,7 @@ impl Workload {
         }
         let own = if kind.is_some() && self.src.blocks() > 1 { rank } else { 0 };
         for block in 0..self.dst.blocks() {
-            let bytes = self.buffer.read(self.dst.block(block))?;
+            let bytes = self.buffers[self.dst.buffer].read(self.dst.block(block))?;
             let mismatch = if self.reduction.is_some() {
                 self.reduced(round, own).mismatch(&bytes)
             } else {
@@ -226,11 +226,8 @@ impl Workload {
                 offset.map(|offset| format!("byte {offset} is not the one that rank {from} sent"))
             };
             if let Some(mismatch) = mismatch {
-                let name: &str = self.spec.operation.into();
-                bail!(
-                    "wrong result of {name} on rank {rank}: in {} bytes, {mismatch}",
-                    bytes.len()
-                );
+                let (name, len) = (<&str>::from(self.spec.operation), bytes.len());
+                bail!("wrong result of {name} on rank {rank}: in {len} bytes, {mismatch}");
             }
         }
         Ok(())

@@ -8,7 +8,6 @@ mod transports;
 use anyhow::{Result, ensure};
 use plenum::{Library, MAX_MEMBERS, Settings, launch};
 use plenum_config::{Layout, Origin};
-use processor::{L3_CACHE, about_cpu};
 pub(crate) use transports::{runs, usable_links};
 
 use crate::{
@@ -64,8 +63,8 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
 
 fn changed_settings(settings: &Settings, layout: &Layout) -> String {
     let entries = settings.for_layout(layout).entries().into_iter();
-    let changed =
-        entries.filter(|entry| entry.origin != Origin::Default && entry.value != entry.default);
+    let changed = entries
+        .filter(|entry| entry.origin != Origin::Default && entry.value != entry.info.default);
     let rows: Vec<_> =
         changed.map(|entry| [entry.name, entry.origin.to_string(), entry.value]).collect();
     let file = settings.file().map_or("none".into(), |file| file.display().to_string());

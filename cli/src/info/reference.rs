@@ -9,7 +9,7 @@ use plenum_collectives::{
 use plenum_config::{PRINT_CONFIG, PRINT_DOC, PRINT_HEADER, PRINT_HIDDEN};
 use strum::VariantArray;
 
-use super::runs;
+use super::transports::runs;
 use crate::output::{capitalised, say};
 
 pub(super) const API_VERSION: &str = "1.8.0";
@@ -70,12 +70,9 @@ pub(super) fn run(flags: &Flags, library: &Library) -> Result<()> {
         say!("{}", library.settings().print(None, "UCC configuration", parts).trim_end())?;
     }
     if flags.scores {
-        let scores: Vec<_> =
-            transports.iter().map(|(name, score)| format!("{name}={score}")).collect();
-        say!(
-            "Default CLs scores: hier={HIERARCHY_SCORE}\nDefault TLs scores: {}",
-            scores.join(" ")
-        )?;
+        let scores = Vec::from_iter(transports.iter().map(|(name, to)| format!("{name}={to}")));
+        say!("Default CLs scores: hier={HIERARCHY_SCORE}")?;
+        say!("Default TLs scores: {}", scores.join(" "))?;
     }
     if flags.algorithms {
         list_algorithms("cl", HIERARCHY)?;

@@ -9,15 +9,18 @@ use plenum_components::link::Sizes;
 use plenum_config::{Crowded, Layout, format_size};
 use strum::VariantArray;
 
-use super::{L3_CACHE, about_cpu, usable_links};
+use super::{
+    processor::{L3_CACHE, about_cpu},
+    transports::usable_links,
+};
 use crate::output::table;
 
 pub(super) fn describe(library: &Library, layout: &Layout) -> String {
     let Layout { team_size: ranks, hosts, max_ppn, .. } = *layout;
-    let offers = offers(library, layout);
+    let transports = transports(library, layout);
     if ranks == 1 {
         return "  Every call is a local copy.".into();
-    } else if offers.iter().all(|offer| offer.one_host && hosts > 1) {
+    } else if transports.iter().all(|one| one.one_host && hosts > 1) {
         return "  No transport here can connect these ranks.".into();
     }
     let machine = Machine::detect();
@@ -30,12 +33,12 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
     let caches: Vec<_> = launch::cores().iter().map(|core| about_cpu(core[0], L3_CACHE)).collect();
     let place = |rank: usize| {
         let host = rank * hosts / ranks;
-        let seat = rank - (host * ranks).div_ceil(hosts);
-        let cache = caches.get(seat).filter(|_| max_ppn <= caches.len());
+        let local_rank = rank - (host * ranks).div_ceil(hosts);
+        let cache = caches.get(local_rank).filter(|_| max_ppn <= caches.len());
         let domain = caches.iter().position(|other| Some(other) == cache).unwrap_or(0);
         Locality { host: host as u64, domain: domain as u32, crowded }
     };
-    let selector = Selector::new(library.settings().clone(), offers, Vec::new());
+    let selector = Selector::new(library.settings().clone(), transports, Vec::new());
     let comm = selector.communicator((0..ranks).collect(), 0, &place);
 
     let mut rows = Vec::new();
@@ -55,12 +58,9 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
             rows.push([name, sizes, transport.into(), algorithm.into()]);
         }
     }
-    let remark = if crowded {
-        "\n  The ranks outnumber the cores, so each yields while it waits."
-    } else {
-        ""
-    };
-    table(["Collective", "Bytes", "Transport", "Algorithm"], rows) + remark
+    let remark = "\n  The ranks outnumber the cores, so each yields while it waits.";
+    table(["Collective", "Bytes", "Transport", "Algorithm"], rows)
+        + if crowded { remark } else { "" }
 }
 
 /// The boundary after size `last`, by whichever of its two sides is the rounder number.
@@ -71,17 +71,17 @@ fn bound(last: usize, by_last: &str, by_next: &str) -> String {
     }
 }
 
-fn offers(library: &Library, layout: &Layout) -> Vec<TransportInfo> {
+fn transports(library: &Library, layout: &Layout) -> Vec<TransportInfo> {
     let has_shm = layout.max_ppn > 1 && library.settings().tls.allows("shm");
     let allowed = has_shm.then_some(("shm", SHM_SCORE)).into_iter().chain(usable_links(library));
     // How a link cuts its transfers has no bearing on the choice.
     let sizes = Sizes::all(1024);
-    let offer = |(link, (name, score)): (usize, (&str, u32))| TransportInfo {
+    let info = |(link, (name, score)): (usize, (&str, u32))| TransportInfo {
         name: name.into(),
         link,
         sizes,
         score,
         one_host: name == "shm",
     };
-    allowed.enumerate().map(offer).collect()
+    allowed.enumerate().map(info).collect()
 }

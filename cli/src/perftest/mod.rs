@@ -8,16 +8,16 @@ use std::{io::ErrorKind, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 pub(crate) use flags::Flags;
-use plenum::{Kind, launch, raw::Request};
+use plenum::{Kind, Team, launch, raw::Request};
 use plenum_cuda_sys::caller::{self, Device};
 use sizes::Generator;
 
 use crate::{
-    bench::{Counts, Operation, Schedule, Spec, Times, Workload},
+    bench::{Counts, Schedule, Spec, Times, Workload},
     chart,
     exit::bad_command_line,
     files::{check_writable, save},
-    job::Job,
+    job::{Choice, Job, choice},
     output::{describe_layout, say},
     saved::{self, Row},
 };
@@ -34,16 +34,11 @@ pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
         caller::start().context("GPU memory cannot be measured here: use -m host")?;
     }
     let size = flags.datatype.size();
-    let (min, max) = match (flags.begin, flags.end) {
-        (None, None) if sweeps && flags.generator.is_none() => {
-            flags.bandwidth = true;
-            (SWEEP.0.div_ceil(size), SWEEP.1 / size)
-        }
-        (Some(begin), end) => (begin, end.unwrap_or(DEFAULT_COUNT.max(begin))),
-        (None, end) => {
-            (end.unwrap_or(DEFAULT_COUNT).min(DEFAULT_COUNT), end.unwrap_or(DEFAULT_COUNT))
-        }
-    };
+    let mut max = flags.end.unwrap_or(DEFAULT_COUNT.max(flags.begin.unwrap_or(0)));
+    let mut min = flags.begin.unwrap_or(DEFAULT_COUNT.min(max));
+    if sweeps && flags.begin.or(flags.end).is_none() && flags.generator.is_none() {
+        (min, max, flags.bandwidth) = (SWEEP.0.div_ceil(size), SWEEP.1 / size, true);
+    }
     let generator = flags.generator.take().unwrap_or(Generator::Series { min, max });
     let is_local = flags.operations.iter().all(|operation| operation.kind().is_none());
     let default_ranks = if is_local { 1 } else { launch::cores().len().clamp(2, 8) };
@@ -131,14 +126,14 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
     let highest = |of: fn(&Times) -> f64| times.iter().map(of).fold(f64::MIN, f64::max);
     let (avg_us, max_us) = (mean(|rank| rank.mean), highest(|rank| rank.mean));
     let min_us = -highest(|rank| -rank.mean);
-    let (transport, algorithm) = served_by(job, &mut workload, schedule)?;
+    let (transport, algorithm) = served_by(team, &mut workload, schedule)?;
     let bytes = match counts {
         Counts::Matrix(_) => larger,
         _ if spec.operation.kind().is_none() => src / spec.inputs,
         _ => src,
     };
     let bytes = spec.operation.moves_data().then_some(bytes);
-    let on_bus = bus_bytes(spec.operation, src, dst, larger, team.size());
+    let on_bus = bus_bytes(&workload, larger as f64, team.size() as f64);
     let rate = |time: f64| on_bus.map(|bytes| bytes / time.max(1e-3) / 1e3);
     // In these only the root moves all the bytes, so only the slowest rank's bandwidth is meaningful.
     let all_move_them = !matches!(spec.operation.kind(), Some(Kind::Gather | Kind::Scatter));
@@ -164,42 +159,30 @@ fn measure(job: &Job, flags: &Flags, spec: Spec, counts: &Counts) -> Result<Row>
         max_gb_per_s: rate(min_us).filter(|_| all_move_them),
         min_gb_per_s: rate(max_us),
         transport,
-        algorithm,
+        algorithm: algorithm.into(),
         checked: schedule.check && spec.operation.moves_data(),
     })
 }
 
 /// The transport and algorithm, as the trace would name them.
-fn served_by(job: &Job, workload: &mut Workload, schedule: Schedule) -> Result<(String, String)> {
+fn served_by(team: &Team, workload: &mut Workload, schedule: Schedule) -> Result<Choice> {
     if workload.spec.is_on_gpu() {
         // The ranks vote on a GPU call's transport, so only running one tells which it is.
-        let (transport, algorithm) =
-            workload.once(&job.world, schedule.root, schedule.stream, Request::served_by)?;
-        return Ok((transport, algorithm.into()));
+        return Ok(workload.once(team, schedule.root, schedule.stream, Request::served_by)?);
     }
     let needs_peers = |kind: &Kind| {
-        job.world.size() > 1
-            && (workload.bytes() != (0, 0) || kind.is_signal() || kind.is_pairwise())
+        team.size() > 1 && (workload.bytes() != (0, 0) || kind.is_signal() || kind.is_pairwise())
     };
-    let choice = match workload.spec.operation.kind().filter(needs_peers) {
-        Some(kind) => crate::job::choice(&job.world, kind, workload.selection_bytes())?,
-        None => None,
-    };
-    let (transport, algorithm) = choice.unwrap_or(("self".into(), "local"));
-    Ok((transport, algorithm.into()))
+    let kind = workload.spec.operation.kind().filter(needs_peers);
+    let choice = kind.map_or(Ok(None), |kind| choice(team, kind, workload.selection_bytes()))?;
+    Ok(choice.unwrap_or(("self".into(), "local")))
 }
 
 /// The bytes that the best algorithm must move through a rank's busiest link, as the reference counts them.
-fn bus_bytes(
-    operation: Operation,
-    src: usize,
-    dst: usize,
-    larger: usize,
-    ranks: usize,
-) -> Option<f64> {
+fn bus_bytes(workload: &Workload, larger: f64, ranks: f64) -> Option<f64> {
     use Kind::*;
-    let (src, dst, larger, ranks) = (src as f64, dst as f64, larger as f64, ranks as f64);
-    let Some(kind) = operation.kind() else { return Some(src + dst) };
+    let (src, dst) = (workload.bytes().0 as f64, workload.bytes().1 as f64);
+    let Some(kind) = workload.spec.operation.kind() else { return Some(src + dst) };
     match kind {
         Allreduce => Some(src * 2.0 * (ranks - 1.0) / ranks),
         Allgather | Allgatherv | Alltoall | Alltoallv | ReduceScatter | Gather | Scatter => {

@@ -1,6 +1,6 @@
 //! The table that `perftest` prints: the reference's header and columns, with ours to their right.
 
-use super::Flags;
+use super::flags::Flags;
 use crate::{bench::Spec, output::capitalised, saved::Row};
 
 const WIDTH: usize = 12;

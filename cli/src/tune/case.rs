@@ -8,15 +8,15 @@ use crate::bench::{Counts, Operation, Spec, Workload};
 
 const DATATYPE: Datatype = Datatype::Float32;
 
-/// A collective at one size. Its result is applied to the sizes from half to twice that.
+/// A collective at one size.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Case {
     pub(super) kind: Kind,
     /// The message size by which the library selects an algorithm.
     pub(super) bytes: usize,
     count: usize,
-    is_first: bool,
-    is_last: bool,
+    /// The sizes that its result is applied to.
+    pub(super) range: (u64, u64),
 }
 
 impl Case {
@@ -24,26 +24,22 @@ impl Case {
     pub(super) fn all(kind: Kind, ranks: usize, largest: usize) -> Vec<Self> {
         // The message size covers `blocks` blocks, and the largest buffer is `sizes` times that size.
         let (blocks, sizes) = match kind {
-            Kind::Barrier => {
-                return vec![Self { kind, bytes: 0, count: 0, is_first: true, is_last: true }];
-            }
+            Kind::Barrier => return vec![Self { kind, bytes: 0, count: 0, range: (0, u64::MAX) }],
             Kind::Bcast | Kind::Allreduce | Kind::Reduce => (1, 1),
             Kind::ReduceScatter => (1, ranks),
             _ => (ranks, 1),
         };
         let series = std::iter::successors(Some(8), |bytes| Some(bytes * 4));
         let series = series.take_while(|bytes| bytes * sizes <= largest);
-        let case = |bytes| Self {
-            kind,
-            bytes,
-            count: bytes / blocks / DATATYPE.size(),
-            is_first: false,
-            is_last: false,
+        let case = |bytes: usize| {
+            let range = (bytes as u64 / 2, bytes as u64 * 2);
+            Self { kind, bytes, count: bytes / blocks / DATATYPE.size(), range }
         };
         let mut cases: Vec<_> = series.map(case).filter(|case| case.count > 0).collect();
-        cases.first_mut().into_iter().for_each(|case| case.is_first = true);
+        cases.first_mut().into_iter().for_each(|case| case.range.0 = 0);
         // Beyond the caches the ranking no longer changes, so such a case stands for all larger sizes.
-        cases.last_mut().into_iter().for_each(|case| case.is_last = case.bytes * sizes >= 8 << 20);
+        let beyond_caches = cases.last_mut().filter(|case| case.bytes * sizes >= 8 << 20);
+        beyond_caches.into_iter().for_each(|case| case.range.1 = u64::MAX);
         cases
     }
 
@@ -81,11 +77,6 @@ impl Case {
         let ends = [half, twice].into_iter().filter(|end| end.count > 0 && end.bytes <= largest);
         [self].into_iter().chain(ends).collect()
     }
-
-    pub(super) fn range(&self) -> (u64, u64) {
-        let bytes = self.bytes as u64;
-        (if self.is_first { 0 } else { bytes / 2 }, if self.is_last { u64::MAX } else { bytes * 2 })
-    }
 }
 
 #[cfg(test)]
@@ -96,7 +87,7 @@ mod tests {
     fn the_cases_of_a_collective_cover_every_size_once() {
         for (kind, ranks) in [(Kind::Allreduce, 2), (Kind::Alltoall, 48), (Kind::ReduceScatter, 5)]
         {
-            let ranges: Vec<_> = Case::all(kind, ranks, 32 << 20).iter().map(Case::range).collect();
+            let ranges = Vec::from_iter(Case::all(kind, ranks, 32 << 20).iter().map(|it| it.range));
             assert_eq!((ranges[0].0, ranges[ranges.len() - 1].1), (0, u64::MAX));
             assert!(ranges.windows(2).all(|pair| pair[0].1 == pair[1].0));
         }

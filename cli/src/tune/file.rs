@@ -23,7 +23,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub(super) fn replace_section(path: &Path, section: &Section) -> Result<()> {
-    save(path, &merge(&read(path)?, &section.header(), &section.to_string()))
+    save(path, &merge(&read(path)?, &section.layout.header(), &section.to_string()))
 }
 
 /// The new section goes last, where it overrides all others. The marked lines of an earlier run for

@@ -7,7 +7,7 @@ use plenum::{Settings, Team};
 use super::{case::Case, section::Section};
 use crate::{
     bench::{Schedule, Workload},
-    job::{Job, choice, without_rules},
+    job::{Choice, Job, choice, without_rules},
     output::note,
 };
 
@@ -16,9 +16,6 @@ pub(super) const TOO_SLOW: f64 = 2.0;
 /// About how long one team's batch of calls takes in each round.
 pub(super) const BATCH_MICROS: f64 = 2000.0;
 const ROUNDS: usize = 3;
-
-/// A transport and an algorithm.
-pub(super) type Choice = (String, &'static str);
 
 pub(super) struct Harness<'a> {
     job: &'a Job,
@@ -66,11 +63,8 @@ impl<'a> Harness<'a> {
         let mut lowest = Vec::new();
         for team in teams {
             let is_refused = self.choices(team, &[*case])?[0].0 == "none";
-            lowest.push(if is_refused {
-                f64::INFINITY
-            } else {
-                self.batch(&mut workload, team, 2, 3, true)?
-            });
+            let time = (!is_refused).then(|| self.batch(&mut workload, team, 2, 3, true));
+            lowest.push(time.unwrap_or(Ok(f64::INFINITY))?);
         }
         let mut batches = vec![Vec::new(); teams.len()];
         for round in 0..ROUNDS {

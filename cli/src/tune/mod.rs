@@ -126,7 +126,7 @@ fn tune(job: &Job, flags: &Flags) -> Result<()> {
     let faster = search::find_faster(&harness, "algorithms", &best, &candidates, &comparisons)?;
     for (case, faster) in cases.iter().zip(faster) {
         if let Some((transport, algorithm)) = faster.map(|faster| faster.choice) {
-            best.add_rule(&transport, case.kind, case.range(), algorithm);
+            best.add_rule(&transport, case.kind, case.range, algorithm);
         }
     }
     best.keep_rules(&earlier, &cases);
@@ -155,11 +155,8 @@ fn transports(job: &Job, hosts: usize) -> Result<Vec<String>> {
 /// The settings that rank 0's `file` already holds, whether or not this job has read it.
 fn settings_in(job: &Job, file: &Path) -> Result<Settings> {
     let read = || Ok(without_overrides(&Settings::from_variables(None, &[], Some(file))?));
-    let text = job.fail_together(if job.is_rank_0() && file.exists() {
-        read()
-    } else {
-        Ok(String::new())
-    })?;
+    let is_mine = job.is_rank_0() && file.exists();
+    let text = job.fail_together(if is_mine { read() } else { Ok(String::new()) })?;
     let mut settings = Settings::default();
     settings.adopt(&from_rank_0(job, text)?);
     Ok(settings)
@@ -219,11 +216,9 @@ fn warn_if_without_effect(in_force: &Settings, output: &Path, best: &Section) ->
         }
     }
     let output = output.canonicalize()?;
-    let read_by_default = in_force
-        .file()
-        .map(Path::to_owned)
-        .or_else(|| Some(Settings::read(None, None).ok()?.file()?.into()));
-    if read_by_default.and_then(|file| file.canonicalize().ok()).as_ref() != Some(&output) {
+    let is_output = |file: &Path| file.canonicalize().is_ok_and(|file| file == output);
+    let by_default = || Settings::read(None, None).is_ok_and(|it| it.file().is_some_and(is_output));
+    if !in_force.file().map_or_else(by_default, is_output) {
         note!("to use it, set UCC_CONFIG_FILE={}", output.display());
     }
     Ok(())

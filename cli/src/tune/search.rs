@@ -10,9 +10,10 @@ use plenum::Team;
 
 use super::{
     case::Case,
-    harness::{BATCH_MICROS, Choice, Harness, TOO_SLOW, median},
+    harness::{BATCH_MICROS, Harness, TOO_SLOW, median},
     section::Section,
 };
+use crate::job::Choice;
 
 /// A candidate's median time over the baseline's must be at most this.
 const MAX_RATIO: f64 = 0.95;

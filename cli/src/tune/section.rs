@@ -20,7 +20,7 @@ const SEGMENTS: [usize; 4] = [128 << 10, 256 << 10, 1 << 20, 4 << 20];
 /// It states every value, even a default, so that it overrides all earlier sections of the file.
 #[derive(Clone)]
 pub(super) struct Section {
-    layout: Layout,
+    pub(super) layout: Layout,
     /// By transport: its chunk size, unless that is the default, and its rules.
     choices: BTreeMap<String, (Option<usize>, Tune)>,
 }
@@ -46,10 +46,6 @@ impl Section {
             section.choices.insert(name, (chunk, Tune::default()));
         }
         section
-    }
-
-    pub(super) fn header(&self) -> String {
-        self.layout.header()
     }
 
     pub(super) fn transports(&self) -> Vec<String> {
@@ -155,7 +151,7 @@ fn unmeasured_parts(rule: &Rule, measured: &[Case]) -> Vec<Rule> {
     // The cases of a collective cover the sizes from 0 to some end.
     let mut kinds_by_end: BTreeMap<Option<u64>, Vec<Kind>> = BTreeMap::new();
     for &kind in if rule.kinds.is_empty() { Kind::VARIANTS } else { &rule.kinds } {
-        let end = measured.iter().filter(|case| case.kind == kind).map(|case| case.range().1).max();
+        let end = measured.iter().filter(|case| case.kind == kind).map(|case| case.range.1).max();
         kinds_by_end.entry(end).or_default().push(kind);
     }
     let on_host = kinds_by_end.into_iter().map(|(end, kinds)| {
@@ -168,7 +164,7 @@ fn unmeasured_parts(rule: &Rule, measured: &[Case]) -> Vec<Rule> {
 
 impl fmt::Display for Section {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {MARK}", self.header())?;
+        write!(f, "{} {MARK}", self.layout.header())?;
         for (transport, (chunk, tune)) in &self.choices {
             let [chunk_name, tune_name] = names(transport);
             let chunk = chunk.or_else(|| self.chunk_in(&Settings::default(), transport));

@@ -1,19 +1,19 @@
 //! The reference table in `docs/settings.md` is generated from the declarations.
 
-use plenum_config::{Entry, Settings};
+use plenum_config::{Entry, Info, Settings, Sharing};
 use std::{env, fs};
 
 const MANUAL: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
 const MARK: &str = "<!-- Generated from config/src/declared.rs, down to the end. -->\n";
 
 fn row(entry: &Entry) -> String {
-    let Entry { name, default, help, syntax, scope, .. } = entry;
-    let name = name.replace("_TL_UCP_", "_TL_<NAME>_");
+    let Info { default, help, syntax, scope, sharing, .. } = entry.info;
+    let (name, syntax) = (entry.name.replace("_TL_UCP_", "_TL_<NAME>_"), syntax());
     let default = if default.is_empty() { "empty".into() } else { format!("`{default}`") };
-    let sharing = match (entry.shared, entry.in_sections) {
-        (false, _) => "",
-        (true, false) => ", shared",
-        (true, true) => ", shared, sections",
+    let sharing = match sharing {
+        Sharing::Local => "",
+        Sharing::Shared => ", shared",
+        Sharing::PerTeam => ", shared, sections",
     };
     format!("| `{name}` | {default} | {syntax} | {scope}{sharing} | {help} |\n")
 }
@@ -43,7 +43,7 @@ fn the_manual_is_current() {
 
 #[test]
 fn defaults_are_declared_in_their_canonical_spelling() {
-    for Entry { name, value, default, .. } in Settings::default().entries() {
-        assert_eq!(value, default, "{name}");
+    for Entry { name, value, info, .. } in Settings::default().entries() {
+        assert_eq!(value, info.default, "{name}");
     }
 }

@@ -32,7 +32,7 @@ fn process_settings_take_no_prefix() {
 #[test]
 fn the_references_other_names_count() {
     let settings = read_quietly(&[("OMPI_UCC_TLS", "shm"), ("UCC_CL_BASIC_TLS", "ucp")], "");
-    assert_eq!(settings.tls.to_string(), "ucp");
+    assert_eq!(entry(&settings, "UCC_TLS").value, "ucp");
     let radix = |file| read_quietly(&[], file).transport("ucp").radix;
     assert_eq!(radix("UCC_TL_UCP_KN_RADIX=8"), Some(8));
     assert_eq!(radix("UCC_TL_UCP_KN_RADIX=0"), None);

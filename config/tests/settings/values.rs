@@ -1,7 +1,7 @@
 //! Sizes, times, lists and TUNE rules.
 
 use plenum_components::{Kind, Memory};
-use plenum_config::{NameList, Rule, Settings, Tune, format_size, nearest, parse_size};
+use plenum_config::{Rule, Settings, Tune, format_size, nearest, parse_size};
 use std::time::Duration;
 
 #[test]
@@ -31,14 +31,16 @@ fn times_take_units() {
 #[test]
 fn lists_allow_or_leave_out() {
     let verdicts = |text: &str| {
-        let list: NameList = text.parse().unwrap();
-        (list.allows("shm"), list.allows("ucp"), list.names_explicitly("ucp"), list.to_string())
+        let mut settings = Settings::default();
+        settings.set("TLS", text).unwrap();
+        let (list, shown) = (&settings.tls, crate::entry(&settings, "UCC_TLS").value);
+        (list.allows("shm"), list.allows("ucp"), list.names_explicitly("ucp"), shown)
     };
     assert_eq!(verdicts("ALL"), (true, true, false, "all".into()));
     assert_eq!(verdicts("UCP, self"), (false, true, true, "self,ucp".into()));
     assert_eq!(verdicts("^shm,nccl"), (false, true, false, "^nccl,shm".into()));
     for text in ["^", "^all", "shm,^ucp", "shm ucp"] {
-        assert!(text.parse::<NameList>().is_err(), "{text}");
+        assert!(Settings::default().set("TLS", text).is_err(), "{text}");
     }
 }
 

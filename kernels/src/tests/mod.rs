@@ -22,6 +22,10 @@ fn pairs() -> impl Iterator<Item = (Datatype, Op)> {
         .flat_map(|&datatype| Op::VARIANTS.iter().map(move |&op| (datatype, op)))
 }
 
+fn levels() -> impl Iterator<Item = Level> {
+    Level::VARIANTS.iter().copied().filter(|&level| level <= Level::widest())
+}
+
 /// Checks the result of every level, which must agree bit for bit but for NaNs from arithmetic.
 fn check(
     random: &mut Random,
@@ -31,7 +35,7 @@ fn check(
 ) {
     let (expected, part) = (oracle::reduce(datatype, op, inputs, members), oracle::part(datatype));
     let mut first = None;
-    for level in Level::available() {
+    for level in levels() {
         let kernel = Box::leak(Box::new(table::kernel(datatype, op, level).unwrap()));
         let reduction = Reduction(Kind::Builtin { kernel, divisor: 1 }).over(members);
         let result = random.reduce_values(&reduction, inputs);

@@ -7,8 +7,8 @@ use crate::{Shell, assert_shows};
 const PERFTEST: &str =
     "$PREFIX/bin/ucc_perftest -c allreduce,alltoall -b 1 -e 64K -f 256 -n 2 -w 1";
 const ENDLESS: &str = "ucc_perftest -n 100000000 >/dev/null";
-/// Waits until the launcher `$job` has three ranks that have met, and puts their ids in `$ranks`.
-pub(crate) const MET: &str = r#"job=$!
+/// Waits until the launcher `$job` has three connected ranks, and puts their ids in `$ranks`.
+pub(crate) const CONNECTED: &str = r#"job=$!
     until ranks=($(plenum status $job --json 2>/dev/null | sed -n 's/^ \{10\}"pid": \(.*\),/\1/p')); [ ${#ranks[@]} = 3 ]
     do sleep 0.05; done"#;
 /// Succeeds once none of those runs.
@@ -116,7 +116,7 @@ fn run_puts_an_openshmem_program_on_plenum() {
 #[test]
 fn the_summary_does_not_wait_for_ever_for_a_dead_rank() {
     let Some(shell) = Shell::new() else { return };
-    let ran = shell.run(&format!("plenum run --summary --keep-going --ranks 3 -- {ENDLESS} & {MET}; kill -9 ${{ranks[2]}}; wait $job"));
+    let ran = shell.run(&format!("plenum run --summary --keep-going --ranks 3 -- {ENDLESS} & {CONNECTED}; kill -9 ${{ranks[2]}}; wait $job"));
     assert_eq!(ran.status, 137);
     assert_shows(&ran.err, "means over 2 of 3 ranks");
 }
@@ -145,7 +145,9 @@ fn ranks_end_with_their_launcher_even_behind_a_wrapper() {
     for (signal, status) in [("INT", "130\n"), ("KILL", "137\n")] {
         let job = format!("env --default-signal plenum run --ranks 3 -- sh -c '{ENDLESS}; exit' &");
         assert_eq!(
-            shell.out(&format!("{job} {MET}; kill -{signal} $job; wait $job; echo $?; {ALL_END}")),
+            shell.out(&format!(
+                "{job} {CONNECTED}; kill -{signal} $job; wait $job; echo $?; {ALL_END}"
+            )),
             status
         );
     }

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use crate::{Shell, assert_shows, launch::MET, released::assert_has_released_fields};
+use crate::{Shell, assert_shows, launch::CONNECTED, released::assert_has_released_fields};
 
 #[test]
 fn it_names_the_rank_that_the_others_wait_for() {
     let Some(shell) = Shell::new() else { return };
     let pid = shell.out(&format!(
-        "plenum run --ranks 3 -- ucc_perftest -n 100000000 >/dev/null & {MET}
+        "plenum run --ranks 3 -- ucc_perftest -n 100000000 >/dev/null & {CONNECTED}
          until plenum status $job | grep allreduce >/dev/null; do sleep 0.05; done
          kill -STOP ${{ranks[1]}}
          until [ $(plenum status $job | grep -c ', for ') = 2 ]; do sleep 0.1; done

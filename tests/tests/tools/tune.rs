@@ -29,7 +29,7 @@ fn it_overrides_a_bad_section_and_keeps_the_rest_of_the_file() {
 }
 
 #[test]
-fn a_rival_gets_a_rule_for_just_the_sizes_at_which_it_clearly_wins() {
+fn an_algorithm_gets_a_rule_for_just_the_sizes_at_which_it_clearly_wins() {
     let Some(shell) = Shell::new() else { return };
     let source = in_repository("tests/tests/tools/rigged_clock.c");
     shell.out(&format!("cc -shared -fPIC {} -o clock.so", source.display()));
