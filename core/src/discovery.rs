@@ -29,15 +29,6 @@ enum Loaded {
     Device(gpu_table::Imported),
 }
 
-impl Loaded {
-    fn name(&self) -> &'static str {
-        match self {
-            Self::Link(plugin) => plugin.name(),
-            Self::Device(plugin) => plugin.name,
-        }
-    }
-}
-
 impl Component {
     /// The file.
     pub fn path(&self) -> &Path {
@@ -46,7 +37,7 @@ impl Component {
 
     /// The transport's name, if it was loaded.
     pub fn name(&self) -> Option<&str> {
-        self.loaded.as_ref().ok().map(Loaded::name)
+        self.plugin().map(Imported::name).or(self.device().map(|plugin| plugin.name))
     }
 
     /// The transport's default score, if it was loaded.
@@ -82,60 +73,48 @@ impl Component {
 pub(crate) fn discover(settings: &Settings) -> Vec<Component> {
     let mut found: Vec<Component> = Vec::new();
     for path in candidates(settings) {
-        let loaded = load(&path).and_then(|plugin| {
-            match found.iter().find(|earlier| earlier.name() == Some(plugin.name())) {
-                Some(earlier) => Err(error!(Unsupported, "{} comes first", earlier.path.display())),
-                None if RESERVED.contains(&plugin.name()) => {
-                    Err(error!(Invalid, "the name {} is built in", plugin.name()))
-                }
-                None => Ok(plugin),
+        let mut new = Component { loaded: load(&path), path, gpu: settings.gpu };
+        if let Some(name) = new.name() {
+            if let Some(earlier) = found.iter().find(|earlier| earlier.name() == Some(name)) {
+                new.loaded = Err(error!(Unsupported, "{} comes first", earlier.path.display()));
+            } else if RESERVED.contains(&name) {
+                new.loaded = Err(error!(Invalid, "the name {name} is built in"));
+            } else {
+                log::info!("loaded transport {name} from {}", new.path.display());
             }
-        });
-        match &loaded {
-            Ok(plugin) => log::info!("loaded transport {} from {}", plugin.name(), path.display()),
-            Err(reason)
-                if found.iter().any(|earlier| {
-                    earlier.path.file_name() == path.file_name() && earlier.loaded.is_ok()
-                }) =>
-            {
-                log::info!("skipped {}: {reason}", path.display());
-            }
-            Err(reason) => log::warn!("skipped {}: {reason}", path.display()),
         }
-        found.push(Component { path, loaded, gpu: settings.gpu });
+        if let Err(reason) = &new.loaded {
+            // A second copy of a file that was loaded, as in a second installation, is no fault.
+            let mut loaded = found.iter().filter(|earlier| earlier.loaded.is_ok());
+            let is_copy = loaded.any(|earlier| earlier.path.file_name() == new.path.file_name());
+            let level = if is_copy { log::Level::Info } else { log::Level::Warn };
+            log::log!(level, "skipped {}: {reason}", new.path.display());
+        }
+        found.push(new);
     }
     found
 }
 
 fn candidates(settings: &Settings) -> Vec<PathBuf> {
-    // A relative path would load code from whatever the working directory happens to be.
-    let (absolute, relative): (Vec<_>, Vec<_>) =
-        settings.component_path.iter().partition(|folder| folder.is_absolute());
-    for folder in relative {
-        log::warn!(
-            "UCC_COMPONENT_PATH: ignored {}, which is not an absolute path",
-            folder.display()
-        );
+    let mut folders = Vec::new();
+    for folder in settings.component_path.iter().map(|folder| folder.to_string_lossy()) {
+        // A relative path would load code from whatever the working directory happens to be.
+        if folder.starts_with('/') {
+            folders.push(folder.into_owned());
+        } else {
+            log::warn!("UCC_COMPONENT_PATH: ignored {folder}, which is not an absolute path");
+        }
     }
-    let configured = absolute.into_iter().map(|folder| folder.to_string_lossy().into_owned());
     // The code is in lib/libucc.so.1, or in a program in bin/.
-    let installed =
-        library_dir().filter(|folder| folder.is_absolute()).into_iter().flat_map(|folder| {
-            let beside = if folder.ends_with("bin") {
-                ["../lib/plenum", "../lib64/plenum", "../lib/MULTIARCH/plenum"].as_slice()
-            } else {
-                &["plenum"]
-            };
-            let folder = glob::Pattern::escape(&folder.to_string_lossy());
-            beside.iter().map(move |beside| {
-                format!(
-                    "{folder}/{}",
-                    beside.replace("MULTIARCH", &format!("{}-linux-*", std::env::consts::ARCH))
-                )
-            })
-        });
+    if let Some(folder) = library_dir().filter(|folder| folder.is_absolute()) {
+        let multiarch = format!("../lib/{}-linux-*", std::env::consts::ARCH);
+        let libs =
+            if folder.ends_with("bin") { &["../lib", "../lib64", &multiarch][..] } else { &["."] };
+        let folder = glob::Pattern::escape(&folder.to_string_lossy());
+        folders.extend(libs.iter().map(|lib| format!("{folder}/{lib}/plenum")));
+    }
     let mut files = Vec::new();
-    for folder in configured.chain(installed) {
+    for folder in folders {
         match glob::glob(&format!("{folder}/{FILE_PATTERN}")) {
             Ok(matches) => files.extend(matches.flatten().map(|file| resolve_folder(&file))),
             Err(cause) => log::warn!("UCC_COMPONENT_PATH: ignored {folder}: {}", cause.msg),
@@ -157,12 +136,8 @@ fn load(path: &Path) -> Result<Loaded> {
     // the entry point is a plug-in, and is never unloaded.
     unsafe {
         let library = Library::open(Some(path), RTLD_NOW | RTLD_LOCAL).map_err(|cause| {
-            let cause = cause.to_string();
-            error!(
-                NoResource,
-                "it cannot be loaded: {}",
-                cause.trim_start_matches(&format!("{}: ", path.display()))
-            )
+            let (cause, prefix) = (cause.to_string(), format!("{}: ", path.display()));
+            error!(NoResource, "it cannot be loaded: {}", cause.trim_start_matches(&prefix))
         })?;
         let library = std::mem::ManuallyDrop::new(library);
         type Entry<T> = unsafe extern "C" fn() -> *const T;

@@ -123,9 +123,8 @@ impl Page {
     /// The flight recorders of the contexts of process `pid`.
     pub fn of_process(pid: u32) -> io::Result<Vec<Self>> {
         let read = |entry: fs::DirEntry| {
-            let file =
-                segment::open_anonymous(LABEL, pid, entry.file_name().to_str()?.parse().ok()?)
-                    .ok()?;
+            let fd = entry.file_name().to_str()?.parse().ok()?;
+            let file = segment::open_anonymous(LABEL, pid, fd, false).ok()?;
             let mut page = Self::zeroed();
             file.read_exact_at(bytemuck::bytes_of_mut(&mut page), 0).ok()?;
             (page.format == FORMAT).then_some(page)

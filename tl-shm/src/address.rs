@@ -24,14 +24,13 @@ impl Address {
     /// Maps a peer's arena. The file of a named one is kept: its lock shows whether the peer lives.
     pub(crate) fn open(self) -> Result<(Arena, Option<File>)> {
         let Self { identity, pid, fd, geometry } = self;
-        let (path, folder) = match fd {
-            ..0 => (Ok(segment::named_path(identity)), "/dev/shm".into()),
-            _ => (segment::anonymous_path(LABEL, pid, fd), format!("/proc/{pid}/fd")),
+        let (file, folder) = match fd {
+            ..0 => (segment::open_named(identity), "/dev/shm".into()),
+            _ => (segment::open_anonymous(LABEL, pid, fd, true), format!("/proc/{pid}/fd")),
         };
-        path.and_then(|path| File::options().read(true).write(geometry.ping_pongs > 0).open(path))
-            .and_then(|file| {
-                Ok((Arena::of_peer(&file, geometry, identity)?, (fd < 0).then_some(file)))
-            })
+        let map =
+            |file| Ok((Arena::map(&file, geometry, identity, false)?, (fd < 0).then_some(file)));
+        file.and_then(map)
             .map_err(|cause| error!(NoResource, "cannot open a peer's memory in {folder}: {cause}"))
     }
 }

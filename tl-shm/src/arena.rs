@@ -1,9 +1,9 @@
 //! The layout of one context's shared memory. In order, it holds the ping-pong buffers, a directory,
-//! a FIFO for each peer, and the chunks. Peers may write only the ping-pong buffers.
+//! a FIFO for each peer, and the chunks. Peers may write only the first two.
 
 #![forbid(unsafe_code)]
 
-use std::{fs::File, io};
+use std::{fs::File, io, sync::atomic::Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_kernels::LINE;
@@ -65,46 +65,39 @@ impl Geometry {
 /// A mapped arena: this context's, or a peer's.
 pub(crate) struct Arena {
     mapping: Mapping,
+    /// That of its context.
+    pub(crate) identity: u64,
     pub(crate) geometry: Geometry,
     chunks_offset: usize,
 }
 
 impl Arena {
-    pub(crate) fn own(file: &File, geometry: Geometry, identity: u64) -> io::Result<Self> {
-        let arena = Self::map(file, geometry, true)?;
-        arena.mapping.store(geometry.directory(0), identity);
-        Ok(arena)
-    }
-
-    pub(crate) fn of_peer(file: &File, geometry: Geometry, identity: u64) -> io::Result<Self> {
-        let arena = Self::map(file, geometry, false)?;
-        if arena.owner() != identity {
+    /// Maps the arena of context `identity`. A peer checks that it is that context's.
+    pub(crate) fn map(
+        file: &File,
+        geometry: Geometry,
+        identity: u64,
+        is_own: bool,
+    ) -> io::Result<Self> {
+        let mapping = Mapping::new(file, geometry.len(), is_own)?;
+        let owner = mapping.word(geometry.directory(0));
+        if is_own {
+            owner.store(identity, Relaxed);
+        } else if owner.load(Relaxed) != identity {
             return Err(io::Error::other("it belongs to another job"));
         }
-        arena.mapping.allow_writing(geometry.directory(0))?;
-        Ok(arena)
+        mapping.allow_writing(geometry.fifo(0))?;
+        Ok(Self { mapping, identity, geometry, chunks_offset: geometry.chunks_offset() })
     }
 
-    fn map(file: &File, geometry: Geometry, writable: bool) -> io::Result<Self> {
-        let mapping = Mapping::new(file, geometry.len(), writable)?;
-        Ok(Self { mapping, geometry, chunks_offset: geometry.chunks_offset() })
-    }
-
-    /// The identity of its context.
-    pub(crate) fn owner(&self) -> u64 {
-        self.mapping.load(self.geometry.directory(0))
-    }
-
-    /// Gives FIFO `index` of this context's own arena to the peer `identity`.
-    pub(crate) fn assign(&self, index: usize, identity: u64) {
-        self.mapping.store(self.geometry.directory(1 + index), identity);
-    }
-
-    /// The FIFO in which the owner sends to `identity`, once it has assigned one.
+    /// The FIFO in which the owner sends to `identity`, unless all are taken. Whichever of the two
+    /// asks first claims it, so neither waits for the other to connect.
     pub(crate) fn fifo_to(&self, identity: u64) -> Option<*const Fifo> {
-        let words = 1..=usize::from(self.geometry.fifos);
-        let peers = words.map(|word| self.mapping.load(self.geometry.directory(word)));
-        let index = peers.take_while(|&peer| peer != 0).position(|peer| peer == identity)?;
+        let index = (0..self.geometry.fifos.into()).find(|index| {
+            let word = self.mapping.word(self.geometry.directory(1 + index));
+            let claim = word.fetch_update(Relaxed, Relaxed, |peer| (peer == 0).then_some(identity));
+            claim.is_ok() || claim == Err(identity)
+        })?;
         Some(self.mapping.at(self.geometry.fifo(index)).cast())
     }
 

@@ -34,7 +34,7 @@ pub(crate) struct Credits {
     chunks: [u32; MAX_CREDITS],
     spent: u32,
     /// How many are spent. Not every x86-64 CPU can count bits in one instruction.
-    count: u32,
+    pub(crate) count: u32,
     /// The spent credits whose chunks may be held.
     holdable: u32,
     /// The peer's `returned` bits, when last seen.
@@ -47,19 +47,12 @@ pub(crate) struct Chunks {
     readers: Vec<u32>,
     free: VecDeque<u32>,
     capacity: usize,
-    /// [`ROTATION`], or less.
-    rotation: usize,
+    /// [`ROTATION`], or less. With one, a further chunk is used only if none is free.
+    pub(crate) rotation: usize,
     /// The credits of each peer.
     per_peer: u32,
     /// Counts the calls to `take`.
     taken: u32,
-}
-
-impl Credits {
-    #[inline]
-    pub(crate) fn are_all_back(&self) -> bool {
-        self.spent == 0
-    }
 }
 
 impl Chunks {
@@ -72,11 +65,6 @@ impl Chunks {
             per_peer: 0,
             taken: 0,
         }
-    }
-
-    /// From now on, uses a further chunk only if none is free.
-    pub(crate) fn stop_rotating(&mut self) {
-        self.rotation = 1;
     }
 
     /// Shares the pool among `peers`.

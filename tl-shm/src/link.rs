@@ -15,7 +15,7 @@ use plenum_kernels::AdaptiveCopy;
 use crate::address::{Address, LABEL};
 use crate::arena::{Arena, Geometry};
 use crate::descriptor::Descriptor;
-use crate::fifo::{Channel, INLINE};
+use crate::fifo::INLINE;
 use crate::peer::LocalPeer;
 use crate::segment::{self, Name};
 use crate::send_pool::{SendPool, USUAL_FRAGMENT};
@@ -56,9 +56,9 @@ impl Shm {
 
     /// A link for `peers` peers whose arena is in `/dev/shm`. Drop the name once they have connected.
     pub fn named(identity: u64, peers: usize) -> Result<(Self, Name)> {
-        let (geometry, path) = (Geometry::compact(peers), segment::named_path(identity));
+        let geometry = Geometry::compact(peers);
         let kib = geometry.len() >> 10;
-        segment::create_named(&path, geometry.len())
+        segment::create_named(identity, geometry.len())
             .and_then(|(file, name)| Ok((Self::new(identity, -1, geometry, file)?, name)))
             .map_err(|cause| error!(NoResource, "cannot reserve {kib} KiB in /dev/shm: {cause}"))
     }
@@ -69,13 +69,13 @@ impl Shm {
     pub fn tuned(mut self, bypass_cache: Option<bool>, crowded: bool) -> Self {
         self.pool.copier = AdaptiveCopy::new(bypass_cache);
         if crowded {
-            self.pool.keep_compact();
+            (self.pool.chunks.rotation, self.pool.span) = (1, 0);
         }
         self
     }
 
     fn new(identity: u64, fd: i32, geometry: Geometry, file: File) -> std::io::Result<Self> {
-        let arena = Arc::new(Arena::own(&file, geometry, identity)?);
+        let arena = Arc::new(Arena::map(&file, geometry, identity, true)?);
         Ok(Self {
             peers: Vec::new(),
             indices: Vec::new(),
@@ -108,7 +108,7 @@ impl Shm {
     /// The general case of `send`.
     #[inline(never)]
     fn send_any(&mut self, index: usize, message: &Outgoing<'_>) -> Result<Sent> {
-        let Some(channel) = self.peers[index].channel() else { return Ok(Sent::Full) };
+        let channel = &mut self.peers[index].channel;
         if !channel.has_room() {
             return Ok(Sent::Full);
         }
@@ -148,7 +148,7 @@ impl Shm {
         if !self.has_credit(index) {
             return Ok(Sent::Full);
         }
-        let (channel, credits) = self.peers[index].sender().expect("it had room");
+        let LocalPeer { channel, credits, .. } = &mut self.peers[index];
         self.pool.send(message, credits, channel).map(|()| Sent::Done)
     }
 
@@ -161,20 +161,14 @@ impl Shm {
         index
     }
 
-    #[inline]
-    fn has_message(&mut self, index: usize) -> bool {
-        self.peers[index].begin_read().is_some_and(|channel| channel.has_message())
-    }
-
     /// A peer that has sent a message: an active one, or the next of the others, round robin.
     fn find_message(&mut self) -> Option<usize> {
-        for at in 0..self.active.len() {
-            if self.has_message(self.active[at]) {
-                return Some(self.active[at]);
-            }
+        let has_message = |index: &usize| self.peers[*index].begin_read().has_message();
+        if let Some(index) = self.active.iter().copied().find(has_message) {
+            return Some(index);
         }
         if self.active.len() < self.peers.len() {
-            if self.has_message(self.next_inactive) {
+            if self.peers[self.next_inactive].begin_read().has_message() {
                 return Some(self.next_inactive);
             }
             self.next_inactive = (self.next_inactive + 1) % self.peers.len();
@@ -200,28 +194,20 @@ impl Link for Shm {
         if self.peers.iter().any(|known| known.identity == address.identity) {
             return Ok(());
         }
-        let (index, fifos) = (self.peers.len(), self.arena.geometry.fifos);
-        if index == usize::from(fifos) {
-            return Err(error!(
-                NoResource,
-                "shared memory has room for only {fifos} peers on a host"
-            ));
-        }
-        let (arena, named) = address.open()?;
-        self.peers.push(LocalPeer::new(self.arena.clone(), arena, named));
+        let (index, (arena, named)) = (self.peers.len(), address.open()?);
+        let fifos = self.arena.geometry.fifos;
+        let full = || error!(NoResource, "shared memory has room for only {fifos} peers on a host");
+        self.peers.push(LocalPeer::new(self.arena.clone(), arena, named).ok_or_else(full)?);
         self.indices.resize(self.indices.len().max(peer + 1), u16::MAX);
         self.indices[peer] = index as u16;
         self.pool.chunks.share_among(self.peers.len());
-        self.arena.assign(index, address.identity);
         Ok(())
     }
 
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let index = self.index(message.to);
-        if message.payload.len() <= TINY
-            && let Some((channel, _)) = self.peers[index].sender()
-            && channel.has_room()
-        {
+        let channel = &mut self.peers[index].channel;
+        if message.payload.len() <= TINY && channel.has_room() {
             channel.write(message.header, message.payload);
             return Ok(Sent::Done);
         }
@@ -230,7 +216,7 @@ impl Link for Shm {
 
     fn has_room(&mut self, peer: Peer) -> bool {
         let index = self.index(peer);
-        self.peers[index].channel().is_some_and(Channel::has_room) && self.has_credit(index)
+        self.peers[index].channel.has_room() && self.has_credit(index)
     }
 
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>> {

@@ -12,8 +12,8 @@ use crate::fifo::Channel;
 use crate::ping_pong::{PingPong, PingPongs};
 
 pub(crate) struct LocalPeer {
-    /// Opened on first use. It points into the arenas, so it is declared and dropped before `buffers`.
-    channel: Option<Channel>,
+    /// It points into the arenas, so it is declared and dropped before `buffers`.
+    pub(crate) channel: Channel,
     /// Whether every poll looks at this peer.
     pub(crate) is_active: bool,
     pub(crate) identity: u64,
@@ -33,52 +33,30 @@ struct Buffers {
 }
 
 impl LocalPeer {
-    /// A link makes only one for each peer: `own` has a single FIFO for it.
-    pub(crate) fn new(own: Arc<Arena>, theirs: Arena, named: Option<File>) -> Self {
-        let (identity, (credits, ping_pongs)) = (theirs.owner(), Default::default());
-        let buffers = Buffers { own, theirs, ping_pongs, borrowed: 0 };
-        Self { channel: None, is_active: false, identity, credits, buffers, named }
-    }
-
-    /// The channel, if it is open already, and the credits that a chunk sent on it needs.
-    #[inline(always)]
-    pub(crate) fn sender(&mut self) -> Option<(&mut Channel, &mut Credits)> {
-        Some((self.channel.as_mut()?, &mut self.credits))
-    }
-
-    /// The channel, once both ends have assigned each other a FIFO.
-    #[inline(always)]
-    pub(crate) fn channel(&mut self) -> Option<&mut Channel> {
-        if self.channel.is_none() {
-            self.open_channel();
-        }
-        self.channel.as_mut()
-    }
-
-    #[cold]
-    fn open_channel(&mut self) {
-        let Buffers { own, theirs, .. } = &self.buffers;
-        let fifos = own.fifo_to(self.identity).zip(theirs.fifo_to(own.owner()));
+    /// `None` if either arena has no FIFO left. A link makes only one for each peer.
+    pub(crate) fn new(own: Arc<Arena>, theirs: Arena, named: Option<File>) -> Option<Self> {
+        let (identity, (credits, ping_pongs)) = (theirs.identity, Default::default());
         // SAFETY: a FIFO in an arena is aligned, and valid whatever its bytes. `buffers` keeps both
-        // mapped. Each is assigned to one peer, and this is the only channel made for it.
-        self.channel = fifos.map(|(ours, theirs)| unsafe { Channel::new(&*ours, &*theirs) });
+        // mapped. Each is claimed for one peer, and this is the only channel made for it.
+        let channel =
+            unsafe { Channel::new(&*own.fifo_to(identity)?, &*theirs.fifo_to(own.identity)?) };
+        let buffers = Buffers { own, theirs, ping_pongs, borrowed: 0 };
+        Some(Self { channel, is_active: false, identity, credits, buffers, named })
     }
 
     /// The channel, about to be read from. Returns the credit of the chunk that the last read borrowed.
     #[inline(always)]
-    pub(crate) fn begin_read(&mut self) -> Option<&mut Channel> {
-        let borrowed = std::mem::take(&mut self.buffers.borrowed);
-        let channel = self.channel()?;
-        if borrowed != 0 {
-            channel.return_credit(borrowed);
+    pub(crate) fn begin_read(&mut self) -> &mut Channel {
+        if self.buffers.borrowed != 0 {
+            self.channel.return_credit(std::mem::take(&mut self.buffers.borrowed));
         }
-        Some(channel)
+        &mut self.channel
     }
 
     /// Whether the peer is active, and [`Self::begin_read`] would have nothing to do.
     #[inline(always)]
     pub(crate) fn is_ready(&self) -> bool {
-        self.channel.is_some() && self.is_active && self.buffers.borrowed == 0
+        self.is_active && self.buffers.borrowed == 0
     }
 
     /// The next message, if it has come. `hold` makes the handle of a payload that stays where it is.
@@ -89,7 +67,7 @@ impl LocalPeer {
     ) -> Option<(Header, Payload<'_>)> {
         self.begin_read();
         let (header, inline) =
-            self.channel.as_mut()?.read(self.identity, 0, &mut Patience::default(), |_, _| true)?;
+            self.channel.read(self.identity, 0, &mut Patience::default(), |_, _| true)?;
         let len = header.len as usize;
         if let Some(payload) = inline.get(..len) {
             return Some((header, Payload::Borrowed(payload)));
@@ -118,7 +96,7 @@ impl LocalPeer {
         header: &Header,
         patience: &mut Patience,
     ) -> Option<&[u8]> {
-        let (channel, len) = (self.channel.as_mut()?, header.len as usize);
+        let (channel, len) = (&mut self.channel, header.len as usize);
         Some(&channel.read(header.sender, len, patience, |found, _| found == header)?.1[..len])
     }
 
@@ -130,7 +108,7 @@ impl LocalPeer {
         room: &'a mut [u8],
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
-        let (channel, len) = (self.channel.as_mut()?, header.len as usize);
+        let (channel, len) = (&mut self.channel, header.len as usize);
         let locate = |inline: &[u8]| {
             let descriptor = Descriptor::unpack(inline);
             Some((descriptor, self.buffers.locate(descriptor, len)?))
@@ -166,10 +144,9 @@ impl LocalPeer {
 
     /// Ends the hold on a payload.
     pub(crate) fn release(&mut self, descriptor: Descriptor) {
-        match (descriptor.buffer, &mut self.channel) {
-            (Buffer::PingPong(buffer), _) => self.buffers.ping_pongs.put(buffer),
-            (Buffer::Chunk(chunk), Some(channel)) => channel.return_credit(chunk.credit),
-            (Buffer::Chunk(_), None) => {}
+        match descriptor.buffer {
+            Buffer::PingPong(buffer) => self.buffers.ping_pongs.put(buffer),
+            Buffer::Chunk(chunk) => self.channel.return_credit(chunk.credit),
         }
     }
 
@@ -181,8 +158,7 @@ impl LocalPeer {
         message: &Outgoing<'_>,
         unused: &mut Range<u16>,
     ) -> Option<()> {
-        let (channel, payload) = (self.channel.as_mut()?, message.payload);
-        let buffer = self.buffers.ping_pongs.take(unused)?;
+        let (payload, buffer) = (message.payload, self.buffers.ping_pongs.take(unused)?);
         let arena = self.buffers.arena_of(buffer);
         let line = stagger(payload, arena.geometry.chunk_size());
         let Some(start) = arena.ping_pong(buffer.index, line, payload.len()) else {
@@ -192,15 +168,15 @@ impl LocalPeer {
         // SAFETY: it is long enough, writable, and ours until its descriptor is in a slot.
         unsafe { kernels::copy(start, payload.as_ptr(), payload.len(), Store::Cached) };
         let descriptor = Descriptor { buffer: Buffer::PingPong(buffer.seen_by_peer()), line };
-        channel.write(message.header, &descriptor.pack());
+        self.channel.write(message.header, &descriptor.pack());
         Some(())
     }
 
     /// Takes back the credits and chunks that the peer has finished with.
     #[inline]
     pub(crate) fn reclaim(&mut self, chunks: &mut Chunks) {
-        if let Some(channel) = self.channel.as_ref().filter(|_| !self.credits.are_all_back()) {
-            chunks.reclaim(&mut self.credits, channel.returned_credits());
+        if self.credits.count > 0 {
+            chunks.reclaim(&mut self.credits, self.channel.returned_credits());
         }
     }
 }

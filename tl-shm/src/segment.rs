@@ -1,16 +1,8 @@
 //! Files of shared memory: making one, opening a peer's, and mapping them.
 
-use std::{
-    ffi::CStr,
-    fs::{self, File, OpenOptions},
-    io,
-    os::{
-        fd::{AsRawFd, FromRawFd},
-        unix::fs::{OpenOptionsExt, PermissionsExt},
-    },
-    path::{Path, PathBuf},
-    sync::atomic::{AtomicU64, Ordering},
-};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::{ffi::CStr, fs, fs::File, io, path::PathBuf, sync::atomic::AtomicU64};
 
 fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -29,18 +21,13 @@ pub fn create_anonymous(label: &CStr, len: usize) -> io::Result<File> {
 }
 
 /// Opens the anonymous file that process `pid` has as descriptor `fd`, if it has `label`.
-pub fn open_anonymous(label: &CStr, pid: u32, fd: i32) -> io::Result<File> {
-    File::open(anonymous_path(label, pid, fd)?)
-}
-
-pub(crate) fn anonymous_path(label: &CStr, pid: u32, fd: i32) -> io::Result<PathBuf> {
+pub fn open_anonymous(label: &CStr, pid: u32, fd: i32, writable: bool) -> io::Result<File> {
     let path = format!("/proc/{pid}/fd/{fd}");
     // In another PID namespace the number means some other process, whose files we must not open.
-    let target = fs::read_link(&path)?;
-    if !target.to_string_lossy().contains(&*label.to_string_lossy()) {
+    if !fs::read_link(&path)?.to_string_lossy().contains(&*label.to_string_lossy()) {
         return Err(io::Error::other("it belongs to another process"));
     }
-    Ok(path.into())
+    File::options().read(true).write(writable).open(path)
 }
 
 /// The name of a segment in `/dev/shm`. Dropping it removes the name; the memory stays.
@@ -70,16 +57,21 @@ fn remove_abandoned() {
     }
 }
 
-pub(crate) fn named_path(identity: u64) -> PathBuf {
+fn named_path(identity: u64) -> PathBuf {
     format!("/dev/shm/plenum-{identity:016x}").into()
+}
+
+pub(crate) fn open_named(identity: u64) -> io::Result<File> {
+    File::options().read(true).write(true).open(named_path(identity))
 }
 
 /// A file with all its pages reserved, so that a full `/dev/shm` is an error and not a SIGBUS.
 /// It stays locked for as long as its owner has it open.
-pub(crate) fn create_named(path: &Path, len: usize) -> io::Result<(File, Name)> {
+pub(crate) fn create_named(identity: u64, len: usize) -> io::Result<(File, Name)> {
     within_file_size_limit(len)?;
-    let file = OpenOptions::new().read(true).write(true).create_new(true).mode(0o600).open(path)?;
-    let name = Name(path.into());
+    let path = named_path(identity);
+    let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
+    let name = Name(path);
     whole_file_lock(&file, libc::F_OFD_SETLK)?;
     // SAFETY: the descriptor is open.
     match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
@@ -115,7 +107,6 @@ fn within_file_size_limit(len: usize) -> io::Result<()> {
 pub struct Mapping {
     start: *mut u8,
     len: usize,
-    writable: bool,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
@@ -139,7 +130,7 @@ impl Mapping {
         }
         // SAFETY: the range was just mapped. It is left out of core dumps, which would fill in every page.
         unsafe { libc::madvise(start, len, libc::MADV_DONTDUMP) };
-        Ok(Self { start: start.cast(), len, writable })
+        Ok(Self { start: start.cast(), len })
     }
 
     /// Makes the first `len` bytes writable.
@@ -155,18 +146,8 @@ impl Mapping {
         self.start.wrapping_add(offset)
     }
 
-    /// Loads the word at `offset`, with acquire ordering.
-    pub(crate) fn load(&self, offset: usize) -> u64 {
-        self.word(offset).load(Ordering::Acquire)
-    }
-
-    /// Stores the word at `offset`, with release ordering.
-    pub(crate) fn store(&self, offset: usize, value: u64) {
-        assert!(self.writable);
-        self.word(offset).store(value, Ordering::Release);
-    }
-
-    fn word(&self, offset: usize) -> &AtomicU64 {
+    /// The word at `offset`. Storing to one that is not writable kills the process.
+    pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset.is_multiple_of(8) && offset / 8 < self.len / 8);
         // SAFETY: it is aligned and within the mapping, and safe code has no other kind of access to it.
         unsafe { AtomicU64::from_ptr(self.at(offset).cast()) }

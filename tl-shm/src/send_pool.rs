@@ -24,7 +24,7 @@ pub(crate) struct SendPool {
     pub(crate) ping_pongs: Range<u16>,
     last: LastCopy,
     /// How many pages of a chunk short payloads cycle through.
-    span: u32,
+    pub(crate) span: u32,
     pub(crate) copier: AdaptiveCopy,
 }
 
@@ -48,12 +48,6 @@ impl SendPool {
             copier: AdaptiveCopy::default(),
             arena,
         }
-    }
-
-    /// From now on, payloads go to as few chunks and pages as they can.
-    pub(crate) fn keep_compact(&mut self) {
-        self.span = 0;
-        self.chunks.stop_rotating();
     }
 
     /// Sends the payload in a chunk: the one that has just gone to another peer, or a new one.

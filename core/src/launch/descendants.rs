@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use crate::{peers::Stat, sys};
+use crate::peers::Stat;
 
 /// A process that need not be our child. Its start time tells it from a later one with its id.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Descendant {
-    pid: u32,
+    pub(super) pid: u32,
     started: u64,
 }
 
@@ -20,12 +20,6 @@ impl Descendant {
 
     pub(super) fn is_running(self) -> bool {
         Self::find(self.pid) == Some(self)
-    }
-
-    pub(super) fn signal(self, signal: i32) {
-        if self.is_running() {
-            _ = sys::kill(self.pid, signal);
-        }
     }
 }
 

@@ -191,11 +191,10 @@ impl Job {
         let running = |child: &mut Child| matches!(child.try_wait(), Ok(None)).then(|| child.id());
         let ranks: Vec<_> = self.children.iter_mut().filter_map(running).collect();
         find_descendants(&ranks, &mut self.descendants);
-        for pid in ranks {
-            // The child has not been reaped, so the id is still its own.
+        // The ranks have not been reaped and the others were just seen, so the ids are still theirs.
+        for pid in ranks.into_iter().chain(self.descendants.iter().map(|process| process.pid)) {
             _ = sys::kill(pid, signal);
         }
-        self.descendants.iter().for_each(|process| process.signal(signal));
     }
 }
 

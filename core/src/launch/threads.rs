@@ -52,11 +52,8 @@ pub fn threads<T: Send>(
                 .map_err(|cause| error!(NoResource, "cannot start {ranks} threads: {cause}"))
         };
         let threads = ThreadBootstrap::group(ranks).into_iter().map(spawn);
-        let threads = threads.collect::<Result<Vec<_>>>()?.into_iter();
-        let join = |thread: thread::ScopedJoinHandle<'_, _>| {
-            thread.join().unwrap_or_else(|panic| resume_unwind(panic))
-        };
-        Ok(threads.map(join).collect::<Vec<_>>())
+        let joined = threads.collect::<Result<Vec<_>>>()?.into_iter().map(|thread| thread.join());
+        Ok(Vec::from_iter(joined.map(|outcome| outcome.unwrap_or_else(|it| resume_unwind(it)))))
     })?;
     first_error.into_inner().map_or_else(|| outcomes.into_iter().collect(), Err)
 }
@@ -104,17 +101,11 @@ impl Bootstrap for ThreadBootstrap {
     }
 
     fn poll(&mut self) -> Result<Option<Vec<u8>>> {
-        while let Some(from) = self.from.get(self.gathered.len()) {
+        for (rank, from) in self.from.iter().enumerate().skip(self.gathered.len()) {
             match from.try_recv() {
                 Ok(bytes) => self.gathered.push(bytes),
                 Err(TryRecvError::Empty) => return Ok(None),
-                Err(TryRecvError::Disconnected) => {
-                    return Err(error!(
-                        PeerLost,
-                        "rank {} left during set-up",
-                        self.gathered.len()
-                    ));
-                }
+                Err(_) => return Err(error!(PeerLost, "rank {rank} left during set-up")),
             }
         }
         Ok(Some(std::mem::take(&mut self.gathered).concat()))

@@ -48,17 +48,9 @@ impl Machine {
         });
         let host = host_name();
         let kernel = kernel().unwrap_or_else(|| digest(&host));
-        let (quota, control_group) =
-            quota(&read("/proc/self/cgroup").unwrap_or_default(), Path::new("/sys/fs/cgroup"))
-                .unzip();
-        Self {
-            host,
-            domain: domain(&cpus),
-            cpus,
-            quota,
-            control_group: control_group.unwrap_or(0),
-            kernel,
-        }
+        let memberships = read("/proc/self/cgroup").unwrap_or_default();
+        let (quota, group) = quota(&memberships, Path::new("/sys/fs/cgroup")).unzip();
+        Self { host, domain: domain(&cpus), cpus, quota, control_group: group.unwrap_or(0), kernel }
     }
 }
 
@@ -89,19 +81,12 @@ fn quota(memberships: &str, root: &Path) -> Option<(f64, u64)> {
         Some(Path::new(path.trim_start_matches('/')).ancestors().map(move |group| tree.join(group)))
     });
     let limit = |group: std::path::PathBuf| {
-        let version_1 = || {
-            Some(format!(
-                "{} {}",
-                read(group.join("cpu.cfs_quota_us"))?,
-                read(group.join("cpu.cfs_period_us"))?
-            ))
-        };
-        let text = read(group.join("cpu.max")).or_else(version_1)?;
+        let read = |name| read(group.join(name));
+        let version_1 = || Some(read("cpu.cfs_quota_us")? + " " + &read("cpu.cfs_period_us")?);
+        let text = read("cpu.max").or_else(version_1)?;
         let (time, period) = text.split_once(' ')?;
-        Some((
-            time.parse::<u64>().ok()? as f64 / period.parse::<f64>().ok()?,
-            fs::metadata(&group).ok()?.ino(),
-        ))
+        let cores = time.parse::<u64>().ok()? as f64 / period.parse::<f64>().ok()?;
+        Some((cores, fs::metadata(&group).ok()?.ino()))
     };
     groups.flatten().filter_map(limit).min_by(|a, b| a.0.total_cmp(&b.0))
 }

@@ -31,17 +31,9 @@ struct Entry {
 impl Peers {
     pub(crate) fn new() -> Self {
         let (entries, by_identity, host_names, links) = Default::default();
-        let process = Process::current();
-        Self {
-            identity: process.random(),
-            job: 0,
-            machine: Machine::detect(),
-            process,
-            entries,
-            by_identity,
-            host_names,
-            links,
-        }
+        let (process, machine) = (Process::current(), Machine::detect());
+        let identity = process.random();
+        Self { identity, job: 0, machine, process, entries, by_identity, host_names, links }
     }
 
     /// The peer with `identity`, which is added if it is new. Its `host` is a key and a name.
