@@ -235,24 +235,20 @@ impl LastError {
 pub(crate) struct Opened {
     pub(crate) handle: Handle,
     pub(crate) last_error: LastError,
-    close: unsafe extern "C" fn(Handle),
+    close: Close,
 }
+
+type Close = unsafe extern "C" fn(Handle);
 
 // SAFETY: the traits of both kinds of plug-in demand `Send`.
 unsafe impl Send for Opened {}
 
 impl Opened {
     /// Takes the answer of `open`, which is null if that has failed.
-    pub(crate) fn new(
-        handle: Handle,
-        last_error: LastError,
-        close: unsafe extern "C" fn(Handle),
-    ) -> Result<Self> {
-        if handle.is_null() {
-            Err(last_error.error())
-        } else {
-            Ok(Self { handle, last_error, close })
-        }
+    pub(crate) fn new(handle: Handle, last_error: LastError, close: Close) -> Result<Self> {
+        (!handle.is_null())
+            .then(|| Self { handle, last_error, close })
+            .ok_or_else(|| last_error.error())
     }
 }
 

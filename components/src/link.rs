@@ -78,15 +78,15 @@ pub enum Audience {
     Further = 2,
 }
 
-/// How far a transfer got.
+/// How far a transfer got. The numbers are those of the C table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sent {
     /// It is handed over, and will arrive even if this process never calls the link again.
-    Done,
+    Done = 0,
     /// The transfer goes on, and [`Event::Returned`] will end it. Until then the link may use the buffer.
-    Lent,
+    Lent = 1,
     /// Nothing was sent. It is tried again once [`Link::has_room`] says so.
-    Full,
+    Full = 2,
 }
 
 /// Something that happened on a link.

@@ -9,7 +9,7 @@ use plenum_components::{
     Result,
     device::{Region, Stream},
 };
-use plenum_cuda_sys::{call, cuda::*, finished};
+use plenum_cuda_sys::{Failure, call, cuda::*, finished};
 
 use crate::kernel::{PTX, Round, THREADS};
 
@@ -22,15 +22,18 @@ macro_rules! cu {
     };
 }
 
+/// What `call` writes over `value`.
+fn output<T>(mut value: T, call: impl FnOnce(&mut T) -> Result<(), Failure>) -> Result<T> {
+    Ok(call(&mut value).map(|()| value)?)
+}
+
 pub(crate) fn version() -> Result<i32> {
-    let mut version = 0;
-    Ok(cu!(cuDriverGetVersion(&mut version)).map(|()| version)?)
+    output(0, |version| cu!(cuDriverGetVersion(version)))
 }
 
 /// `false` also if nobody has initialised the driver.
 pub(crate) fn has_device() -> bool {
-    let mut count = 0;
-    cu!(cuDeviceGetCount(&mut count)).is_ok() && count != 0
+    output(0, |count| cu!(cuDeviceGetCount(count))).is_ok_and(|count| count != 0)
 }
 
 /// A `CUcontext`. The application keeps it for as long as it uses Plenum.
@@ -41,23 +44,21 @@ pub(crate) struct Context(usize);
 pub(crate) struct Entered(());
 
 impl Context {
-    fn new(context: CUcontext) -> Option<Self> {
-        (!context.is_null()).then_some(Self(context as usize))
+    fn new(context: CUcontext) -> Self {
+        Self(context as usize)
     }
 
     pub(crate) fn current() -> Result<Option<Self>> {
-        let mut context = null_mut();
-        Ok(cu!(cuCtxGetCurrent(&mut context)).map(|()| Self::new(context))?)
+        let context = output(null_mut(), |context| cu!(cuCtxGetCurrent(context)))?;
+        Ok((!context.is_null()).then(|| Self::new(context)))
     }
 
     pub(crate) fn primary(ordinal: i32) -> Result<Self> {
-        let mut context = null_mut();
-        Ok(cu!(cuDevicePrimaryCtxRetain(&mut context, ordinal)).map(|()| Self(context as usize))?)
+        output(null_mut(), |context| cu!(cuDevicePrimaryCtxRetain(context, ordinal))).map(Self::new)
     }
 
     pub(crate) fn of(stream: Stream) -> Result<Self> {
-        let mut context = null_mut();
-        Ok(cu!(cuStreamGetCtx(raw(stream), &mut context)).map(|()| Self(context as usize))?)
+        output(null_mut(), |context| cu!(cuStreamGetCtx(raw(stream), context))).map(Self::new)
     }
 
     pub(crate) fn enter(self) -> Result<Entered> {
@@ -101,14 +102,14 @@ pub(crate) fn gpu_memory_at(address: u64) -> Result<Option<(bool, i32, Option<Co
     ];
     // There is no GPU memory before the driver is initialised, nor after it has shut down at exit.
     let inactive = [CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_NO_DEVICE];
+    let inactive = inactive.map(|code| code as u32);
     match cu!(cuPointerGetAttributes(4, wanted.as_mut_ptr(), answers.as_mut_ptr(), address)) {
-        Err(failure) if inactive.iter().any(|&code| code as u32 == failure.code) => {
-            return Ok(None);
-        }
+        Err(Failure { code, .. }) if inactive.contains(&code) => return Ok(None),
         result => result?,
     }
     let is_on_gpu = managed != 0 || kind == CU_MEMORYTYPE_DEVICE as u32;
-    Ok(is_on_gpu.then_some((managed != 0, ordinal, Context::new(context))))
+    let owner = (!context.is_null()).then(|| Context::new(context));
+    Ok(is_on_gpu.then_some((managed != 0, ordinal, owner)))
 }
 
 pub(crate) fn raw(stream: Stream) -> CUstream {
@@ -142,8 +143,8 @@ pub(crate) struct Event(usize);
 
 impl Event {
     pub(crate) fn new() -> Result<Self> {
-        let mut event = null_mut();
-        cu!(cuEventCreate(&mut event, CU_EVENT_DISABLE_TIMING as u32))?;
+        let flags = CU_EVENT_DISABLE_TIMING as u32;
+        let event = output(null_mut(), |event| cu!(cuEventCreate(event, flags)))?;
         Ok(Self(event as usize))
     }
 
@@ -178,8 +179,7 @@ pub(crate) struct PinnedBuffer {
 impl PinnedBuffer {
     /// `count` buffers of `len` bytes each.
     pub(crate) fn allocate(count: usize, len: usize) -> Result<Vec<Self>> {
-        let mut start = null_mut();
-        cu!(cuMemHostAlloc(&mut start, count * len, 0))?;
+        let start = output(null_mut(), |start| cu!(cuMemHostAlloc(start, count * len, 0)))?;
         // SAFETY: the memory is that long, and never freed.
         let all = unsafe { Region::new(start.cast(), count * len) };
         (0..count)
@@ -213,15 +213,13 @@ impl PinnedBuffer {
     }
 }
 
-/// A counter in pinned host memory, which a stream can wait on.
-pub(crate) struct Counter {
-    pub(crate) value: &'static AtomicU32,
-    /// Its address on the GPU.
+/// Counters in pinned host memory, which a stream can wait on. They start at zero, and are never freed.
+#[derive(Clone, Copy)]
+pub(crate) struct Counters {
+    pub(crate) values: &'static [AtomicU32],
+    /// Their address on the GPU.
     address: u64,
 }
-
-/// An array of [`Counter`]s that start at zero. It is never freed.
-pub(crate) struct Counters(&'static [AtomicU32], u64);
 
 impl Counters {
     pub(crate) fn new(count: usize) -> Result<Self> {
@@ -231,27 +229,21 @@ impl Counters {
         // SAFETY: the memory is that long, aligned to a page, and never freed.
         unsafe {
             start.cast::<u32>().write_bytes(0, count);
-            Ok(Self(std::slice::from_raw_parts(start.cast(), count), address))
+            Ok(Self { values: std::slice::from_raw_parts(start.cast(), count), address })
         }
     }
 
-    pub(crate) fn get(&self, index: usize) -> Counter {
-        Counter { value: &self.0[index], address: self.1 + 4 * index as u64 }
-    }
-}
-
-impl Counter {
-    /// Makes later work on `stream` wait until the counter reaches `value`.
-    pub(crate) fn block(&self, stream: Stream, value: u32) -> Result<()> {
+    /// Makes later work on `stream` wait until the counter `index` reaches `value`.
+    pub(crate) fn block(self, stream: Stream, index: usize, value: u32) -> Result<()> {
+        let address = self.address + size_of_val(&self.values[..index]) as u64;
         let at_least = CU_STREAM_WAIT_VALUE_GEQ as u32;
-        Ok(cu!(cuStreamWaitValue32_v2(raw(stream), self.address, value, at_least))?)
+        Ok(cu!(cuStreamWaitValue32_v2(raw(stream), address, value, at_least))?)
     }
 }
 
 /// The address of `len` new bytes of device memory.
 pub(crate) fn allocate(len: usize) -> Result<u64> {
-    let mut address = 0;
-    Ok(cu!(cuMemAlloc_v2(&mut address, len)).map(|()| address)?)
+    output(0, |address| cu!(cuMemAlloc_v2(address, len)))
 }
 
 /// The IPC handle of the allocation at `address`. The driver checks the address.
@@ -263,8 +255,8 @@ pub(crate) fn ipc_export(address: u64) -> Result<[u8; 64]> {
 /// Maps what another process has exported, and gives its address. The driver checks the handle.
 pub(crate) fn ipc_import(exported: &[u8]) -> Result<u64> {
     let handle = CUipcMemHandle { reserved: bytemuck::pod_read_unaligned(exported) };
-    let (mut address, flags) = (0, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32);
-    Ok(cu!(cuIpcOpenMemHandle_v2(&mut address, handle, flags)).map(|()| address)?)
+    let flags = CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+    output(0, |address| cu!(cuIpcOpenMemHandle_v2(address, handle, flags)))
 }
 
 /// The `CUfunction` of the one kernel. It is never unloaded.

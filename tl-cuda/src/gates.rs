@@ -24,13 +24,13 @@ impl Gates {
     pub(crate) fn take(&mut self) -> Result<impl FnOnce(Stream) -> Result<usize> + use<>> {
         let full = || error!(NoResource, "{COUNT} triggered collectives are in flight");
         let gate = usize::from(self.free.pop().ok_or_else(full)?);
-        let counter = self.counters.get(gate);
-        let open = counter.value.load(Ordering::Relaxed).wrapping_add(1);
-        Ok(move |stream| counter.block(stream, open).map(|()| gate))
+        let counters = self.counters;
+        let open = counters.values[gate].load(Ordering::Relaxed).wrapping_add(1);
+        Ok(move |stream| counters.block(stream, gate, open).map(|()| gate))
     }
 
     pub(crate) fn open(&mut self, gate: usize) {
-        self.counters.get(gate).value.fetch_add(1, Ordering::Release);
+        self.counters.values[gate].fetch_add(1, Ordering::Release);
         self.free.push(gate as u16);
     }
 }

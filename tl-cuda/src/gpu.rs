@@ -54,10 +54,7 @@ impl Gpu {
             return Ok(gpu);
         }
         let _alone = lock(&CHOOSING);
-        match GPU.get() {
-            Some(gpu) => Ok(gpu),
-            None => Self::new(context()?).map(|gpu| GPU.get_or_init(|| gpu)),
-        }
+        GPU.get().map_or_else(|| Self::new(context()?).map(|gpu| GPU.get_or_init(|| gpu)), Ok)
     }
 
     fn new(context: Context) -> Result<Self> {

@@ -6,6 +6,7 @@
 
 use std::{ffi::CStr, sync::OnceLock};
 
+use bytemuck::Zeroable;
 use plenum_components::{
     Kind, Result,
     device::{
@@ -75,12 +76,8 @@ impl Ipc {
             let mut round = Round::new(call.what, members, call.patience);
             for (member, entry) in round.pairs[..members].iter_mut().enumerate() {
                 let Pair { send, recv } = pair_with(member);
-                *entry = self.plan(
-                    member,
-                    send.slice(offset, self.fragment),
-                    recv.slice(offset, self.fragment),
-                    is_barrier,
-                );
+                let [send, recv] = [send, recv].map(|whole| whole.slice(offset, self.fragment));
+                *entry = self.plan(member, Pair { send, recv }, is_barrier);
             }
             self.run(&mut round, take, stream)?;
         }
@@ -88,21 +85,12 @@ impl Ipc {
     }
 
     /// One round's work with `member`.
-    fn plan(
-        &mut self,
-        member: usize,
-        send: Region,
-        recv: Region,
-        always_sync: bool,
-    ) -> kernel::Pair {
-        let mut pair = kernel::Pair {
-            recv: recv.address(),
-            recv_len: recv.len() as u64,
-            ..bytemuck::Zeroable::zeroed()
-        };
+    fn plan(&mut self, member: usize, Pair { send, recv }: Pair, is_barrier: bool) -> kernel::Pair {
+        let mut pair = kernel::Pair::zeroed();
+        (pair.recv, pair.recv_len) = (recv.address(), recv.len() as u64);
         if member == self.rank {
             pair.inbox = send.address();
-        } else if always_sync || !send.is_empty() || !recv.is_empty() {
+        } else if is_barrier || !send.is_empty() || !recv.is_empty() {
             self.sequences[member] += 1;
             let (theirs, members, sequence) =
                 (self.workspaces[member], self.workspaces.len(), self.sequences[member]);
@@ -127,13 +115,8 @@ impl Ipc {
             for pair in peers.clone() {
                 call!(cuda::cuStreamWriteValue32_v2(on, pair.their_flags, pair.turn as u32, 0))?;
             }
-            for pair in peers {
-                call!(cuda::cuStreamWaitValue32_v2(
-                    on,
-                    pair.our_flags,
-                    pair.turn as u32,
-                    at_least
-                ))?;
+            for &kernel::Pair { our_flags, turn, .. } in peers {
+                call!(cuda::cuStreamWaitValue32_v2(on, our_flags, turn as u32, at_least))?;
             }
             self.kernel.launch(round, take, stream)
         }
@@ -209,12 +192,8 @@ impl Transport for Ipc {
         if call.what.kind == Kind::Allreduce && call.algorithm == TWO_SHOT {
             return self.two_shot(call, stream);
         }
-        self.exchange(
-            call,
-            |member| call.pairs[member],
-            if call.what.reduces { REDUCE } else { COPY },
-            stream,
-        )
+        let take = if call.what.reduces { REDUCE } else { COPY };
+        self.exchange(call, |member| call.pairs[member], take, stream)
     }
 
     fn poll(&mut self) -> Result<bool> {

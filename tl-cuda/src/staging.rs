@@ -39,10 +39,8 @@ struct Slot {
 impl Ring {
     fn new(slots: usize) -> Result<Self> {
         let buffers = PinnedBuffer::allocate(slots, SLOT)?.into_iter();
-        Ok(Self {
-            slots: buffers.map(|buffer| Slot { buffer, holds: Region::EMPTY }).collect(),
-            next: 0,
-        })
+        let slots = buffers.map(|buffer| Slot { buffer, holds: Region::EMPTY }).collect();
+        Ok(Self { slots, next: 0 })
     }
 
     /// The slot that was taken longest ago.

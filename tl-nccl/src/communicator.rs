@@ -105,17 +105,9 @@ impl Plugin for Nccl {
     fn open(setup: &Setup) -> Result<Self> {
         Self::probe(true)?;
         cuda::load()?;
-        let mut barrier_byte = 0;
+        let (comm, mut barrier_byte, connected, pending, failure) = Default::default();
         call!(cuda::cuMemAlloc_v2(&mut barrier_byte, 1))?;
-        let connected = Connected::default();
-        Ok(Self {
-            rank: setup.rank,
-            comm: None,
-            barrier_byte,
-            connected,
-            pending: None,
-            failure: None,
-        })
+        Ok(Self { rank: setup.rank, comm, barrier_byte, connected, pending, failure })
     }
 }
 
@@ -138,36 +130,23 @@ impl Transport for Nccl {
 
     fn launch(&mut self, call: &GpuCall<'_>, stream: Stream) -> Result<()> {
         let comm = self.comm.as_ref().expect("connect has finished").0;
-        let group = Group {
-            comm,
-            rank: self.rank,
-            stream: stream.handle() as _,
-            barrier_byte: self.barrier_byte,
-        };
+        let Self { rank, barrier_byte, .. } = *self;
+        let group = Group { comm, rank, stream: stream.handle() as _, barrier_byte };
         if !self.connected.insert(call) {
             return group.run(call);
         }
         let GpuCall { what: &what, root, algorithm, patience, .. } = *call;
         let pairs = call.pairs.to_vec();
         self.pending = Some(spawn(move || {
-            group.run(&GpuCall {
-                what: &what,
-                root,
-                algorithm,
-                patience,
-                pairs: pairs[..].into(),
-            })?;
-            Ok(None)
+            let call = GpuCall { what: &what, root, algorithm, patience, pairs: pairs[..].into() };
+            group.run(&call).map(|()| None)
         })?);
         Ok(())
     }
 
     fn poll(&mut self) -> Result<bool> {
-        match self
-            .pending
-            .take_if(|pending| pending.ends_within(Duration::ZERO))
-            .map(BlockingCall::result)
-        {
+        let ended = self.pending.take_if(|pending| pending.ends_within(Duration::ZERO));
+        match ended.map(BlockingCall::result) {
             Some(Ok(Some(made))) => self.comm = Some(made),
             Some(Err(failure)) => self.failure = Some(failure),
             _ => {}
@@ -258,16 +237,8 @@ impl Group {
         let count = |region: Region| region.len() / call.what.datatype.size();
         match call.what.kind {
             Kind::Barrier | Kind::Fanin | Kind::Fanout => {
-                let barrier_byte = self.barrier_byte as *mut c_void;
-                call!(nccl::ncclAllReduce(
-                    barrier_byte,
-                    barrier_byte,
-                    1,
-                    ncclUint8,
-                    ncclSum,
-                    comm,
-                    on
-                ))?;
+                let byte = self.barrier_byte as *mut c_void;
+                call!(nccl::ncclAllReduce(byte, byte, 1, ncclUint8, ncclSum, comm, on))?;
             }
             Kind::Allreduce => {
                 call!(nccl::ncclAllReduce(at(send), at(recv), count(send), datatype, op, comm, on))?

@@ -2,7 +2,7 @@
 
 use std::{
     cell::Cell,
-    ffi::{CStr, c_char, c_uint, c_void},
+    ffi::{CStr, CString, c_char, c_uint, c_void},
     ptr::{null, null_mut},
     sync::OnceLock,
 };
@@ -47,17 +47,14 @@ pub(crate) fn version(ucx: &Ucx) -> (u32, u32, u32) {
 /// A `ucp_context_h` for active messages.
 pub(crate) struct Context {
     pub(crate) ucx: &'static Ucx,
-    handle: ucp_context_h,
+    pub(crate) handle: ucp_context_h,
     /// Whether UCX accepts GPU memory. It then detects the memory type of a long payload by itself.
     pub(crate) has_cuda: bool,
 }
 
 impl Context {
     /// Each of `settings` is a name or pattern for `ucp_config_modify`, and a value.
-    pub(crate) fn open<'a>(
-        peers: usize,
-        settings: impl Iterator<Item = (&'a CStr, &'a CStr)>,
-    ) -> Result<Self> {
+    pub(crate) fn open(peers: usize, settings: &[(String, &str)]) -> Result<Self> {
         let (ucx, mut config) = (load()?, null_mut());
         let mut context = Self { ucx, handle: null_mut(), has_cuda: false };
         let params = ucp_params_t {
@@ -71,6 +68,8 @@ impl Context {
             context
                 .check("read its settings", (ucx.ucp_config_read)(null(), null(), &mut config))?;
             for (name, value) in settings {
+                let [name, value] =
+                    [name, *value].map(|text| CString::new(text).unwrap_or_default());
                 if (ucx.ucp_config_modify)(config, name.as_ptr(), value.as_ptr()) != UCS_OK {
                     log::debug!("UCX refuses {name:?}={value:?}");
                 }
@@ -83,10 +82,6 @@ impl Context {
         context.check("start (see UCX_TLS and UCX_NET_DEVICES)", status)?;
         context.has_cuda = context.supports_cuda();
         Ok(context)
-    }
-
-    pub(crate) fn handle(&self) -> ucp_context_h {
-        self.handle
     }
 
     /// Before 1.19, UCX needs the buffer's CUDA context to be current on every thread that calls it.

@@ -63,13 +63,8 @@ impl Plugin for UcpLink {
         let worker = Worker::open(context, RandomState::new().hash_one(std::process::id()))?;
         let address = worker.address()?;
         let thread = ProgressThread::start(Peers::new(worker))?;
-        Ok(Self {
-            thread,
-            address,
-            protocols,
-            received: Received::default(),
-            bounce: [0; SHORT].into(),
-        })
+        let bounce = vec![0; SHORT].into();
+        Ok(Self { thread, address, protocols, received: Received::default(), bounce })
     }
 }
 
@@ -86,7 +81,7 @@ impl UcpLink {
         ticket: Ticket,
     ) -> Result<Sent> {
         let peers = &mut *self.thread.lock();
-        let zcopy = self.protocols.is_zcopy(header.len as usize);
+        let zcopy = header.len as usize > self.protocols.max_eager;
         let endpoint = peers.prepare_send(to, if zcopy { 0 } else { header.len })?;
         // SAFETY: the endpoint is open, and the rest is the caller's promise.
         unsafe {
@@ -183,7 +178,7 @@ impl Link for UcpLink {
     }
 
     fn reaches_gpu(&self, len: usize) -> bool {
-        self.thread.lock().worker.context().has_cuda && self.protocols.is_zcopy(len)
+        self.thread.lock().worker.context.has_cuda && len > self.protocols.max_eager
     }
 
     unsafe fn send_from_gpu(
@@ -233,14 +228,11 @@ impl Received {
                 WorkerEvent::Arrived(header, data) => {
                     return Some(Event::Arrived(header, self.deliver(data, &header)));
                 }
-                WorkerEvent::Detached(ticket) => break (ticket, Ok(())),
-                WorkerEvent::Cancelled(ticket) => {
-                    break (ticket, Err(error!(Transport, "the send was broken off")));
-                }
+                WorkerEvent::Returned(ticket, result) => break (ticket, result),
                 WorkerEvent::Completed { key, handle, status } => {
                     // SAFETY: the event has just left this worker's queue.
                     let operation = unsafe { peers.worker.retire(key, handle) };
-                    let check = |action| peers.worker.context().check(action, status);
+                    let check = |action| peers.worker.context.check(action, status);
                     match operation {
                         Operation::Send { ticket, .. } => break (ticket, check("send")),
                         Operation::Fetch { ticket, .. } => break (ticket, check("receive")),

@@ -120,7 +120,7 @@ impl Peers {
                 Control::EndpointFailed(endpoint) => {
                     let Some(peer) = self.worker.peer_of(endpoint) else { continue };
                     self.peers[peer].failures = self.peers[peer].failures.saturating_add(1);
-                    self.worker.close(peer);
+                    self.worker.close_endpoint(endpoint);
                 }
             }
         }
@@ -147,9 +147,8 @@ impl Peers {
 
     /// Whether an acknowledgement is missing on an endpoint that is still open.
     pub(crate) fn awaits_ack(&self) -> bool {
-        (0..)
-            .zip(&self.peers)
-            .any(|(peer, it)| it.needs_ack && self.worker.endpoint(peer).is_some())
+        let is_open = |peer| self.worker.endpoint(peer).is_some();
+        self.peers.iter().enumerate().any(|(peer, state)| state.needs_ack && is_open(peer))
     }
 
     /// UCX detects a peer's failure only on an endpoint, so this opens one.

@@ -11,6 +11,7 @@ use std::{
     ptr::NonNull,
 };
 
+use plenum_components::Result;
 use plenum_components::link::{Header, Ticket};
 use plenum_kernels::AdaptiveCopy;
 use plenum_ucx_sys::ucs_status_t;
@@ -54,10 +55,8 @@ impl RecvData {
 
 /// What waits for the next `Link::poll`.
 pub(crate) enum WorkerEvent {
-    /// A send whose endpoint was closed. It fails without waiting for UCX to complete it.
-    Cancelled(Ticket),
-    /// An aborted send that goes on from a copy. It does not fail, since it may be another team's.
-    Detached(Ticket),
+    /// An aborted send, which ends without waiting for UCX to complete it.
+    Returned(Ticket, Result<()>),
     Arrived(Header, RecvData),
     /// UCX has completed the request with index `key`, which it knows as `handle`.
     Completed {
@@ -99,10 +98,8 @@ impl Queues {
 
     /// Whether the completion of the request `key` is waiting to be polled.
     pub(crate) fn has_completed(&self, key: usize) -> bool {
-        let events = self.events.borrow();
-        events
-            .iter()
-            .any(|it| matches!(it, WorkerEvent::Completed { key: done, .. } if *done == key))
+        let is_it = |it: &_| matches!(*it, WorkerEvent::Completed { key: done, .. } if done == key);
+        self.events.borrow().iter().any(is_it)
     }
 
     /// Takes the eager message with `header`, if it is among the first events.

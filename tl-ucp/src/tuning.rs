@@ -2,20 +2,22 @@
 
 #![forbid(unsafe_code)]
 
-use std::{env, ffi::CStr, fs, path::PathBuf};
+use std::{env, fs, path::PathBuf};
 
 use plenum_components::{Result, link::Sizes};
 
 use crate::context::Context;
 
-/// Settings that go together: if the user has set one of them, UCX gets none of ours.
-struct Group {
-    /// The prefixes that the user's names for them may have, after `UCX_`.
-    prefixes: &'static [&'static str],
-    /// The user's name without its prefix, the pattern for `ucp_config_modify`, and our value.
-    /// That function wants a transport's prefix in some versions and refuses it in others.
-    settings: &'static [(&'static str, &'static CStr, &'static CStr)],
-}
+/// Whose settings they are: the prefix for `ucp_config_modify`, and those that the user's names may
+/// have after `UCX_`. That function wants `TCP_` in some versions and refuses it in others.
+type Scope = (&'static str, &'static [&'static str]);
+
+const UCP: Scope = ("", &[""]);
+const TCP: Scope = ("*", &["", "TCP_"]);
+const SHARED_MEMORY: Scope = ("MM_", &["", "MM_", "POSIX_", "SYSV_"]);
+
+/// Settings that go together, as `NAME=value`: if the user has set one of them, UCX gets none of ours.
+type Group = (Scope, &'static [&'static str]);
 
 /// The longest fragment that fits one segment of UCX's shared memory.
 pub(crate) const SHM_FRAGMENT: u32 = 60 << 10;
@@ -24,43 +26,23 @@ pub(crate) const SHM_FRAGMENT: u32 = 60 << 10;
 const ALWAYS_EAGER: usize = 4096;
 const _: () = assert!(plenum_components::link::MAX_NOTICE <= ALWAYS_EAGER);
 
-const TCP: &[&str] = &["", "TCP_"];
-const SHARED_MEMORY: &[&str] = &["", "MM_", "POSIX_", "SYSV_"];
-
 const ALWAYS: &[Group] = &[
     // A fragment fits one segment, so UCX need not split and reassemble it.
-    Group {
-        prefixes: TCP,
-        settings: &[
-            ("TX_SEG_SIZE", c"*TX_SEG_SIZE", c"257k"),
-            ("RX_SEG_SIZE", c"*RX_SEG_SIZE", c"257k"),
-        ],
-    },
+    (TCP, &["TX_SEG_SIZE=257k", "RX_SEG_SIZE=257k"]),
     // The same. UCX corrupts segments of 64 KiB or more, and these few stay in the cache.
-    Group {
-        prefixes: SHARED_MEMORY,
-        settings: &[
-            ("SEG_SIZE", c"MM_SEG_SIZE", c"65472"),
-            ("FIFO_SIZE", c"MM_FIFO_SIZE", c"16"),
-            ("FIFO_ELEM_SIZE", c"MM_FIFO_ELEM_SIZE", c"4224"),
-            ("RX_BUFS_GROW", c"MM_RX_BUFS_GROW", c"32"),
-        ],
-    },
+    (SHARED_MEMORY, &["SEG_SIZE=65472", "FIFO_SIZE=16", "FIFO_ELEM_SIZE=4224", "RX_BUFS_GROW=32"]),
     // Without this, UCX does not use shared memory for endpoints that report failures.
-    Group { prefixes: SHARED_MEMORY, settings: &[("ERROR_HANDLING", c"MM_ERROR_HANDLING", c"y")] },
+    (SHARED_MEMORY, &["ERROR_HANDLING=y"]),
     // UCX cannot stop a put over TCP from landing after its transfer was aborted.
-    Group { prefixes: TCP, settings: &[("PUT_ENABLE", c"*PUT_ENABLE", c"n")] },
+    (TCP, &["PUT_ENABLE=n"]),
     // No call may wait for a host that does not answer.
-    Group { prefixes: TCP, settings: &[("CONN_NB", c"*CONN_NB", c"y")] },
-    Group { prefixes: &[""], settings: &[("KEEPALIVE_INTERVAL", c"KEEPALIVE_INTERVAL", c"1s")] },
+    (TCP, &["CONN_NB=y"]),
+    (UCP, &["KEEPALIVE_INTERVAL=1s"]),
 ];
 
-const WITHOUT_RDMA: &[Group] = &[
-    // Closing an endpoint in the middle of a zero-copy send corrupts UCX's TCP stream. Its short
-    // protocol also writes straight from our buffer, and copies only what the socket does not take.
-    Group { prefixes: &[""], settings: &[("ZCOPY_THRESH", c"ZCOPY_THRESH", c"inf")] },
-    Group { prefixes: &[""], settings: &[("RNDV_THRESH", c"RNDV_THRESH", c"inf")] },
-];
+// Closing an endpoint in the middle of a zero-copy send corrupts UCX's TCP stream. Its short protocol
+// also writes straight from our buffer, and copies only what the socket does not take.
+const WITHOUT_RDMA: &[Group] = &[(UCP, &["ZCOPY_THRESH=inf"]), (UCP, &["RNDV_THRESH=inf"])];
 
 /// The names of the UCX settings that the user has made, in the environment or in a `ucx.conf`.
 struct UserSettings(Vec<String>);
@@ -82,14 +64,15 @@ impl UserSettings {
     }
 
     /// The patterns and values of our settings that the user has left to us.
-    fn defaults(&self, rdma: bool) -> impl Iterator<Item = (&'static CStr, &'static CStr)> {
-        let is_ours = |group: &&Group| {
-            let mut names = group.settings.iter().map(|setting| setting.0);
-            !names.any(|name| group.prefixes.iter().any(|prefix| self.has(prefix, name)))
-        };
-        let groups = ALWAYS.iter().chain(if rdma { &[] } else { WITHOUT_RDMA });
-        let settings = groups.filter(is_ours).flat_map(|group| group.settings);
-        settings.map(|&(_, pattern, value)| (pattern, value))
+    fn defaults(&self, rdma: bool) -> Vec<(String, &'static str)> {
+        let mut defaults = Vec::new();
+        for ((ours, theirs), group) in ALWAYS.iter().chain(if rdma { &[] } else { WITHOUT_RDMA }) {
+            let group = group.iter().filter_map(|setting| setting.split_once('='));
+            if !group.clone().any(|(name, _)| theirs.iter().any(|prefix| self.has(prefix, name))) {
+                defaults.extend(group.map(|(name, value)| (format!("{ours}{name}"), value)));
+            }
+        }
+        defaults
     }
 }
 
@@ -98,17 +81,9 @@ impl UserSettings {
 pub(crate) struct Protocols {
     /// Without RDMA, a fragment fits one segment of the transport that it is expected to take.
     pub(crate) sizes: Sizes,
-    /// Whether UCX may leave a long payload at its sender until it is fetched. That saves copies
-    /// where an adapter moves the bytes; elsewhere it only adds a round trip.
-    rendezvous: bool,
-}
-
-impl Protocols {
-    /// Whether UCX is given the address of a payload of `len` bytes, and may choose rendezvous.
-    #[inline]
-    pub(crate) fn is_zcopy(&self, len: usize) -> bool {
-        self.rendezvous && len > ALWAYS_EAGER
-    }
+    /// UCX is given the address of a longer payload, and may choose rendezvous. That saves copies where
+    /// an adapter moves the bytes; elsewhere it only adds a round trip.
+    pub(crate) max_eager: usize,
 }
 
 /// Opens a context that is set up for the transports that it finds.
@@ -116,14 +91,14 @@ pub(crate) fn open_context(peers: usize) -> Result<(Context, Protocols)> {
     let user = UserSettings::read();
     // The settings depend on the transports, which only an open context lists. So guess, and reopen if wrong.
     let guess = fs::read_dir("/dev/infiniband").is_ok_and(|mut devices| devices.next().is_some());
-    let mut context = Context::open(peers, user.defaults(guess))?;
+    let mut context = Context::open(peers, &user.defaults(guess))?;
     let transports = context.transports();
     let has = |starts: &[&str]| {
         transports.iter().any(|name| starts.iter().any(|start| name.starts_with(start)))
     };
     let rdma = has(&["rc_", "dc_", "srd"]);
     if rdma != guess {
-        context = Context::open(peers, user.defaults(rdma))?;
+        context = Context::open(peers, &user.defaults(rdma))?;
     }
     let sizes = if rdma {
         Sizes { least: 256 << 10, usual: 1 << 20, ..Sizes::all(16 << 20) }
@@ -132,7 +107,8 @@ pub(crate) fn open_context(peers: usize) -> Result<(Context, Protocols)> {
     } else {
         Sizes::all(256 << 10)
     };
-    let protocols = Protocols { sizes, rendezvous: rdma || user.has("", "RNDV_THRESH") };
+    let max_eager = if rdma || user.has("", "RNDV_THRESH") { ALWAYS_EAGER } else { usize::MAX };
+    let protocols = Protocols { sizes, max_eager };
     log::debug!("UCX has {transports:?}: {protocols:?}");
     Ok((context, protocols))
 }

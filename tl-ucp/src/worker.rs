@@ -12,7 +12,7 @@ use std::{
 
 use bytemuck::{Zeroable, bytes_of};
 use plenum_components::{
-    Result,
+    Result, error,
     link::{Header, Peer, Sent, Ticket},
 };
 use plenum_ucx_sys::*;
@@ -29,7 +29,7 @@ use crate::{
 const AM_ID: u32 = 0;
 
 pub(crate) struct Worker {
-    context: Context,
+    pub(crate) context: Context,
     handle: ucp_worker_h,
     /// UCX's handle for [`PACKING`].
     packing: u64,
@@ -92,7 +92,7 @@ impl Worker {
         // UCX would warn of our settings for the transports that it does not use.
         // SAFETY: see the module.
         let status = quietly("invalid configuration", || unsafe {
-            (ucx.ucp_worker_create)(worker.context.handle(), &params, &mut worker.handle)
+            (ucx.ucp_worker_create)(worker.context.handle, &params, &mut worker.handle)
         });
         worker.context.check("create a worker", status)?;
         let handler = ucp_am_handler_param_t {
@@ -153,7 +153,6 @@ impl Worker {
                 cb: Some(on_error),
                 arg: Rc::as_ptr(&self.queues).cast_mut().cast(),
             },
-            ..Default::default()
         };
         let mut endpoint = null_mut();
         // SAFETY: see the module; the queues outlive the worker.
@@ -197,9 +196,8 @@ impl Worker {
 
     #[inline]
     fn sent(&self, action: &str, started: Started) -> Result<Sent> {
-        started.map_or(Ok(Sent::Lent), |status| {
-            self.context.check(action, status).map(|()| Sent::Done)
-        })
+        let Some(status) = started else { return Ok(Sent::Lent) };
+        self.context.check(action, status).map(|()| Sent::Done)
     }
 
     /// Sends a message if UCX's short protocol takes it at once.
@@ -328,10 +326,6 @@ impl Worker {
         self.outstanding.remove(key)
     }
 
-    pub(crate) fn context(&self) -> &Context {
-        &self.context
-    }
-
     /// Starts to flush the endpoint to `peer`. Says whether that succeeded at once.
     pub(crate) fn probe(&mut self, peer: Peer) -> bool {
         let Some(endpoint) = self.endpoint(peer) else { return false };
@@ -364,10 +358,8 @@ impl Worker {
     }
 
     fn in_progress(&self) -> impl Iterator<Item = Operation> {
-        self.outstanding
-            .iter()
-            .filter(|&(key, _)| !self.queues.has_completed(key))
-            .map(|(_, &it)| it)
+        let operations = self.outstanding.iter();
+        operations.filter_map(|(key, &it)| (!self.queues.has_completed(key)).then_some(it))
     }
 
     /// Frees every buffer of a transfer with `peer`, whose link has `id`. It closes an endpoint only if
@@ -386,15 +378,9 @@ impl Worker {
         self.cancel_sends(peer);
     }
 
-    /// Closes the endpoint to `peer` at once, which fails its transfers.
-    pub(crate) fn close(&mut self, peer: Peer) {
-        if let Some(endpoint) = self.endpoint(peer) {
-            self.close_endpoint(endpoint);
-        }
-    }
-
-    /// `endpoint` is open. It need not be in the table: UCX makes its own for a rendezvous that it receives.
-    fn close_endpoint(&mut self, endpoint: Endpoint) {
+    /// Closes an open `endpoint` at once, which fails its transfers. It need not be in the table: UCX
+    /// makes its own for a rendezvous that it receives.
+    pub(crate) fn close_endpoint(&mut self, endpoint: Endpoint) {
         for (_, operation) in &mut self.outstanding {
             if let Operation::Fetch { via, .. } = operation {
                 via.take_if(|via| *via == endpoint);
@@ -428,9 +414,10 @@ impl Worker {
                     // SAFETY: its ticket has not been returned yet.
                     unsafe { self.requests[key].detach() };
                 }
-                let event =
-                    if is_open && !zcopy { WorkerEvent::Detached } else { WorkerEvent::Cancelled };
-                self.queues.events.borrow_mut().push_back(event(ticket));
+                // A send that goes on from a copy does not fail, since it may be another team's.
+                let goes_on = (is_open && !zcopy).then_some(());
+                let result = goes_on.ok_or_else(|| error!(Transport, "the send was broken off"));
+                self.queues.events.borrow_mut().push_back(WorkerEvent::Returned(ticket, result));
                 *operation = Operation::Ignored;
             }
         }

@@ -22,7 +22,7 @@ macro_rules! export_device {
         pub extern "C" fn plenum_device() -> &'static $crate::device::table::Table {
             use $crate::device::table::*;
             $(const { assert!(size_of::<$services>() == 0 && align_of::<$services>() == 1) };)?
-            const { &Table::of::<$plugin>()$(.with(const { &ServiceCalls::of::<$services>() }))? }
+            const { &Table::of::<$plugin>(const { &[$(ServiceCalls::of::<$services>())?] }) }
         }
     };
 }

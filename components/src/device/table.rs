@@ -52,8 +52,8 @@ const _: () = {
 };
 
 impl Table {
-    /// The table of `P`.
-    pub const fn of<P: Plugin>() -> Self {
+    /// The table of `P`. `services` has one element, or none.
+    pub const fn of<P: Plugin>(services: &'static [ServiceCalls]) -> Self {
         extern "C" fn probe<P: Plugin>(insist: bool) -> bool {
             guarded(false, || P::probe(insist).map(answer).map(|_| true))
         }
@@ -76,13 +76,8 @@ impl Table {
             open: open::<P>,
             close: abi::close::<P>,
             transport: const { &TransportCalls::of::<P>() },
-            services: null(),
+            services: if services.is_empty() { null() } else { services.as_ptr() },
         }
-    }
-
-    /// The same table, with services.
-    pub const fn with(self, services: &'static ServiceCalls) -> Self {
-        Self { services, ..self }
     }
 }
 

@@ -11,7 +11,7 @@ use super::{Plugin, table::*};
 use crate::{
     Error, Result,
     abi::{self, answer, guarded},
-    link::{Audience, Event, Header, NO_TICKET, Outgoing, Patience, Payload, Sent, Sizes},
+    link::{Audience, Event, Header, NO_TICKET, Outgoing, Patience, Payload, Sizes},
 };
 
 /// What a [`Handle`] points to.
@@ -76,7 +76,7 @@ entries! {
     fn send(this, to: usize, header: *const Header, start: *const u8, ticket: u64, audience: Audience)
     -> i32, else FAILED => {
         let (header, payload) = (&*header, Bytes { start, len: (*header).len as usize }.get());
-        code(this.link()?.send_zcopy(Outgoing { to, header, payload, ticket, audience })?)
+        this.link()?.send_zcopy(Outgoing { to, header, payload, ticket, audience })? as i32
     };
     // A failed link has room, so that the send is tried and reports the failure.
     fn has_room(this, peer: usize) -> bool, else true => this.link()?.has_room(peer);
@@ -94,23 +94,15 @@ entries! {
         payload.map_or(null(), <[u8]>::as_ptr)
     };
     fn fetch(this, remote: u64, into: *mut u8, len: usize, ticket: u64) -> i32, else FAILED => {
-        code(this.link()?.fetch(remote, into, len, ticket)?)
+        this.link()?.fetch(remote, into, len, ticket)? as i32
     };
     fn reaches_gpu(this, len: usize) -> bool, else false => this.link()?.reaches_gpu(len);
     fn send_from_gpu(this, to: usize, header: *const Header, start: *const u8, ticket: u64)
-    -> i32, else FAILED => code(this.link()?.send_from_gpu(to, &*header, start, ticket)?);
+    -> i32, else FAILED => this.link()?.send_from_gpu(to, &*header, start, ticket)? as i32;
     fn is_gone(this, peer: usize) -> bool, else false => this.link()?.is_gone(peer);
     // These two reach a failed link too, so that it lets go of its buffers.
     fn release(this, payload: u64) -> (), else () => this.link.release(payload);
     fn abort(this, peer: usize) -> (), else () => this.link.abort(peer);
-}
-
-fn code(sent: Sent) -> i32 {
-    match sent {
-        Sent::Done => DONE,
-        Sent::Lent => LENT,
-        Sent::Full => FULL,
-    }
 }
 
 /// Writes `event` to `polled`, and gives the code of its kind.

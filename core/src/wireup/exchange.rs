@@ -32,14 +32,8 @@ impl Exchange<'_> {
         mine.push(succeeded.into());
         let mut all = self.gather(mine, usual_len).await?;
         let failed = all.iter_mut().position(|bytes| bytes.pop() != Some(1));
-        Ok(match failed {
-            None => Ok(all),
-            Some(member) => Err(format!(
-                "on {}: {}",
-                self.describe(member),
-                String::from_utf8_lossy(&all[member])
-            )),
-        })
+        let Some(member) = failed else { return Ok(Ok(all)) };
+        Ok(Err(format!("on {}: {}", self.describe(member), String::from_utf8_lossy(&all[member]))))
     }
 
     /// Gives every member's bytes, of any lengths: in one round if none exceeds `usual_len`, else in two.
@@ -54,18 +48,15 @@ impl Exchange<'_> {
             let all = self.allgather(padded).await?;
             let parts: Vec<_> =
                 all.chunks_exact(4 + room).filter_map(split_header::<u32>).collect();
-            match parts.iter().map(|&(len, _)| len as usize).max() {
-                Some(longest) if longest > 4 << 20 || parts.len() != self.bootstrap.size() => {
-                    return Err(garbled());
-                }
-                Some(longest) if longest > room => room = longest,
-                _ => {
-                    return Ok(parts
-                        .iter()
-                        .map(|&(len, bytes)| bytes[..len as usize].into())
-                        .collect());
-                }
+            let longest = parts.iter().map(|&(len, _)| len as usize).max().unwrap_or(0);
+            if longest > 4 << 20 || parts.len() != self.bootstrap.size() {
+                return Err(garbled());
             }
+            if longest <= room {
+                let unpad = |(len, bytes): (u32, &[u8])| bytes[..len as usize].into();
+                return Ok(parts.into_iter().map(unpad).collect());
+            }
+            room = longest;
         }
     }
 
@@ -78,22 +69,20 @@ impl Exchange<'_> {
                 return Poll::Ready(Ok(all));
             }
             if now() >= next_check {
-                if let Some(member) = suspect {
-                    return Poll::Ready(Err(error!(
-                        PeerLost,
-                        "{} ended during set-up",
-                        self.describe(member)
-                    )));
+                if let Some(member) = &suspect {
+                    return Poll::Ready(Err(error!(PeerLost, "{member} ended during set-up")));
                 }
-                let own = self.infos.get(self.bootstrap.rank()).map(|info| info.process);
-                suspect = own.and_then(|own| {
-                    self.infos.iter().position(|info| own.has_outlived(info.process))
-                });
+                suspect = self.first_dead().map(|member| self.describe(member));
                 next_check = now() + CHECK_PERIOD;
             }
             Poll::Pending
         })
         .await
+    }
+
+    fn first_dead(&self) -> Option<usize> {
+        let own = self.infos.get(self.bootstrap.rank())?.process;
+        self.infos.iter().position(|info| own.has_outlived(info.process))
     }
 
     fn describe(&self, member: usize) -> String {

@@ -43,13 +43,10 @@ pub(crate) async fn wire_up(
     let peers = add_peers(shared, &exchange.infos)?;
     let mut by_rank = vec![Peer::MAX; size];
     for (&PeerInfo { rank, .. }, &peer) in exchange.infos.iter().zip(&peers) {
-        let Some(member @ &mut Peer::MAX) = by_rank.get_mut(rank as usize) else {
-            return Err(error!(
-                Invalid,
-                "rank {rank} is taken twice, or lies outside a team of {size}"
-            ));
-        };
-        *member = peer;
+        let free = by_rank.get_mut(rank as usize).filter(|member| **member == Peer::MAX);
+        let bad =
+            || error!(Invalid, "rank {rank} is taken twice, or lies outside a team of {size}");
+        *free.ok_or_else(bad)? = peer;
     }
     let PeerInfo { identity, job, nonce, .. } = exchange.infos[0];
     let mut membership = Membership { peers: by_rank, job: identity, nonce, config: None };
@@ -82,12 +79,9 @@ async fn exchange_infos(
     let plugins: Vec<_> = shared.library.plugins().map(|plugin| plugin.name()).collect();
     let mine = [bytemuck::bytes_of(&own), plugins.join(" ").as_bytes()].concat();
     let all = exchange.gather(mine, size_of::<PeerInfo>() + 28).await?;
-    let infos = all.iter().map(|bytes| {
-        split_header::<PeerInfo>(bytes)
-            .map(|(info, _)| info)
-            .filter(|info| info.protocol == PROTOCOL)
-    });
+    let infos = all.iter().map(|bytes| split_header::<PeerInfo>(bytes).map(|(info, _)| info));
     exchange.infos = infos
+        .map(|info| info.filter(|info| info.protocol == PROTOCOL))
         .collect::<Option<_>>()
         .ok_or_else(|| error!(Mismatch, "the members do not all run the same version of Plenum"))?;
     Ok(String::from_utf8_lossy(&all[0][size_of::<PeerInfo>()..]).into())

@@ -35,11 +35,8 @@ enum Candidate {
 impl Connector<'_, '_> {
     /// Connects the members of each host, through `/proc` or else through `/dev/shm`.
     pub(super) async fn open_shm(&mut self, backing: Backing, crowded: bool) -> Result<Opened> {
-        let (own, bypass) = (
-            self.exchange.infos[self.exchange.bootstrap.rank()],
-            self.shared.settings.tl_shm_bypass_cache,
-        );
-
+        let own = self.exchange.infos[self.exchange.bootstrap.rank()];
+        let bypass = self.shared.settings.tl_shm_bypass_cache;
         let mut reasons = Vec::new();
         if backing != Backing::Named {
             let candidate = self.candidate(SHM, || {
@@ -118,25 +115,19 @@ impl Connector<'_, '_> {
         let sizes = common_sizes(addresses.iter().map(|&(sizes, _)| sizes));
 
         let (own, one_host) = (self.exchange.bootstrap.rank(), name == SHM);
-        let mut unconnected: Vec<_> = (0..self.exchange.infos.len())
-            .filter(|&member| {
-                member != own
-                    && (!one_host
-                        || self.exchange.infos[member].host == self.exchange.infos[own].host)
-            })
-            .collect();
+        let infos = &self.exchange.infos;
+        let reaches = |member: usize| !one_host || infos[member].host == infos[own].host;
+        let mut unconnected =
+            Vec::from_iter((0..infos.len()).filter(|&it| it != own && reaches(it)));
         if let Candidate::Open(link) = candidate {
             let state = self.shared.lock()?;
             unconnected.retain(|&member| !state.peers.is_connected(self.peers[member], link));
         }
         let connected = self.with_link(&mut candidate, |link| {
-            unconnected
-                .iter()
-                .try_for_each(|&member| link.connect(self.peers[member], addresses[member].1))
+            let connect = |&member: &usize| link.connect(self.peers[member], addresses[member].1);
+            unconnected.iter().try_for_each(connect).map(|()| Vec::new())
         });
-        if let Err(reason) =
-            self.exchange.gather_outcomes(connected.map(|()| Vec::new()), 4).await?
-        {
+        if let Err(reason) = self.exchange.gather_outcomes(connected, 4).await? {
             return Ok(Err(reason));
         }
 

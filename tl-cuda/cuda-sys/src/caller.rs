@@ -125,13 +125,8 @@ impl Allocation {
     fn copy(&self, to: *mut u8, from: *const u8, len: usize) -> Result<()> {
         let (to, from) = (to.expose_provenance() as u64, from.expose_provenance() as u64);
         // SAFETY: both callers pass regions of that length, and the copy has ended on return.
-        self.device.run(|| unsafe {
-            if len == 0 {
-                Ok(())
-            } else {
-                call!(cuda::cuMemcpyAsync(to, from, len, self.device.stream))
-            }
-        })
+        let copy = || unsafe { call!(cuda::cuMemcpyAsync(to, from, len, self.device.stream)) };
+        self.device.run(|| if len == 0 { Ok(()) } else { copy() })
     }
 }
 

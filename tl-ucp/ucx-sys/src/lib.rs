@@ -1,7 +1,7 @@
 //! The part of UCX's C interface that Plenum uses, resolved at run time from `libucp.so.0`.
 //!
-//! Names are those of UCX's headers. A structure that UCX has lengthened is declared as in 1.13, or
-//! shorter: UCX reads only the fields that its mask names.
+//! Names are those of UCX's headers. A structure is declared only as far as Plenum uses it: UCX reads
+//! only the fields that its mask names.
 
 #![allow(missing_docs, non_camel_case_types, reason = "UCX's manual documents these names")]
 
@@ -15,9 +15,6 @@ pub type ucp_worker_h = *mut c_void;
 pub type ucp_ep_h = *mut c_void;
 
 pub type ucp_err_handler_cb_t = unsafe extern "C" fn(*mut c_void, ucp_ep_h, ucs_status_t);
-pub type ucp_send_nbx_callback_t = unsafe extern "C" fn(*mut c_void, ucs_status_t, *mut c_void);
-pub type ucp_am_recv_data_nbx_callback_t =
-    unsafe extern "C" fn(*mut c_void, ucs_status_t, usize, *mut c_void);
 pub type ucp_am_recv_callback_t = unsafe extern "C" fn(
     *mut c_void,
     *const c_void,
@@ -144,7 +141,6 @@ structures! {
         mt_workers_shared: c_int,
         estimated_num_eps: usize,
         estimated_num_ppn: usize,
-        name: *const c_char,
     }
     ucp_context_attr_t {
         field_mask: u64,
@@ -160,9 +156,6 @@ structures! {
         user_data: *mut c_void,
         event_fd: c_int,
         flags: u64,
-        name: *const c_char,
-        am_alignment: usize,
-        client_id: u64,
     }
     ucp_err_handler_t {
         cb: Option<ucp_err_handler_cb_t>,
@@ -173,12 +166,6 @@ structures! {
         address: *const c_void,
         err_mode: c_uint,
         err_handler: ucp_err_handler_t,
-        user_data: *mut c_void,
-        flags: c_uint,
-        sockaddr: [usize; 2],
-        conn_request: *mut c_void,
-        name: *const c_char,
-        local_sockaddr: [usize; 2],
     }
     ucp_request_param_t {
         op_attr_mask: u32,
@@ -189,8 +176,6 @@ structures! {
         user_data: *mut c_void,
         reply_buffer: *mut c_void,
         memory_type: c_uint,
-        recv_info: *mut c_void,
-        memh: *mut c_void,
     }
     ucp_am_handler_param_t {
         field_mask: u64,
