@@ -57,7 +57,8 @@ pub struct Record {
 }
 
 /// How a call stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u32)]
 #[allow(missing_docs, reason = "the variants are their own names")]
 pub enum State {
     Running,
@@ -92,10 +93,7 @@ impl Record {
 
     /// How it stands.
     pub fn state(&self) -> State {
-        [State::Done, State::Failed]
-            .into_iter()
-            .find(|&state| state as u32 == self.state)
-            .unwrap_or(State::Running)
+        State::from_repr(self.state).unwrap_or(State::Running)
     }
 
     /// `call 12 of team 0`.
@@ -123,8 +121,8 @@ impl Page {
     /// The flight recorders of the contexts of process `pid`.
     pub fn of_process(pid: u32) -> io::Result<Vec<Self>> {
         let read = |entry: fs::DirEntry| {
-            let fd = entry.file_name().to_str()?.parse().ok()?;
-            let file = segment::open_anonymous(LABEL, pid, fd, false).ok()?;
+            let descriptor = entry.file_name().to_str()?.parse().ok()?;
+            let file = segment::open_anonymous(LABEL, pid, descriptor, false).ok()?;
             let mut page = Self::zeroed();
             file.read_exact_at(bytemuck::bytes_of_mut(&mut page), 0).ok()?;
             (page.format == FORMAT).then_some(page)
@@ -142,12 +140,9 @@ impl Page {
 
     /// The longest waits, as of the watchdog's last check. Checks happen only inside `progress`.
     pub fn waits(&self) -> impl Iterator<Item = &Wait> {
-        let has_ended = |wait: &Wait| {
-            self.records
-                .iter()
-                .any(|record| record.call == wait.call.call && record.state() != State::Running)
-        };
-        self.waits.iter().filter(move |wait| wait.call.order != 0 && !has_ended(wait))
+        let ended = || self.records.iter().filter(|record| record.state() != State::Running);
+        let has_ended = move |call| ended().any(|record| record.call == call);
+        self.waits.iter().filter(move |wait| wait.call.order != 0 && !has_ended(wait.call.call))
     }
 }
 

@@ -18,23 +18,21 @@ use crate::{
     team::{CallId, TeamState, Teams},
 };
 
-fn allowed_plugins<'a>(
-    library: &'a Library,
-    settings: &Settings,
-) -> impl Iterator<Item = &'a Imported> {
-    library.components().iter().filter_map(Component::device).filter(|_| settings.gpu != Gpu::No)
+fn allowed_plugins(library: &Library, settings: &Settings) -> impl Iterator<Item = Imported> {
+    let plugins = library.components().iter().filter_map(Component::device);
+    plugins.filter(|_| settings.gpu != Gpu::No).cloned()
 }
 
 /// Looks for a GPU, as each new context does until one is found.
 pub(crate) fn detect(library: &Library, settings: &Settings) {
     for plugin in allowed_plugins(library, settings) {
-        plenum_gpu::look_for_gpu(plugin, settings.gpu == Gpu::Yes);
+        plenum_gpu::look_for_gpu(&plugin, settings.gpu == Gpu::Yes);
     }
 }
 
 /// The GPU plug-ins, if this process has a GPU and `settings` let it be used.
 pub(crate) fn usable_plugins(library: &Library, settings: &Settings) -> Vec<Imported> {
-    allowed_plugins(library, settings).filter(|_| is_present()).cloned().collect()
+    allowed_plugins(library, settings).filter(|_| is_present()).collect()
 }
 
 /// Finds where a new request's buffers are. Unless that matters, it stays a host request.

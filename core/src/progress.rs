@@ -19,27 +19,20 @@ const YIELDS_IN_POST: u32 = 16;
 /// With nothing in flight, one `progress` in so many polls the links, to answer peers' queries.
 const IDLE_PERIOD: u32 = 64;
 
-/// What a caller of `progress` should do with its core.
-#[derive(PartialEq, Eq)]
-pub(crate) enum Pace {
-    GoOn,
-    Yield,
-}
-
 /// A context's way of waiting, and its counts of polls.
 pub(crate) struct Progress {
     /// How a blocking call waits inside post. It yields if the host has more ranks than cores.
     pub(crate) patience: Patience,
     /// All the polls that found nothing to do.
     pub(crate) empty_polls: u64,
-    /// Those in a row that had work in flight, since the last yield.
-    polls_since_yield: u32,
+    /// Those in a row that had work in flight, modulo `POLLS_PER_YIELD`.
+    waiting_polls: u32,
 }
 
 impl Progress {
     pub(crate) fn new(settings: &Settings) -> Self {
         let patience = Patience::new(settings.spin_count.try_into().unwrap_or(u32::MAX), false);
-        Self { patience, empty_polls: 0, polls_since_yield: 0 }
+        Self { patience, empty_polls: 0, waiting_polls: 0 }
     }
 
     /// Makes every wait yield from now on.
@@ -47,15 +40,13 @@ impl Progress {
         self.patience = Patience::new(self.patience.looks().min(YIELDS_IN_POST), true);
     }
 
-    /// What to do after a poll. It `is_waiting` if it found nothing while work was in flight.
+    /// Whether to yield the core after a poll, which `is_waiting` if it found nothing while work was
+    /// in flight.
     #[inline]
-    pub(crate) fn pace(&mut self, is_waiting: bool) -> Pace {
-        self.polls_since_yield = if is_waiting { self.polls_since_yield + 1 } else { 0 };
-        if self.polls_since_yield < if self.patience.yields() { 1 } else { POLLS_PER_YIELD } {
-            return Pace::GoOn;
-        }
-        self.polls_since_yield = 0;
-        Pace::Yield
+    pub(crate) fn should_yield(&mut self, is_waiting: bool) -> bool {
+        self.waiting_polls =
+            if is_waiting { (self.waiting_polls + 1) % POLLS_PER_YIELD } else { 0 };
+        is_waiting && (self.patience.yields() || self.waiting_polls == 0)
     }
 }
 

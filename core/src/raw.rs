@@ -13,10 +13,7 @@ pub use plenum_components::device::Stream;
 pub use plenum_kernels::{Combine, Reduction};
 
 use crate::{
-    Bootstrap, Context, Library, Result, Settings, Team,
-    context::{ContextState, Shared},
-    gpu,
-    wireup::Alone,
+    Bootstrap, Context, Library, Result, Settings, Team, context::Shared, gpu, wireup::Alone,
 };
 pub use crate::{
     options::{ActiveSet, Callback, Options, Status},
@@ -120,10 +117,12 @@ impl Request {
     /// Starts the collective. An error means that it was not started; how it ends is its status.
     #[inline(always)]
     pub fn post(&self) -> Result<()> {
-        self.start(
-            #[inline(always)]
-            |state, task| state.post(task),
-        )
+        let (shared, task) = self.parts();
+        let mut state = shared.lock()?;
+        state.post(task)?;
+        // This comes last: the callback may finalize the request.
+        shared.unlock_after_post(state);
+        Ok(())
     }
 
     /// Starts the collective behind the work on a GPU's `stream`, and holds back the stream's later
@@ -152,22 +151,11 @@ impl Request {
 
     /// Starts a held request. If that is refused, the request ends with the error, and its callback runs.
     pub fn release(&self) -> Result<()> {
-        let mut outcome = Ok(());
-        self.start(|state, task| {
-            outcome = state.release(task);
-            Ok(())
-        })?;
-        outcome
-    }
-
-    #[inline(always)]
-    fn start(&self, how: impl FnOnce(&mut ContextState, Task) -> Result<()>) -> Result<()> {
         let (shared, task) = self.parts();
         let mut state = shared.lock()?;
-        how(&mut state, task)?;
-        // This comes last: the callback may finalize the request.
+        let outcome = state.release(task);
         shared.unlock_after_post(state);
-        Ok(())
+        outcome
     }
 
     /// Where it stands. This makes no progress.

@@ -89,7 +89,8 @@ impl Team {
     pub fn context_ranks(&self) -> Result<Vec<Option<usize>>> {
         let state = self.shared.lock()?;
         let members = state.teams[self.id].comm.members();
-        Ok(members.iter().map(|peer| state.context_rank(peer)).collect())
+        let size = state.group.as_ref().map_or(0, |group| group.size());
+        Ok(members.iter().map(|peer| (peer < size).then_some(peer)).collect())
     }
 
     /// How its members are spread over hosts.

@@ -83,10 +83,8 @@ impl ContextState {
         }
         let request = &mut self.requests[task];
         let (team, parts) = (&self.teams[request.team], request.run.parts());
-        if team.failure.is_some() {
-            self.finish(task, Phase::Failed);
-        } else if parts.call.signature.is_empty() {
-            self.finish(task, Phase::Succeeded);
+        if team.failure.is_some() || parts.call.signature.is_empty() {
+            self.finish(task);
         } else if request.is_local() && parts.gpu.is_none() {
             let outcome = parts.call.run_alone(&parts.collective);
             self.conclude(task, outcome.map_err(Into::into));

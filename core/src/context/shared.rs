@@ -1,17 +1,15 @@
 //! What a context's handles, teams and requests all point to: its state behind one lock, which costs
 //! nothing when the caller uses one thread. Callbacks run here, with that lock released.
 
-use std::{
-    cell::{RefCell, RefMut},
-    ops::{Deref, DerefMut},
-};
+use std::cell::{RefCell, RefMut};
 
+use derive_more::{Deref, DerefMut};
 use plenum_components::error;
 
 use super::state::ContextState;
 use crate::{
     Error, Library, Result, Settings, gpu,
-    progress::{IdleThrottle, Pace},
+    progress::IdleThrottle,
     sys::{ForkDetector, MutexGuard, RecursiveMutex},
 };
 
@@ -32,7 +30,10 @@ unsafe impl Send for Shared {}
 // SAFETY: as above.
 unsafe impl Sync for Shared {}
 
+#[derive(Deref, DerefMut)]
 pub(crate) struct Guard<'a> {
+    #[deref(forward)]
+    #[deref_mut(forward)]
     state: RefMut<'a, ContextState>,
     _mutex: MutexGuard<'a>,
 }
@@ -109,7 +110,7 @@ impl Shared {
             // The holder may need this very core.
             return std::thread::yield_now();
         };
-        let should_yield = state.progress() == Pace::Yield;
+        let should_yield = state.progress();
         // A callback may call the library, so each runs with the lock released.
         while let Some((callback, status)) = state.callbacks.pop_front() {
             self.unlock(state);
@@ -140,21 +141,5 @@ impl Drop for Shared {
         } else {
             self.state.get_mut().finish_summary();
         }
-    }
-}
-
-impl Deref for Guard<'_> {
-    type Target = ContextState;
-
-    #[inline]
-    fn deref(&self) -> &ContextState {
-        &self.state
-    }
-}
-
-impl DerefMut for Guard<'_> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut ContextState {
-        &mut self.state
     }
 }

@@ -7,7 +7,7 @@
 use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
 use plenum_collectives::p2p::{Fault, Matcher, Outcome, Task};
-use plenum_components::{error, link::Peer};
+use plenum_components::error;
 use plenum_config::Level;
 use plenum_gpu::GpuContext;
 
@@ -17,11 +17,12 @@ use crate::{
     flight_recorder::FlightRecorder,
     options::{Callback, Status},
     peers::Peers,
-    progress::{Pace, Progress},
+    progress::Progress,
     request::{Phase, Requests},
     summary::Summary,
     sys::now,
     team::{CallId, KeepAlive, Membership, ProcessGroup, TeamId, TeamState, Teams},
+    text::split_header,
 };
 
 pub(crate) struct ContextState {
@@ -33,8 +34,8 @@ pub(crate) struct ContextState {
     pub(crate) matcher: Rc<Matcher>,
     pub(super) gpu: Rc<GpuContext>,
     pub(crate) peers: Peers,
-    /// The context's own members, once they are wired up.
-    group: Option<Rc<ProcessGroup>>,
+    /// The context's own members, once they are wired up. They are its first peers, in order.
+    pub(crate) group: Option<Rc<ProcessGroup>>,
     pub(super) progress: Progress,
     pub(super) recorder: FlightRecorder,
     pub(super) watchdog: Watchdog,
@@ -93,11 +94,6 @@ impl ContextState {
         if self.closed { Err(error!(Invalid, "the context has been destroyed")) } else { Ok(()) }
     }
 
-    /// The rank of `peer` in the context, whose members are its first peers, in order.
-    pub(crate) fn context_rank(&self, peer: Peer) -> Option<usize> {
-        self.group.as_ref().is_some_and(|group| peer < group.size()).then_some(peer)
-    }
-
     /// Adds a team of `ranks` of the team `parent`, or of the context.
     pub(crate) fn add_subset(
         &mut self,
@@ -141,10 +137,11 @@ impl ContextState {
         self.requests.in_flight > 0 || !self.callbacks.is_empty()
     }
 
-    /// Polls the links, and resumes the requests that this has made ready.
-    pub(crate) fn progress(&mut self) -> Pace {
+    /// Polls the links, and resumes the requests that this has made ready. Says whether the caller
+    /// should yield its core.
+    pub(crate) fn progress(&mut self) -> bool {
         if self.closed {
-            return Pace::GoOn;
+            return false;
         }
         let mut happened = self.matcher.progress();
         self.gpu.progress(&self.matcher);
@@ -164,7 +161,7 @@ impl ContextState {
         if !happened && let Some(summary) = &mut self.summary {
             summary.sample_waits(&self.matcher);
         }
-        self.progress.pace(!happened && self.is_busy())
+        self.progress.should_yield(!happened && self.is_busy())
     }
 
     fn resume(&mut self, task: Task, now: Duration) {
@@ -182,7 +179,7 @@ impl ContextState {
     /// Ends a request whose algorithm has returned. A fault fails its whole team.
     pub(super) fn conclude(&mut self, task: Task, outcome: Outcome) {
         match outcome {
-            Ok(()) => self.finish(task, Phase::Succeeded),
+            Ok(()) => self.finish(task),
             Err(fault) => self.fail_on_fault(task, fault),
         }
     }
@@ -199,7 +196,7 @@ impl ContextState {
         request.run.stop();
         self.matcher.forget(task);
         if !self.matcher.is_lent(task, None) {
-            self.finish(task, Phase::Failed);
+            self.finish(task);
         } else if request.phase == Phase::Running {
             request.phase = Phase::Failing;
             request.handle.publish(Status::IN_PROGRESS);
@@ -207,16 +204,15 @@ impl ContextState {
         }
     }
 
-    /// Ends a request that counts as in flight.
-    pub(super) fn finish(&mut self, task: Task, phase: Phase) {
+    /// Ends a request that counts as in flight, with its team's error if that has failed.
+    pub(super) fn finish(&mut self, task: Task) {
         self.requests.in_flight -= 1;
         let request = &mut self.requests[task];
         if let Some(summary) = &mut self.summary {
             summary.end(task, request);
         }
         let team = &mut self.teams[request.team];
-        let failure = team.failure.as_ref().filter(|_| phase == Phase::Failed);
-        let status = failure.map_or(Status::OK, |error| error.kind().into());
+        let status = team.failure.as_ref().map_or(Status::OK, |error| error.kind().into());
         team.running -= 1;
         request.end(status, &mut self.recorder, &mut self.callbacks);
     }
@@ -285,8 +281,8 @@ impl ContextState {
     fn read_notices(&mut self) {
         for (sender, bytes) in self.matcher.take_notices() {
             let Some(peer) = self.peers.peer_of(sender) else { continue };
-            let Some((notice, body)) = Notice::parse(&bytes) else { continue };
-            if !notice.is_summary() {
+            let Some((notice, body)) = split_header::<Notice>(&bytes) else { continue };
+            if notice.kind != Notice::SUMMARY {
                 self.diagnose(|watchdog, view| watchdog.receive(view, peer, notice, body));
             } else if let Some(summary) = &mut self.summary {
                 summary.reports.receive(peer, body);

@@ -14,8 +14,6 @@ pub(super) const STALL_QUERY: u8 = 2;
 pub(super) const REPLY: u8 = 3;
 /// A team has failed. The error's text follows.
 pub(super) const FAILURE: u8 = 4;
-/// Part of a report for the summary follows.
-const SUMMARY: u8 = 5;
 
 /// The header of a notice.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -28,24 +26,18 @@ pub(crate) struct Notice {
     /// In a reply: how many messages the sender has sent to the receiver. In a failure: the lost
     /// rank plus one, or zero.
     pub(super) sent: u32,
-    pub(super) kind: u8,
+    pub(crate) kind: u8,
     /// In a reply, whether the sender has finished the call. In a failure, the kind of error.
     pub(super) detail: u8,
     pub(super) padding: u16,
 }
 
 impl Notice {
-    /// A received notice, and the body that follows it.
-    pub(crate) fn parse(bytes: &[u8]) -> Option<(Self, &[u8])> {
-        crate::text::split_header(bytes)
-    }
+    /// The kind that part of a report for the summary follows.
+    pub(crate) const SUMMARY: u8 = 5;
 
-    pub(crate) fn summary() -> Self {
-        Self { kind: SUMMARY, ..Self::zeroed() }
-    }
-
-    pub(crate) fn is_summary(&self) -> bool {
-        self.kind == SUMMARY
+    pub(crate) fn new(kind: u8) -> Self {
+        Self { kind, ..Self::zeroed() }
     }
 
     pub(crate) fn send(self, peers: &Peers, matcher: &Matcher, to: Peer, body: &[u8]) {
@@ -58,8 +50,7 @@ impl Notice {
     pub(super) fn send_failure(view: &View, peer: Peer, key: u64, error: &Error) {
         let about = Record { key, ..Record::zeroed() };
         let sent = error.lost_rank().map_or(0, |rank| (rank as u32).wrapping_add(1));
-        let notice =
-            Self { about, sent, kind: FAILURE, detail: error.kind() as u8, ..Self::zeroed() };
+        let notice = Self { about, sent, detail: error.kind() as u8, ..Self::new(FAILURE) };
         notice.send(view.peers, view.matcher, peer, error.to_string().as_bytes());
     }
 

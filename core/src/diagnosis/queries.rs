@@ -31,14 +31,14 @@ pub(super) fn recorder_of(view: &View, peer: Peer) -> Option<Page> {
     pages.find(|page| page.identity == view.peers.identity_of(peer))
 }
 
-/// What `page`, the flight recorder of `peer`, shows about the task's call.
+/// What `page`, the flight recorder of `peer`, shows about the call that is `ours` here.
 pub(super) fn read_recorder(
     view: &View,
-    task: Task,
+    ours: Record,
     peer: Peer,
     page: &Page,
 ) -> Option<PeerStatus> {
-    let (ours, records) = (view.record_of(task), page.recent());
+    let records = page.recent();
     let Some(theirs) = records.iter().find(|record| record.call == ours.call) else {
         return Some(PeerStatus::Absent(records.first().copied()));
     };
@@ -50,8 +50,8 @@ pub(super) fn read_recorder(
         |page: Page| page.recent().iter().any(|again| bytes_of(again) == bytes_of(theirs));
     let is_confirmed =
         theirs.state() != State::Running && recorder_of(view, peer).is_some_and(has_same);
-    let verdict = || Verdict::other_call(view, task, ours.signature, peer, theirs.signature);
-    is_confirmed.then(verdict).map(PeerStatus::Mismatched)
+    is_confirmed
+        .then(|| PeerStatus::Mismatched(Verdict::other_call(view, ours, peer, theirs.signature)))
 }
 
 /// Tells `peer` where this rank stands in the call that it asked `about`.
@@ -80,8 +80,7 @@ pub(super) fn read_reply(
     let Notice { about, known, sent, detail, .. } = reply;
     let (has_call, finished) = (known.call == about.call, detail != 0);
     if has_call && known.signature != about.signature {
-        let verdict = Verdict::other_call(view, task, about.signature, peer, known.signature);
-        return PeerStatus::Mismatched(verdict);
+        return PeerStatus::Mismatched(Verdict::other_call(view, about, peer, known.signature));
     }
     // If the peer has finished and all its messages have come, the awaited one never will. Two
     // replies must agree on that, since a later message on a faster link can make up the count.
@@ -96,7 +95,7 @@ pub(super) fn read_reply(
             "finished a different call in its place"
         };
         let ours = format!("called {} and waits for data", about.signature);
-        return PeerStatus::Mismatched(Verdict::mismatch(view, task, &ours, peer, theirs));
+        return PeerStatus::Mismatched(Verdict::mismatch(view, about, &ours, peer, theirs));
     }
     match has_call || finished {
         true => PeerStatus::Arrived,

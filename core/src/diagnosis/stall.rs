@@ -40,13 +40,8 @@ struct PendingReport {
 
 impl StallDetector {
     pub(super) fn new(settings: &Settings) -> Self {
-        let under_open_mpi = settings.prefix() == Some("OMPI");
-        Self {
-            time: settings.stall_time,
-            action: settings.stall_action,
-            under_open_mpi,
-            pending: None,
-        }
+        let (time, action) = (settings.stall_time, settings.stall_action);
+        Self { time, action, under_open_mpi: settings.prefix() == Some("OMPI"), pending: None }
     }
 
     /// Begins a report if a call in `waits` has stalled. Gives its request, and the peers to query.
@@ -91,23 +86,20 @@ impl StallDetector {
         None
     }
 
-    /// Makes the report if it is due: as a warning, or as a verdict. There is none if the call has
-    /// ended, or its team is about to fail by one of `verdicts`.
+    /// Makes the report if it is due: as a warning, or as a verdict. There is none unless the call is
+    /// still among the `waits`.
     pub(super) fn report(
         &mut self,
         view: &View,
         timers: &[Timer],
         waits: &[Wait],
-        verdicts: &[Verdict],
         now: Duration,
     ) -> Option<Verdict> {
         let PendingReport { call, missing, .. } =
             self.pending.take_if(|report| report.due <= now)?;
-        let task = view.running(call)?;
+        let task =
+            waits.iter().map(|wait| wait.task).find(|&task| view.requests[task].id() == call)?;
         let team = view.requests[task].team;
-        if verdicts.iter().any(|verdict| verdict.team == team) {
-            return None;
-        }
         let describe = |(&peer, status): (&Peer, &Option<PeerStatus>)| {
             let name = view.name(team, peer);
             match status {

@@ -47,35 +47,24 @@ impl Verdict {
         Self::new(view, task, error.with_lost_rank(Some(view.team_of(task).rank_of(peer))))
     }
 
-    fn mismatch_in(
+    /// In `call`, this rank did what `ours` says, but `peer` did what `theirs` says.
+    pub(super) fn mismatch(
         view: &View,
-        team: TeamId,
         call: Record,
         ours: &str,
         peer: Peer,
         theirs: &str,
     ) -> Self {
+        let team = view.teams.of_call(call.key).expect("a team outlives its calls");
         let (place, own, other) = (call.place(), view.own_name(team), view.name(team, peer));
-        Self::on_team(
-            team,
-            error!(Mismatch, "mismatch in {place}: {own} {ours}, but {other} {theirs}"),
-        )
-    }
-
-    /// In the task's call, this rank did what `ours` says, but `peer` did what `theirs` says.
-    pub(super) fn mismatch(view: &View, task: Task, ours: &str, peer: Peer, theirs: &str) -> Self {
-        Self::mismatch_in(view, view.requests[task].team, view.record_of(task), ours, peer, theirs)
+        let error = error!(Mismatch, "mismatch in {place}: {own} {ours}, but {other} {theirs}");
+        Self::on_team(team, error)
     }
 
     /// `peer` called `theirs` where this rank called `ours`.
-    pub(super) fn other_call(
-        view: &View,
-        task: Task,
-        ours: Signature,
-        peer: Peer,
-        theirs: Signature,
-    ) -> Self {
-        Self::mismatch(view, task, &format!("called {ours}"), peer, &format!("called {theirs}"))
+    pub(super) fn other_call(view: &View, ours: Record, peer: Peer, theirs: Signature) -> Self {
+        let called = |signature| format!("called {signature}");
+        Self::mismatch(view, ours, &called(ours.signature), peer, &called(theirs))
     }
 
     /// An unexpected message for a call that has ended here shows that its sender made another call.
@@ -97,7 +86,7 @@ impl Verdict {
                     ours.map_or("made a call".into(), |ours| format!("called {}", ours.signature));
                 let ours = format!("{ours} that expected no such message");
                 let theirs = format!("sent one for {theirs}");
-                verdicts.push(Self::mismatch_in(view, team, record, &ours, peer, &theirs));
+                verdicts.push(Self::mismatch(view, record, &ours, peer, &theirs));
             }
         }
         verdicts
@@ -105,27 +94,22 @@ impl Verdict {
 
     /// The algorithm of `task` has stopped with `fault`.
     pub(crate) fn fault(view: &View, task: Task, fault: Fault) -> Self {
-        let (request, call) = (&view.requests[task], view.name_call(task));
+        let (record, call) = (view.record_of(task), view.name_call(task));
         match fault {
             Fault::Mismatch { peer, ours, theirs } => {
-                Self::other_call(view, task, ours, peer, theirs)
+                Self::other_call(view, Record { signature: ours, ..record }, peer, theirs)
             }
             Fault::Length { peer, expected, found } => {
-                let signature = request.call().signature;
+                let signature = record.signature;
                 let ours = format!("called {signature} and expected a message of {expected} bytes");
-                Self::mismatch(
-                    view,
-                    task,
-                    &ours,
-                    peer,
-                    &format!("sent {found}: their counts differ"),
-                )
+                let theirs = format!("sent {found}: their counts differ");
+                Self::mismatch(view, record, &ours, peer, &theirs)
             }
             Fault::Link(peer, cause) if view.is_exiting_or_gone(peer) => {
                 Self::peer_lost(view, task, peer, Some(cause))
             }
             Fault::Link(peer, cause) => {
-                let name = view.name(request.team, peer);
+                let name = view.name(view.requests[task].team, peer);
                 let message = format!("transport error: {call} cannot reach {name}: {cause}");
                 Self::new(view, task, Error::new(cause.kind(), message))
             }

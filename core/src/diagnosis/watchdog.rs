@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use bytemuck::Zeroable;
 use plenum_collectives::p2p::{Task, Wait};
 use plenum_components::{error, link::Peer};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -105,7 +104,8 @@ impl Watchdog {
 
         waits.retain(|wait| !found.fails(view, wait.task));
         found.verdicts.extend(self.send_due_queries(view, &waits, now));
-        found.verdicts.extend(self.stall.report(view, &self.timers, &waits, &found.verdicts, now));
+        waits.retain(|wait| !found.fails(view, wait.task));
+        found.verdicts.extend(self.stall.report(view, &self.timers, &waits, now));
 
         waits.retain(|wait| !found.fails(view, wait.task));
         if let Some((task, members)) = self.stall.begin(view, &self.timers, &waits, now) {
@@ -196,10 +196,10 @@ impl Watchdog {
         now: Duration,
     ) -> Option<Verdict> {
         let about = view.record_of(task);
-        Notice { about, kind, ..Notice::zeroed() }.send(view.peers, view.matcher, peer, &[]);
+        Notice { about, ..Notice::new(kind) }.send(view.peers, view.matcher, peer, &[]);
         let page = queries::recorder_of(view, peer)?;
         self.blockage.check(view, task, peer, &page, now).or_else(|| {
-            self.stall.note(about.call, peer, queries::read_recorder(view, task, peer, &page)?)
+            self.stall.note(about.call, peer, queries::read_recorder(view, about, peer, &page)?)
         })
     }
 

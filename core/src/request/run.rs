@@ -42,16 +42,9 @@ pub(crate) struct Run {
 
 impl Run {
     pub(super) fn new(call: CallState) -> Self {
-        Self {
-            future: Started::DONE,
-            parts: Rc::new(Parts {
-                call,
-                collective: Collective::Barrier(Barrier),
-                comm: None,
-                plan: None,
-                gpu: None,
-            }),
-        }
+        let collective = Collective::Barrier(Barrier);
+        let parts = Parts { call, collective, comm: None, plan: None, gpu: None };
+        Self { future: Started::DONE, parts: Rc::new(parts) }
     }
 
     #[inline]

@@ -258,12 +258,9 @@ impl RequestState {
         if (comm.rank() == 0 || on_all_ranks) && self.run.parts().gpu.is_none() {
             let (kind, bytes) = (self.call().signature.kind(), self.call().signature.bytes());
             let ((transport, algorithm), team, size) = (self.served_by(), team.label, comm.size());
-            logging::print(
-                "TRACE",
-                format_args!(
-                    "{event}{kind} bytes={bytes} transport={transport} algorithm={algorithm} team={team} size={size}"
-                ),
-            );
+            let plan =
+                format!("transport={transport} algorithm={algorithm} team={team} size={size}");
+            logging::print("TRACE", format_args!("{event}{kind} bytes={bytes} {plan}"));
         }
     }
 }

@@ -28,10 +28,7 @@ impl Requests {
     /// The request that init should fill. It stays free, in case init fails, until it is taken.
     #[inline(always)]
     pub(crate) fn next_free(&mut self, matcher: &Rc<Matcher>, context: *const ()) -> Result<Task> {
-        match self.free.last() {
-            Some(&task) => Ok(task),
-            None => self.grow(matcher, context),
-        }
+        self.free.last().copied().map_or_else(|| self.grow(matcher, context), Ok)
     }
 
     #[inline(always)]

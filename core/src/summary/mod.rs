@@ -77,7 +77,7 @@ impl Summary {
         let call_type =
             CallType { kind, transport: padded(transport), algorithm: padded(algorithm) };
         let (bytes, seconds) = (bytes as f64, start.elapsed().as_secs_f64());
-        self.calls.entry(call_type).or_default().add(Totals { calls: 1.0, bytes, seconds });
+        *self.calls.entry(call_type).or_default() += Totals { calls: 1.0, bytes, seconds };
     }
 
     /// Called by `progress` when a poll has found nothing.
@@ -108,17 +108,13 @@ impl Summary {
         blamed.sort_by_key(|&(_, time)| std::cmp::Reverse(time));
         let blamed =
             blamed.into_iter().take(MOST_RANKS).map(|(&peer, &time)| waiting(BLAME, peer, time));
-        let calls = self.calls.iter().map(|(&call_type, &totals)| Line {
-            tag: CALLS,
-            rank: 0,
-            call_type,
-            totals,
-        });
+        let line = |(&call_type, &totals)| Line { tag: CALLS, rank: 0, call_type, totals };
+        let calls = self.calls.iter().map(line);
         let report = Vec::from_iter(calls.chain(blamed).chain([waiting(END, 0, self.waited)]));
         for part in report.chunks(LINES_IN_A_NOTICE).map(bytemuck::cast_slice) {
             match peers.own_peer() {
                 0 => self.reports.receive(0, part),
-                _ => Notice::summary().send(peers, matcher, 0, part),
+                _ => Notice::new(Notice::SUMMARY).send(peers, matcher, 0, part),
             }
         }
     }

@@ -26,7 +26,7 @@ pub(super) struct CallType {
     pub(super) algorithm: [u8; 16],
 }
 
-#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Default, derive_more::AddAssign, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Totals {
     pub(super) calls: f64,
@@ -49,14 +49,6 @@ pub(super) struct Line {
 pub(super) const CALLS: u32 = 0;
 pub(super) const BLAME: u32 = 1;
 pub(super) const END: u32 = 2;
-
-impl Totals {
-    pub(super) fn add(&mut self, other: Self) {
-        self.calls += other.calls;
-        self.bytes += other.bytes;
-        self.seconds += other.seconds;
-    }
-}
 
 /// On rank 0: the reports that have come.
 #[derive(Default)]
@@ -98,7 +90,7 @@ impl Reports {
     fn call_table(&self) -> Vec<String> {
         let mut types = BTreeMap::<CallType, Totals>::new();
         for (_, line) in self.lines.iter().filter(|(_, line)| line.tag == CALLS) {
-            types.entry(line.call_type).or_default().add(line.totals);
+            *types.entry(line.call_type).or_default() += line.totals;
         }
         let mut types = Vec::from_iter(types);
         types.sort_by(|a, b| b.1.seconds.total_cmp(&a.1.seconds));

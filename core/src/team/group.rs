@@ -38,17 +38,14 @@ pub(crate) struct AgreedConfig {
 /// A set of wired-up processes, from which teams are made.
 pub(crate) struct ProcessGroup {
     selector: Selector,
-
     localities: FxHashMap<Peer, Locality>,
     /// Teams of the same members share a communicator, so that a duplicate costs next to nothing.
     comms: RefCell<FxHashMap<Ranks, Weak<Communicator>>>,
 }
 
 impl ProcessGroup {
-    pub(crate) fn new(
-        members: &[Peer],
-        AgreedConfig { settings, transports, devices, localities }: AgreedConfig,
-    ) -> Self {
+    pub(crate) fn new(members: &[Peer], config: AgreedConfig) -> Self {
+        let AgreedConfig { settings, transports, devices, localities } = config;
         Self {
             selector: Selector::new(settings, transports, devices),
             localities: members.iter().copied().zip(localities).collect(),

@@ -67,10 +67,7 @@ impl TeamState {
 
     #[inline(always)]
     pub(crate) fn check_alive(&self) -> Result<()> {
-        #[cold]
-        fn destroyed() -> Error {
-            error!(Invalid, "the request's team has been destroyed")
-        }
+        let destroyed = || error!(Invalid, "the request's team has been destroyed");
         if self.orphaned.is_some() { Err(destroyed()) } else { Ok(()) }
     }
 
@@ -116,10 +113,8 @@ impl TeamState {
         let (rank, root) =
             (rank_in_set(self.comm.rank(), "the caller")?, rank_in_set(root, "the root")?);
         let comm = self.active_sets.entry(set).or_insert_with(|| {
-            self.group.comm(
-                (0..size).map(|index| self.comm.members().get(lowest + index * gap)).collect(),
-                rank,
-            )
+            let members = (0..size).map(|index| self.comm.members().get(lowest + index * gap));
+            self.group.comm(members.collect(), rank)
         });
         Ok((comm.clone(), root))
     }

@@ -1,11 +1,8 @@
 //! A context's teams, and how all members derive the same key for a new one.
 
-use std::{
-    collections::BTreeMap,
-    ops::{Index, IndexMut},
-    rc::Rc,
-};
+use std::{collections::BTreeMap, rc::Rc};
 
+use derive_more::{Index, IndexMut};
 use plenum_collectives::Ranks;
 use plenum_components::{error, mix};
 use rustc_hash::FxHashMap;
@@ -20,8 +17,10 @@ use crate::{Result, peers::Peers};
 
 pub(crate) type TeamId = usize;
 
-#[derive(Default)]
+#[derive(Default, Index, IndexMut)]
 pub(crate) struct Teams {
+    #[index]
+    #[index_mut]
     states: Slab<TeamState>,
     by_key: BTreeMap<u64, TeamId>,
     /// How many teams have been made from the context with each hash of members and id.
@@ -45,15 +44,9 @@ impl Teams {
         };
         let (size, mut seen) = (among.len(), vec![false; among.len()]);
         for &rank in ranks {
-            match seen.get_mut(rank) {
-                None => {
-                    return Err(error!(
-                        Invalid,
-                        "rank {rank} is not among the {size} to choose from"
-                    ));
-                }
-                Some(true) => return Err(error!(Invalid, "rank {rank} is in the team twice")),
-                Some(seen) => *seen = true,
+            let unknown = || error!(Invalid, "rank {rank} is not among the {size} to choose from");
+            if std::mem::replace(seen.get_mut(rank).ok_or_else(unknown)?, true) {
+                return Err(error!(Invalid, "rank {rank} is in the team twice"));
             }
         }
         let members: Ranks = ranks.iter().map(|&rank| among.get(rank)).collect();
@@ -83,21 +76,5 @@ impl Teams {
     pub(crate) fn of_call(&self, id: u64) -> Option<TeamId> {
         let (&key, &team) = self.by_key.range(..=id).next_back()?;
         CallId::is_of(id, key).then_some(team)
-    }
-}
-
-impl Index<TeamId> for Teams {
-    type Output = TeamState;
-
-    #[inline(always)]
-    fn index(&self, team: TeamId) -> &TeamState {
-        &self.states[team]
-    }
-}
-
-impl IndexMut<TeamId> for Teams {
-    #[inline(always)]
-    fn index_mut(&mut self, team: TeamId) -> &mut TeamState {
-        &mut self.states[team]
     }
 }

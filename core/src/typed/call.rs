@@ -63,7 +63,7 @@ impl<'a, T: Pod> Call<'a, T> {
     #[inline]
     pub fn run(mut self) -> Result<()> {
         self.options.blocking = true;
-        self.post()?.0.finish()
+        self.post()?.0.wait()
     }
 
     /// Starts the collective and returns at once. It ends before `scope` does.
@@ -79,34 +79,24 @@ impl<'a, T: Pod> Call<'a, T> {
         // SAFETY: there is no callback, and a `Posted` is finished or dropped within `'a`.
         let posted =
             Posted(ManuallyDrop::new(unsafe { self.team.init(collective, &self.options) }?));
-        posted.0.post()?;
+        posted.post()?;
         Ok((posted, output))
     }
 }
 
 /// A request that uses borrowed slices until it is finished, or dropped in a panic. It never reaches
 /// a caller, who might forget it.
+#[derive(derive_more::Deref)]
+#[deref(forward)]
 struct Posted(ManuallyDrop<Request>);
-
-impl Posted {
-    fn is_done(&self) -> bool {
-        self.0.progress();
-        self.0.status() != Status::IN_PROGRESS
-    }
-
-    #[inline]
-    fn finish(self) -> Result<()> {
-        self.0.wait()
-    }
-}
 
 impl Drop for Posted {
     #[inline]
     fn drop(&mut self) {
-        if self.0.status() != Status::OK && std::thread::panicking() {
+        if self.status() != Status::OK && std::thread::panicking() {
             // The other members may be waiting for a call that this one will now never make.
-            self.0.abort("it panicked with a collective in flight");
-            let _ = self.0.wait();
+            self.abort("it panicked with a collective in flight");
+            let _ = self.wait();
         }
         // SAFETY: the field is not used again.
         let request = unsafe { ManuallyDrop::take(&mut self.0) };
@@ -168,7 +158,7 @@ pub fn scope<'env, T, E: From<Error>>(
     let scope = Scope { started: RefCell::new(spare), lifetimes: PhantomData };
     let outcome = body(&scope);
     let mut started = scope.started.take();
-    let rest = started.drain().map(Posted::finish).fold(Ok(()), Result::and);
+    let rest = started.drain().map(|posted| posted.wait()).fold(Ok(()), Result::and);
     let _ = SPARE.try_with(|spare| spare.set(started));
     let value = outcome?;
     rest?;
@@ -185,14 +175,16 @@ pub struct Pending<'scope, T> {
 impl<'scope, T: Pod> Pending<'scope, T> {
     /// Makes some progress, and says whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
-        self.started.borrow()[self.key].is_done()
+        let posted = &self.started.borrow()[self.key];
+        posted.progress();
+        posted.status() != Status::IN_PROGRESS
     }
 
     /// Waits for the end, and hands back the slice that holds this member's result. That is empty
     /// where there is none, as in a reduce away from the root.
     pub fn wait(self) -> Result<&'scope mut [T], Error> {
         let posted = self.started.borrow_mut().remove(self.key);
-        posted.finish()?;
+        posted.wait()?;
         // SAFETY: the collective is over, and had the only other copies.
         Ok(unsafe { self.output.into_slice() })
     }

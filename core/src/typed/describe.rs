@@ -23,10 +23,8 @@ fn call<'a, T: Pod>(
     kind: Kind,
     describe: impl FnOnce() -> Result<(Collective<'a>, Region<'a, T>)>,
 ) -> Call<'a, T> {
-    Call::new(
-        team,
-        describe().map_err(|cause| Error::new(cause.kind(), format!("{kind}: {cause}"))),
-    )
+    let named = |cause: Error| Error::new(cause.kind(), format!("{kind}: {cause}"));
+    Call::new(team, describe().map_err(named))
 }
 
 fn kind_of<B>(cut: Cut<'_, B>, even: Kind, varied: Kind) -> Kind {
