@@ -1,7 +1,7 @@
 // The one kernel: a round in which each member pushes a fragment into each peer's inbox, meets those peers, and then copies
 // or reduces what they pushed.
 //
-// A given 16-byte unit of a fragment belongs to the same block on both ends, so blocks meet only their counterparts and
+// A given 16-byte unit of a fragment belongs to the same block on both ends, so blocks wait only for their counterparts and
 // never each other. It also belongs to the same thread in the push and the take, which makes in-place calls safe.
 //
 // After a change, run `tl-cuda/kernels/compile` to renew exchange.ptx.
@@ -50,15 +50,15 @@ __device__ inline void copy(u64 to, u64 from, u64 len) {
 }
 
 // Thread i meets member i, if this block has any of their units. Block 0 always does.
-__device__ inline void meet(const Round &round) {
+__device__ inline void sync_with_peers(const Round &round) {
     __syncthreads();
     if (threadIdx.x < round.members) {
         const Pair &pair = round.pairs[threadIdx.x];
         u64 first = 16ull * THREADS * blockIdx.x;
-        if (pair.turn && (first == 0 || first < pair.send_len || first < pair.recv_len)) {
-            store_release(pair.their_flags + 8 * blockIdx.x, pair.turn);
+        if (pair.sequence && (first == 0 || first < pair.send_len || first < pair.recv_len)) {
+            store_release(pair.their_flags + 8 * blockIdx.x, pair.sequence);
             u64 start = nanoseconds();
-            while (load_acquire(pair.our_flags + 8 * blockIdx.x) < pair.turn) {
+            while (load_acquire(pair.our_flags + 8 * blockIdx.x) < pair.sequence) {
                 u64 now = nanoseconds(); // the clock may be set back
                 if (now > start && now - start > round.patience) __trap();
             }
@@ -110,7 +110,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) plenum_exchange(const _
             copy(pair.outbox, pair.send, pair.send_len);
         }
     }
-    if (round.phases & MEET) meet(round);
+    if (round.phases & SYNC) sync_with_peers(round);
     if (round.phases & COPY) {
 #pragma unroll 1
         for (u32 i = 0; i < round.members; i++) copy(round.pairs[i].recv, round.pairs[i].inbox, round.pairs[i].recv_len);

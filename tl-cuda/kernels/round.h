@@ -6,13 +6,13 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 
 enum { MAX_MEMBERS = 16, THREADS = 512 };
-enum Phase { PUSH = 1, MEET = 2, COPY = 4, REDUCE = 8 };
+enum Phase { PUSH = 1, SYNC = 2, COPY = 4, REDUCE = 8 };
 
 struct Pair {
     u64 send, send_len, outbox; // the outbox is the peer's inbox
     u64 inbox, recv_len, recv;
     u64 their_flags, our_flags; // one for each block
-    u64 turn;                   // how often the two have met, this time included; 0 if they do not meet
+    u64 sequence;               // the rounds that the two have had, this one included; 0 if this one skips them
 };
 
 struct Reduction {

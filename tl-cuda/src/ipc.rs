@@ -19,7 +19,7 @@ use plenum_cuda_sys::{call, cuda::CU_STREAM_WAIT_VALUE_GEQ};
 use crate::{
     driver::{self, Kernel, raw},
     gpu::{Gpu, lock},
-    kernel::{self, COPY, MAX_MEMBERS, MEET, PUSH, REDUCE, Round},
+    kernel::{self, COPY, MAX_MEMBERS, PUSH, REDUCE, Round, SYNC},
     workspace::{ALL_FLAGS, FLAGS, Workspace},
 };
 
@@ -94,7 +94,8 @@ impl Ipc {
             self.sequences[member] += 1;
             let (theirs, members, sequence) =
                 (self.workspaces[member], self.workspaces.len(), self.sequences[member]);
-            (pair.send, pair.send_len, pair.turn) = (send.address(), send.len() as u64, sequence);
+            (pair.send, pair.send_len, pair.sequence) =
+                (send.address(), send.len() as u64, sequence);
             (pair.outbox, pair.their_flags) =
                 (theirs.buffer(self.rank, members, sequence), theirs.flags(self.rank));
             (pair.inbox, pair.our_flags) =
@@ -107,16 +108,21 @@ impl Ipc {
         // SAFETY: `plan` took each address from a `Region` of the call, or from an open workspace.
         unsafe {
             if !self.shares_gpu {
-                return self.kernel.launch(round, PUSH | MEET | take, stream);
+                return self.kernel.launch(round, PUSH | SYNC | take, stream);
             }
             self.kernel.launch(round, PUSH, stream)?;
-            let peers = round.pairs.iter().filter(|pair| pair.turn != 0);
+            let peers = round.pairs.iter().filter(|pair| pair.sequence != 0);
             let (on, at_least) = (raw(stream), CU_STREAM_WAIT_VALUE_GEQ as u32);
             for pair in peers.clone() {
-                call!(cuda::cuStreamWriteValue32_v2(on, pair.their_flags, pair.turn as u32, 0))?;
+                call!(cuda::cuStreamWriteValue32_v2(
+                    on,
+                    pair.their_flags,
+                    pair.sequence as u32,
+                    0
+                ))?;
             }
-            for &kernel::Pair { our_flags, turn, .. } in peers {
-                call!(cuda::cuStreamWaitValue32_v2(on, our_flags, turn as u32, at_least))?;
+            for &kernel::Pair { our_flags, sequence, .. } in peers {
+                call!(cuda::cuStreamWaitValue32_v2(on, our_flags, sequence as u32, at_least))?;
             }
             self.kernel.launch(round, take, stream)
         }

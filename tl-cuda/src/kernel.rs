@@ -15,7 +15,7 @@ pub(crate) const MAX_BLOCKS: u64 = 64;
 /// The phases of a round: write to the peers' receive buffers, synchronize with those peers, and then
 /// copy or reduce what they wrote.
 pub(crate) const PUSH: u32 = 1;
-pub(crate) const MEET: u32 = 2;
+pub(crate) const SYNC: u32 = 2;
 pub(crate) const COPY: u32 = 4;
 pub(crate) const REDUCE: u32 = 8;
 
@@ -34,7 +34,7 @@ pub(crate) struct Pair {
     pub(crate) their_flags: u64,
     pub(crate) our_flags: u64,
     /// The pair's sequence number, or zero if the two do not synchronize in this round.
-    pub(crate) turn: u64,
+    pub(crate) sequence: u64,
 }
 
 #[derive(Zeroable)]
@@ -58,7 +58,7 @@ impl Round {
     /// The blocks to launch: a thread for each 16 bytes, up to a limit.
     pub(crate) fn blocks(&self) -> u32 {
         let longest = self.pairs.iter().map(|pair| pair.send_len.max(pair.recv_len)).max();
-        let most = if self.phases & MEET == 0 { 16 * MAX_BLOCKS } else { MAX_BLOCKS };
+        let most = if self.phases & SYNC == 0 { 16 * MAX_BLOCKS } else { MAX_BLOCKS };
         longest.unwrap_or(0).div_ceil(16 * u64::from(THREADS)).clamp(1, most) as u32
     }
 }
