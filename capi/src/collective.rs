@@ -7,7 +7,7 @@
 use std::time::Duration;
 
 use plenum::{
-    Kind, Result,
+    Error, ErrorKind, Kind, Result,
     raw::{
         Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Callback,
         Collective, Fan, Gather, Options, Reduce, ReduceScatter, Reduction, Request, Scatter,
@@ -22,6 +22,7 @@ use crate::{
     datatype::Type,
     handle::Handle,
     pointers::{In, Out, RequestHandle},
+    rejected::{post_barrier_instead, repair_count},
     status::guard,
     team::{ReadyTeam, Team},
 };
@@ -109,7 +110,9 @@ fn init(
 fn init_plain<const KIND: u8>(args: &CollArgs, team: &ReadyTeam, flags: u64) -> Result<Request> {
     let arguments = Arguments { args, team, flags };
     let options = Options { blocking: arguments.is_blocking(), ..Options::default() };
-    arguments.init_as(const { Kind::from_repr(KIND).unwrap() }, &options)
+    let request = arguments.init_as(const { Kind::from_repr(KIND).unwrap() }, &options);
+    // The other way fails likewise, and then handles the error.
+    request.or_else(|_| init_any(args, team, flags))
 }
 
 #[inline(never)]
@@ -117,7 +120,8 @@ fn init_any(args: &CollArgs, team: &ReadyTeam, flags: u64) -> Result<Request> {
     let (arguments, bit) = (Arguments { args, team, flags }, args.coll_type);
     let kind = Kind::from_repr(bit.trailing_zeros() as u8).filter(|_| bit.is_power_of_two());
     let kind = kind.ok_or_else(|| error!(Invalid, "there is no collective type {bit:#x}"))?;
-    arguments.init_as(kind, &arguments.options()?)
+    let options = arguments.options()?;
+    arguments.init_as(kind, &options).or_else(|error| arguments.recover(kind, &options, error))
 }
 
 /// One rank's arguments. The C caller has filled in `args` as the header requires of this rank of `team`.
@@ -145,6 +149,9 @@ impl Arguments<'_> {
                 args.timeout.get_if(flags, abi::COLL_ARGS_FLAG_TIMEOUT),
             )
         };
+        if callback.is_some() {
+            self.team.workarounds.check_callback()?;
+        }
         Ok(Options {
             persistent: flags & abi::COLL_ARGS_FLAG_PERSISTENT != 0,
             blocking: self.is_blocking(),
@@ -166,6 +173,20 @@ impl Arguments<'_> {
                 options,
             )
         }
+    }
+
+    /// Tries a rejected call again with a repaired count, if there is one.
+    #[cold]
+    fn recover(self, kind: Kind, options: &Options, error: Error) -> Result<Request> {
+        let (team, caller) = (&self.team.core, self.team.workarounds.caller);
+        // SAFETY: the C caller has filled in the arguments.
+        let repaired = unsafe { repair_count(self.args, kind, self.in_place(), team, caller) };
+        let retry = |args| Arguments { args: &args, ..self }.init_as(kind, options);
+        repaired.map_or(Err(error), retry).map_err(|error| match error.kind() {
+            ErrorKind::Unsupported => error,
+            _ if caller.is_mpi() => post_barrier_instead(team, &error),
+            _ => error,
+        })
     }
 
     #[inline(always)]
@@ -297,17 +318,9 @@ impl Arguments<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             match (self.args.root.get() == self.team.core.rank(), is_v) {
+                (true, _) => self.all_and_own(all, own, is_v),
                 (false, false) => Ok((Blocks::NONE, own.info.whole()?)),
                 (false, true) => Ok((Blocks::Varied(BlockList::default()), own.info.whole()?)),
-                (true, true) => self.all_and_own(all, own, is_v),
-                (true, false) => {
-                    let count = self.team.workarounds.total_count(all.info.count, || {
-                        let own = (!self.in_place()).then_some(own)?.info.whole().ok()?;
-                        let each = own.len() / Type(all.info.datatype).size().ok()?;
-                        (each as u64).checked_mul(self.team.core.size() as u64)
-                    });
-                    self.all_and_own(&Side { info: BufferInfo { count, ..all.info } }, own, is_v)
-                }
             }
         }
     }

@@ -1,6 +1,7 @@
 //! `ucc_context_h`: creating, progressing, querying and destroying a context.
 
 use plenum::raw::Status;
+use plenum_config::Caller;
 
 use crate::{
     abi::{self, ContextAttr, ContextParams},
@@ -17,6 +18,7 @@ const WORK_BUFFER_LONGS: u64 = 1;
 
 pub(crate) struct Context {
     pub(crate) core: plenum::Context,
+    pub(crate) caller: Caller,
     /// The open contexts of its library, itself among them.
     siblings: Contexts,
     r#type: u32,
@@ -38,9 +40,11 @@ extern "C" fn ucc_context_create(
     guard("ucc_context_create", || {
         let (library, context) = (library.get()?, context.get("context")?);
         let settings = lock(&config.get()?.0).clone();
-        let (core, r#type) = create_context(&params, &library.core, library.thread_mode, settings)?;
+        let (core, caller, r#type) =
+            create_context(&params, &library.core, library.thread_mode, settings)?;
         let handle = context.write(Handle::new(Context {
             core: core.clone(),
+            caller,
             siblings: library.contexts.clone(),
             r#type,
             address: [std::process::id().into(), core.rank() as u64],

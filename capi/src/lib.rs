@@ -3,10 +3,12 @@
 //! Each function checks its arguments, converts them and calls the `plenum` crate, inside
 //! `status::guard`. The functions are in one module for each C object: `config`, `library`, `context`,
 //! `team`, `collective`, `datatype`, `engine` and `mapping`.
-//! The other modules turn what C passes into checked Rust values.
+//! `caller`, `workarounds` and `rejected` deal with the ways of particular clients. The other modules
+//! turn what C passes into checked Rust values.
 
 mod abi;
 mod buffers;
+mod caller;
 mod collective;
 mod config;
 mod context;
@@ -18,6 +20,7 @@ mod mapping;
 mod oob;
 mod params;
 mod pointers;
+mod rejected;
 mod status;
 mod team;
 mod workarounds;

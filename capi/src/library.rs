@@ -16,6 +16,9 @@ use crate::{
     status::guard,
 };
 
+/// Up to this version of the API, a program built for it needs nothing that 1.8 lacks.
+const NEWEST_KNOWN_MINOR: u32 = 10;
+
 /// A library's open contexts, by handle address, so that `ucc_finalize` can close any that remain.
 pub(crate) type Contexts = Arc<Mutex<BTreeMap<usize, plenum::Context>>>;
 
@@ -62,7 +65,7 @@ extern "C" fn ucc_init_version(
 ) -> Status {
     guard("ucc_init", || {
         let (config, library) = (config.get()?, library.get("lib")?);
-        if major != abi::API_MAJOR || minor > abi::API_MINOR {
+        if major != abi::API_MAJOR || minor > NEWEST_KNOWN_MINOR {
             log::warn!("the program was built for UCC {major}.{minor}, and this is UCC 1.8");
         }
         library.write(Handle::new(Library {

@@ -3,11 +3,15 @@
 //! Only the fields that a struct's mask names are initialised. These functions take the struct as an
 //! [`In`], which only C can supply, so they can trust its mask and return plain Rust values.
 
+use std::{collections::HashSet, ffi::c_void};
+
 use plenum::{Bootstrap, MAX_MEMBERS, Result, Settings, raw::Stream};
 use plenum_components::error;
+use plenum_config::Caller;
 
 use crate::{
     abi::{self, ContextParams, EpMap, EpMapArray, EpMapStrided, TeamParams},
+    caller::{identify, open_mpi_mixes_jobs},
     oob::Oob,
     pointers::{In, RequestHandle, null},
 };
@@ -23,24 +27,27 @@ pub(crate) fn thread_mode(params: &In<abi::LibAttr>) -> Result<u32> {
     }
 }
 
-/// Creates the context that `params` describes, and returns it with its `ucc_context_type_t`.
+/// Creates the context that `params` describes, and returns it with its caller and its type.
 pub(crate) fn create_context(
     params: &In<ContextParams>,
     library: &plenum::Library,
     thread_mode: u32,
-    settings: Settings,
-) -> Result<(plenum::Context, u32)> {
+    mut settings: Settings,
+) -> Result<(plenum::Context, Caller, u32)> {
     let ContextParams { mask, r#type, oob, .. } = params.get("params")?;
     // SAFETY: each field is paired with its own bit, and the oob is the caller's. Unless the mode is
     // MULTIPLE, the caller has promised to call from one thread, so the context needs no lock.
     unsafe {
         let r#type = r#type.get_if(*mask, abi::CONTEXT_PARAM_FIELD_TYPE);
         let oob = oob.get_if(*mask, abi::CONTEXT_PARAM_FIELD_OOB);
+        let allgather = oob.and_then(|oob| Some(oob.allgather? as *const c_void));
+        let caller = identify(settings.prefix(), allgather);
+        settings.set_caller(caller);
         let mut oob = oob.map(|oob| Oob::new(oob)).transpose()?;
         let bootstrap = oob.as_mut().map(|oob| oob as &mut dyn Bootstrap);
         let concurrent = thread_mode == abi::THREAD_MULTIPLE;
         let context = plenum::Context::with(library, settings, bootstrap, concurrent)?;
-        Ok((context, r#type.unwrap_or(abi::CONTEXT_SHARED)))
+        Ok((context, caller, r#type.unwrap_or(abi::CONTEXT_SHARED)))
     }
 }
 
@@ -75,12 +82,17 @@ pub(crate) enum Members {
     OutOfBand { oob: Oob, rank: usize },
     /// These ranks of the context.
     Listed { ranks: Vec<usize>, id: u64 },
+    /// Processes of several MPI jobs. The MPI gives no way to reach those outside the context.
+    OfSeveralJobs,
 }
 
 impl Members {
-    /// Reads `params` for the caller, which is `context_rank` in its context.
-    pub(crate) fn read(params: &In<TeamParams>, context_rank: usize) -> Result<Self> {
-        let params = params.get("params")?;
+    pub(crate) fn read(
+        params: &In<TeamParams>,
+        context: &plenum::Context,
+        caller: Caller,
+    ) -> Result<Self> {
+        let (params, context_rank) = (params.get("params")?, context.rank());
         let mask = params.mask;
         // SAFETY: each field is paired with its own bit.
         let (ep, range, list, size, oob, map, id) = unsafe {
@@ -114,6 +126,20 @@ impl Members {
                 (None, None) => (0..size).collect(),
             }
         };
+        if caller.is_mpi() {
+            let in_context: HashSet<_> =
+                ranks.iter().filter(|&&rank| rank < context.size()).collect();
+            let by_callback =
+                map.filter(|map| caller.is_open_mpi() && map.r#type == abi::EP_MAP_CB);
+            // SAFETY: the map has the form that its type names.
+            let asked = by_callback
+                .map(|map| unsafe { map.form.cb })
+                .and_then(|map| open_mpi_mixes_jobs(map.cb? as *const c_void, map.cb_ctx, size));
+            // Each member goes by its rank in its own job, so strangers repeat a rank or lie outside.
+            if in_context.len() < size || asked == Some(true) {
+                return Ok(Self::OfSeveralJobs);
+            }
+        }
         if let Some(rank) =
             rank.map(|rank| rank as usize).filter(|&rank| ranks[rank] != context_rank)
         {

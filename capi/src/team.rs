@@ -5,8 +5,9 @@ use std::{
     sync::{Mutex, OnceLock, TryLockError},
 };
 
-use plenum::{MAX_REQUESTS, Result, TeamCreation, raw::Status};
+use plenum::{Error, MAX_REQUESTS, Result, TeamCreation, raw::Status};
 use plenum_components::error;
+use plenum_config::Caller;
 
 use crate::{
     abi::{self, MemMapParams, TeamAttr, TeamParams},
@@ -18,8 +19,11 @@ use crate::{
     workarounds::Workarounds,
 };
 
-#[derive(Default)]
 pub(crate) struct Team {
+    caller: Caller,
+    /// Whether it is never ready, and refuses every call. Refusing to create it would make Open MPI stop
+    /// calling progress for the other teams too.
+    spans_jobs: bool,
     ready: OnceLock<ReadyTeam>,
     /// The wire-up in progress, for a team that was given an out-of-band allgather.
     creation: Mutex<Option<TeamCreation>>,
@@ -40,11 +44,19 @@ impl Object for Team {
 impl Team {
     #[inline]
     pub(crate) fn ready(&self) -> Result<&ReadyTeam> {
-        self.ready.get().ok_or_else(|| error!(Invalid, "the team's creation has not succeeded yet"))
+        self.ready.get().ok_or_else(|| self.why_not_ready())
+    }
+
+    #[cold]
+    fn why_not_ready(&self) -> Error {
+        match self.spans_jobs {
+            true => error!(Unsupported, "the team has members from another job"),
+            false => error!(Invalid, "the team's creation has not succeeded yet"),
+        }
     }
 
     fn finish(&self, core: plenum::Team) -> Result<()> {
-        _ = self.ready.set(ReadyTeam { workarounds: Workarounds::of(&core)?, core });
+        _ = self.ready.set(ReadyTeam { workarounds: Workarounds::of(&core, self.caller)?, core });
         Ok(())
     }
 }
@@ -57,13 +69,15 @@ extern "C" fn ucc_team_create_post(
     mut handle: Out<Handle<Team>>,
 ) -> Status {
     guard("ucc_team_create_post", || {
-        let context = match count {
+        let Context { core: context, caller, .. } = match count {
             0 => return Err(error!(Invalid, "a team needs a context")),
-            1 => &contexts.get("contexts")?.get()?.core,
+            1 => contexts.get("contexts")?.get()?,
             _ => return Err(error!(Unsupported, "a team has one context, not {count}")),
         };
-        let (handle, mut team) = (handle.get("team")?, Team::default());
-        match Members::read(&params, context.rank())? {
+        let (handle, (ready, creation, eps)) = (handle.get("team")?, Default::default());
+        let mut team = Team { caller: *caller, spans_jobs: false, ready, creation, eps };
+        match Members::read(&params, context, *caller)? {
+            Members::OfSeveralJobs => team.spans_jobs = true,
             Members::Listed { ranks, id } => team.finish(context.team(ranks, id)?)?,
             Members::OutOfBand { oob, rank } => {
                 team.creation = Some(context.meet(Box::new(oob), rank)).into();
@@ -116,8 +130,8 @@ extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -
 #[unsafe(no_mangle)]
 extern "C" fn ucc_team_destroy(team: Handle<Team>) -> Status {
     guard("ucc_team_destroy", || {
-        let must_be_idle =
-            team.get()?.ready.get().filter(|team| !team.workarounds.frees_teams_early());
+        // MPI may free a communicator whose calls are pending. They then finish on the destroyed team.
+        let must_be_idle = team.get()?.ready.get().filter(|team| !team.workarounds.caller.is_mpi());
         match must_be_idle.map_or(Ok(0), |team| team.core.in_flight())? {
             0 => team.destroy(),
             calls => Err(error!(Invalid, "the team still has {calls} collectives in flight")),

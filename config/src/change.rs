@@ -1,7 +1,7 @@
 //! Changes that the program makes after reading.
 
 use crate::{
-    Origin, Scope, Settings, key,
+    Caller, Origin, Scope, Settings, key,
     mistakes::{shorten, suggestion, warn_once},
     reference::{BUILT_IN, OWN_TRANSPORTS, TRANSPORTS},
     syntax::join,
@@ -63,6 +63,12 @@ impl Settings {
         }
         *self = changed;
         Ok(())
+    }
+
+    /// Records who creates the context, which the prefix alone does not always say.
+    #[doc(hidden)]
+    pub fn set_caller(&mut self, caller: Caller) {
+        self.state.caller = Some(caller);
     }
 
     /// The full name of `component`'s setting `key`.

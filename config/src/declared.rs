@@ -4,7 +4,7 @@
 //! text, and its variable is `UCC_` and the field's name in capitals.
 
 use crate::{
-    NameList, Origin, Tune,
+    Caller, NameList, Origin, Tune,
     list::{Layers, Transports},
     section::Section,
     syntax::{Auto, Choice, Count, Paths, Size, Switch, Syntax, Text, Time},
@@ -61,6 +61,8 @@ pub(super) struct Declaration<T> {
 #[derive(Clone, Debug, Default)]
 pub(super) struct State {
     pub(super) prefix: Option<String>,
+    /// Set if more is known of the caller than its prefix.
+    pub(super) caller: Option<Caller>,
     /// By name in lower case. Only those for which something was set.
     pub(super) transports: BTreeMap<String, TransportSettings>,
     /// The transports that discovery has reported.

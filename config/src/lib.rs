@@ -22,6 +22,7 @@
 #![deny(unsafe_code)]
 
 mod agree;
+mod caller;
 mod change;
 mod declared;
 mod file;
@@ -41,6 +42,7 @@ mod section;
 mod syntax;
 mod tune;
 
+pub use caller::Caller;
 pub use declared::{Backing, Crowded, Gpu, Level, StallAction};
 pub use declared::{Info, Scope, Settings, Sharing, TransportSettings};
 pub use list::NameList;

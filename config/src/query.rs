@@ -1,6 +1,9 @@
 //! Reads from [`Settings`] what is not simply a field: the settings of a transport or of a team.
 
-use crate::{Layout, Settings, TransportSettings, declared::OnError, key::Key, section::Value};
+use crate::{
+    Caller, Layout, Settings, TransportSettings, declared::OnError, key::Key, section::Value,
+};
+use plenum_components::ErrorKind;
 use std::{borrow::Cow, collections::BTreeSet, path::Path};
 
 impl Settings {
@@ -19,14 +22,32 @@ impl Settings {
         &self.state.warnings
     }
 
-    /// Whether an error in a running collective ends the process.
+    /// Who has created the context.
     #[doc(hidden)]
-    pub fn aborts_on_error(&self) -> bool {
-        match self.on_error {
-            OnError::Auto => matches!(self.prefix(), Some("OMPI" | "OSHMEM")),
-            OnError::Return => false,
-            OnError::Abort => true,
+    pub fn caller(&self) -> Caller {
+        self.state.caller.unwrap_or_else(|| Caller::of_prefix(self.prefix()))
+    }
+
+    /// Whether an error of `kind` in a collective ends the process.
+    #[doc(hidden)]
+    pub fn aborts_on(&self, kind: ErrorKind) -> bool {
+        match (self.on_error, self.caller()) {
+            (OnError::Auto, Caller::OpenMpiUlfm) => kind != ErrorKind::PeerLost,
+            (OnError::Auto, caller) => caller.is_mpi(),
+            (on_error, _) => on_error == OnError::Abort,
         }
+    }
+
+    /// Whether every failure ends the job, even the death of a rank.
+    #[doc(hidden)]
+    pub fn failure_ends_job(&self) -> bool {
+        self.aborts_on(ErrorKind::PeerLost)
+    }
+
+    /// The text of the [`Hints`](plenum_components::plugin::Hints) with which a plug-in is opened.
+    #[doc(hidden)]
+    pub fn hints(&self) -> String {
+        format!("failure_ends_job={}\n", if self.failure_ends_job() { "yes" } else { "no" })
     }
 
     /// The settings of the transport called `name`.

@@ -7,7 +7,7 @@ use std::ptr::null;
 
 use bytemuck::Zeroable;
 
-use super::{Plugin, table::*};
+use super::{Hints, Plugin, table::*};
 use crate::{
     Error, Result,
     abi::{self, answer, guarded},
@@ -51,6 +51,7 @@ macro_rules! entries {
                 last_error: abi::last_error,
                 probe: probe::<P>,
                 open: open::<P>,
+                open_with: Some(open_with::<P>),
                 close: abi::close::<Exported<P>>,
                 $($name: $name::<P>,)*
             }
@@ -65,6 +66,12 @@ unsafe extern "C" fn probe<P: Plugin>(about: *mut Bytes) -> bool {
 
 extern "C" fn open<P: Plugin>(peers: usize) -> Handle {
     abi::open(|| Ok(Exported { link: P::open(peers)?, panic: None }))
+}
+
+unsafe extern "C" fn open_with<P: Plugin>(peers: usize, hints: Bytes) -> Handle {
+    // SAFETY: the library keeps the text during the call.
+    let hints = String::from_utf8_lossy(unsafe { hints.get() });
+    abi::open(|| Ok(Exported { link: P::open_with(peers, Hints(&hints))?, panic: None }))
 }
 
 entries! {

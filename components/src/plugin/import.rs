@@ -12,9 +12,9 @@ use crate::{
     link::*,
 };
 
-// SAFETY: there is one version so far. An appended entry must be an `Option` of a function.
+// SAFETY: each entry after the first 19 is an `Option` of a function.
 unsafe impl Versioned for Table {
-    const SIZES: &[usize] = &[8 + 19 * ENTRY_SIZE];
+    const SIZES: &[usize] = &[8 + 19 * ENTRY_SIZE, 8 + 20 * ENTRY_SIZE];
 }
 const _: () = assert!(VERSION + 1 - OLDEST == Table::SIZES.len() as u32);
 
@@ -67,10 +67,20 @@ impl Imported {
 
     /// Opens a link for a context that expects about `peers` peers.
     pub fn open(self, peers: usize) -> Result<Box<dyn Link>> {
+        self.open_with(peers, "")
+    }
+
+    /// The same, with the text of its [`Hints`](super::Hints).
+    pub fn open_with(self, peers: usize, hints: &str) -> Result<Box<dyn Link>> {
         let table = self.table;
         // SAFETY: the table is trusted.
-        let opened =
-            Opened::new(unsafe { (table.open)(peers) }, LastError(table.last_error), table.close)?;
+        let handle = unsafe {
+            match table.open_with {
+                Some(open_with) => open_with(peers, Bytes::new(hints.as_bytes())),
+                None => (table.open)(peers),
+            }
+        };
+        let opened = Opened::new(handle, LastError(table.last_error), table.close)?;
         let link = Foreign { table, opened, copies: Vec::new(), failure: None, empty_polls: 0 };
         // These two entries cannot return an error. If either panics, the sizes are zero.
         link.address();

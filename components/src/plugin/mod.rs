@@ -26,4 +26,22 @@ pub trait Plugin: Link + Sized + 'static {
 
     /// Opens one link, for a context that expects about `peers` peers.
     fn open(peers: usize) -> Result<Self>;
+
+    /// As [`Plugin::open`], with what is known of the context. This is the one that Plenum calls.
+    fn open_with(peers: usize, _hints: Hints<'_>) -> Result<Self> {
+        Self::open(peers)
+    }
+}
+
+/// What is known of the context that opens a link, as lines of `name=value`. Any may be missing.
+///
+/// `failure_ends_job` is `yes` if a peer's death ends the job, so that the link need not survive one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Hints<'a>(pub &'a str);
+
+impl<'a> Hints<'a> {
+    /// The value of the hint called `name`.
+    pub fn get(self, name: &str) -> Option<&'a str> {
+        self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
+    }
 }

@@ -11,7 +11,7 @@ pub const ENTRY: &str = "plenum_component";
 
 /// The version of this table. It changes only if entries are appended, and then Plenum still reads
 /// the shorter tables. A plug-in with a version that Plenum does not know is skipped.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 /// What `send` and `fetch` answer. With `FAILED`, as with `false` elsewhere, `last_error` says why.
 pub const DONE: i32 = 0;
@@ -103,6 +103,8 @@ pub struct Table {
     ) -> i32,
     pub is_gone: unsafe extern "C" fn(Handle, peer: usize) -> bool,
     pub abort: unsafe extern "C" fn(Handle, peer: usize),
+    /// Since version 4. If it is there, it is called in place of `open`.
+    pub open_with: Option<unsafe extern "C" fn(peers: usize, hints: Bytes) -> Handle>,
 }
 
 // SAFETY: a table is constant, and so is the name that it points to.
@@ -117,7 +119,7 @@ mod tests {
     /// Plug-ins that are already built rely on these numbers.
     #[test]
     fn the_interface_is_that_of_its_version() {
-        assert_eq!((VERSION, size_of::<Table>()), (3, 160));
+        assert_eq!((VERSION, size_of::<Table>()), (4, 168));
         let entries =
             [offset_of!(Table, send), offset_of!(Table, expect), offset_of!(Table, abort)];
         assert_eq!(entries, [80, 104, 152]);

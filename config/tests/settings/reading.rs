@@ -140,7 +140,7 @@ fn errors_abort_under_open_mpi_unless_told_otherwise() {
     let aborts = |prefix, value| {
         Settings::from_variables(prefix, &[("UCC_ON_ERROR", value)], None)
             .unwrap()
-            .aborts_on_error()
+            .failure_ends_job()
     };
     assert!(
         aborts(Some("OMPI"), "auto") && aborts(Some("OSHMEM"), "auto") && aborts(None, "abort")

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
 use plenum_collectives::p2p::{Fault, Matcher, Outcome, Task};
 use plenum_components::error;
-use plenum_config::Level;
+use plenum_config::{Caller, Level};
 use plenum_gpu::GpuContext;
 
 use crate::{
@@ -40,6 +40,8 @@ pub(crate) struct ContextState {
     pub(super) recorder: FlightRecorder,
     pub(super) watchdog: Watchdog,
     pub(super) summary: Option<Box<Summary>>,
+    #[allow(dead_code)]
+    pub(crate) caller: Caller,
     pub(super) trace: Level,
     /// Whether posts are traced, or counted for the summary.
     pub(super) observes_posts: bool,
@@ -61,6 +63,7 @@ impl ContextState {
             recorder: FlightRecorder::default(),
             watchdog: Watchdog::new(settings),
             summary: None,
+            caller: settings.caller(),
             trace: settings.coll_trace,
             observes_posts: settings.coll_trace >= Level::Debug,
             closed: false,

@@ -15,8 +15,9 @@ use crate::{
 const REMEMBERED: usize = 256;
 
 pub(crate) struct Failures {
-    /// Whether a failure ends the process.
-    aborts: bool,
+    /// Whether a member's death ends the process, and whether any other failure does.
+    aborts_on_death: bool,
+    aborts_otherwise: bool,
     /// The latest failed teams by key, which may be destroyed or not yet made here.
     recent: VecDeque<(u64, Error)>,
     /// Deaths that peers have reported: when each takes effect, the team's key, and the error.
@@ -25,7 +26,12 @@ pub(crate) struct Failures {
 
 impl Failures {
     pub(super) fn new(settings: &Settings) -> Self {
-        Self { aborts: settings.aborts_on_error(), recent: VecDeque::new(), deferred: Vec::new() }
+        Self {
+            aborts_on_death: settings.aborts_on(ErrorKind::PeerLost),
+            aborts_otherwise: settings.aborts_on(ErrorKind::Mismatch),
+            recent: VecDeque::new(),
+            deferred: Vec::new(),
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -45,11 +51,13 @@ impl Failures {
     /// Logs a team's first error, forwards it to the other members, and aborts if the settings say so.
     pub(crate) fn announce(&mut self, view: &View, verdict: &Verdict) {
         let Verdict { team, error, from_peer } = verdict;
+        let is_death = error.kind() == ErrorKind::PeerLost;
+        let aborts = if is_death { self.aborts_on_death } else { self.aborts_otherwise };
         // The rank that found it has printed it, but an abort must not look unexplained.
-        let level = if *from_peer && !self.aborts { log::Level::Info } else { log::Level::Error };
+        let level = if *from_peer && !aborts { log::Level::Info } else { log::Level::Error };
         log::log!(level, "{error}");
         forward(view, *team, error);
-        if self.aborts {
+        if aborts {
             log::error!(
                 "ending the job, since the caller would hang or go on with wrong data (UCC_ON_ERROR=return goes on)"
             );

@@ -72,7 +72,7 @@ impl Connector<'_, '_> {
             check_spare_descriptors()?;
             plugin
                 .ok_or_else(|| error!(NotFound, "libplenum_tl_{name}.so is not installed"))?
-                .open(self.exchange.infos.len())
+                .open_with(self.exchange.infos.len(), &self.shared.settings.hints())
         };
         let candidate = self.candidate(name, open);
         self.connect(name, plugin.map_or(0, |plugin| plugin.score()), candidate).await
