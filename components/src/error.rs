@@ -25,6 +25,8 @@ pub enum ErrorKind {
     Transport,
     /// A member's program gave up on the team.
     Aborted,
+    /// The process ran out of memory during a call.
+    NoMemory,
 }
 
 /// An error that says what happened. Cheap to clone, and one word wide.

@@ -23,6 +23,7 @@ impl From<ErrorKind> for Status {
         Self(match kind {
             ErrorKind::Unsupported => -1,
             ErrorKind::Invalid | ErrorKind::Mismatch => -3,
+            ErrorKind::NoMemory => -4,
             ErrorKind::NoResource => -5,
             ErrorKind::NotFound => -7,
             ErrorKind::TimedOut => -8,

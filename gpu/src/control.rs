@@ -46,7 +46,7 @@ impl<'a> Control<'a> {
         mut value: T,
         collective: impl FnOnce(Buf<'_>) -> Collective<'_>,
     ) -> Outcome<T> {
-        let scratch = self.group.scratch(size_of::<T>());
+        let scratch = self.group.scratch(size_of::<T>())?;
         scratch.buf().copy_from_slice(bytes_of(&value));
         self.run(collective(scratch.buf())).await?;
         scratch.buf().copy_to_slice(bytes_of_mut(&mut value));
@@ -79,7 +79,7 @@ impl<'a> Control<'a> {
     /// Every rank's `value`.
     pub(crate) async fn allgather<T: Pod>(&mut self, value: T) -> Outcome<Vec<T>> {
         let mut all = vec![value; self.group.size()];
-        let scratch = self.group.scratch(size_of_val(&all[..]));
+        let scratch = self.group.scratch(size_of_val(&all[..]))?;
         let dst = Blocks::Even { whole: scratch.buf(), stride: size_of::<T>() };
         let src = dst.get(self.group.rank());
         src.copy_from_slice(bytes_of(&value));

@@ -47,6 +47,7 @@ fn constants(c: &mut Assertions) {
         ("OPERATION_INITIALIZED", Status::INITIALIZED),
         ("ERR_NOT_SUPPORTED", ErrorKind::Unsupported.into()),
         ("ERR_INVALID_PARAM", ErrorKind::Invalid.into()),
+        ("ERR_NO_MEMORY", ErrorKind::NoMemory.into()),
         ("ERR_NO_RESOURCE", ErrorKind::NoResource.into()),
         ("ERR_NO_MESSAGE", ErrorKind::Transport.into()),
         ("ERR_NOT_FOUND", ErrorKind::NotFound.into()),

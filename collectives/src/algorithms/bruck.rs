@@ -19,7 +19,7 @@ pub(super) async fn alltoall(group: Group<'_>, args: &Alltoall<'_>) -> Outcome {
     let (ahead, behind) = (|hop| (rank + hop) % size, |hop| (rank + size - hop) % size);
     for column in Slices::columns(&args.dst, size, group.tuning.scratch / 2, 1).iter() {
         let (group, width) = (group.phase(column.index), column.len);
-        let scratch = group.scratch(size * width);
+        let scratch = group.scratch(size * width)?;
         let packed = |distance| scratch.buf().slice(distance * width, width);
         for distance in 0..size {
             group.call.copy(packed(distance), column.of(args.src.get(ahead(distance))))?;
@@ -27,7 +27,7 @@ pub(super) async fn alltoall(group: Group<'_>, args: &Alltoall<'_>) -> Outcome {
         for bit in distances(size, 2) {
             let run = bit * width;
             let bytes = odd_runs(scratch.buf(), run).map(Buf::len).sum();
-            let (sent, received) = (group.scratch(bytes), group.scratch(bytes));
+            let (sent, received) = (group.scratch(bytes)?, group.scratch(bytes)?);
             for (index, blocks) in odd_runs(scratch.buf(), run).enumerate() {
                 sent.buf().slice(index * run, run).copy_from(blocks);
             }

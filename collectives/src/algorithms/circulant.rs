@@ -42,7 +42,7 @@ pub(super) async fn bcast(group: Group<'_>, args: &Bcast<'_>) -> Outcome {
 pub(super) async fn reduce(group: Group<'_>, args: &Reduce<'_>) -> Outcome {
     let unit = args.reduction.element_size();
     let segments = Slices::new(args.src.len(), group.tuning.scratch, unit);
-    let scratch = (group.rank() != args.root).then(|| group.scratch(segments.width));
+    let scratch = (group.rank() != args.root).then(|| group.scratch(segments.width)).transpose()?;
     for segment in segments.iter() {
         let (group, src) = (group.phase(segment.index), segment.of(args.src));
         let work = match &scratch {
@@ -67,7 +67,7 @@ pub(super) async fn reduce_scatter(group: Group<'_>, args: &ReduceScatter<'_>) -
     let (size, unit) = (group.size(), args.reduction.element_size());
     for column in Slices::columns(&args.src, size, group.tuning.scratch, unit).iter() {
         let cuts = Cuts { size, start: |block| column.packed_len(&args.src, block) };
-        let scratch = group.scratch(column.packed_len(&args.src, size));
+        let scratch = group.scratch(column.packed_len(&args.src, size))?;
         let work = scratch.buf();
         column
             .packing(&args.src, size, work)
@@ -90,7 +90,7 @@ pub(super) async fn allgather(group: Group<'_>, args: &Allgather<'_>) -> Outcome
     }
     for column in Slices::columns(&args.dst, size, group.tuning.scratch, 1).iter() {
         let cuts = Cuts { size, start: |block| column.packed_len(&args.dst, block) };
-        let scratch = group.scratch(column.packed_len(&args.dst, size));
+        let scratch = group.scratch(column.packed_len(&args.dst, size))?;
         let work = scratch.buf();
         group.call.copy(cuts.block(work, group.rank()), column.of(args.src))?;
         double(group.phase(column.index), &cuts, work, None).await?;

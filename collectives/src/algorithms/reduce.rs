@@ -43,7 +43,7 @@ pub(super) async fn sliced(group: Group<'_>, args: &Reduce<'_>) -> Outcome {
                 flat::reduce(inputs, reduction, fragment, own, dst.get(args.root)).await?;
             }
             Some(fragment) => {
-                let result = group.scratch(fragment.len());
+                let result = group.scratch(fragment.len())?;
                 inputs
                     .recv_reduce(0..size, reduction, fragment, fragment.of(own), result.buf())
                     .await?;

@@ -31,7 +31,7 @@ pub(super) async fn allreduce(group: Group<'_>, args: &Allreduce<'_>) -> Outcome
 pub(super) async fn reduce_scatter(group: Group<'_>, args: &ReduceScatter<'_>) -> Outcome {
     let unit = args.reduction.element_size();
     let columns = Slices::new(args.src.longest(group.size()), group.tuning.scratch / 2, unit);
-    let scratch = [group.scratch(columns.width), group.scratch(columns.width)];
+    let scratch = [group.scratch(columns.width)?, group.scratch(columns.width)?];
     for column in columns.iter() {
         let input = |block| column.of(args.src.get(block));
         let subtotal = |round: usize, block| scratch[round % 2].buf().slice(0, input(block).len());

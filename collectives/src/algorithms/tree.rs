@@ -89,7 +89,7 @@ async fn up(
             None => group.recv_reduce(inputs, reduction, fragment, own, fragment.of(dst)).await?,
             Some(parent) if is_leaf => group.send_fragment([parent], fragment, own).await?,
             Some(parent) => {
-                let subtotal = group.scratch(fragment.len());
+                let subtotal = group.scratch(fragment.len())?;
                 group.recv_reduce(inputs, &partial, fragment, own, subtotal.buf()).await?;
                 group.send_fragment([parent], fragment, subtotal.buf()).await?;
             }

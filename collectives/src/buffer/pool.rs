@@ -9,6 +9,8 @@ use std::{
     task::{Context, Poll},
 };
 
+use plenum_components::{Result, error};
+
 use super::Buf;
 
 const ALIGN: usize = 64;
@@ -42,10 +44,14 @@ impl Pool {
     }
 
     #[inline(always)]
-    pub(crate) fn take(self: &Rc<Self>, len: usize) -> Allocation {
+    pub(crate) fn take(self: &Rc<Self>, len: usize) -> Result<Allocation> {
         let class = class_of(len);
-        let start = self.pop(class).unwrap_or_else(|| Self::allocate(class));
-        Allocation { start, len, pool: self.clone() }
+        let start = self.pop(class).map_or_else(|| self.allocate(class), Ok)?;
+        Ok(Allocation { start, len, pool: self.clone() })
+    }
+
+    pub(crate) fn copy_of(self: &Rc<Self>, bytes: &[u8]) -> Result<Allocation> {
+        self.take(bytes.len()).inspect(|copy| copy.buf().copy_from_slice(bytes))
     }
 
     fn pop(&self, class: usize) -> Option<NonNull<u8>> {
@@ -57,22 +63,30 @@ impl Pool {
     }
 
     #[cold]
-    fn allocate(class: usize) -> NonNull<u8> {
-        let layout = layout_of(class);
+    fn allocate(&self, class: usize) -> Result<NonNull<u8>> {
         // SAFETY: the size is at least `ALIGN`.
-        NonNull::new(unsafe { alloc::alloc(layout) })
-            .unwrap_or_else(|| alloc::handle_alloc_error(layout))
+        let allocate = || NonNull::new(unsafe { alloc::alloc(layout_of(class)) });
+        let start = allocate().or_else(|| {
+            self.shrink();
+            allocate()
+        });
+        start.ok_or_else(|| error!(NoMemory, "out of memory for a buffer of {} bytes", 1u64 << class))
     }
-}
 
-impl Drop for Pool {
-    fn drop(&mut self) {
+    /// Gives all free memory back to the allocator.
+    fn shrink(&self) {
         for class in 0..self.free.len() {
             while let Some(start) = self.pop(class) {
                 // SAFETY: `allocate` made it with this layout.
                 unsafe { alloc::dealloc(start.as_ptr(), layout_of(class)) }
             }
         }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shrink();
     }
 }
 
@@ -113,7 +127,9 @@ impl<'a, T> Boxed<'a, T> {
         make: impl FnOnce() -> F,
     ) -> Self {
         const { assert!(align_of::<F>() <= ALIGN) };
+        // A future is as small as any other Rust object, and runs out of memory in the same way.
         let storage = pool.take(ALIGN + size_of::<F>());
+        let storage = storage.unwrap_or_else(|_| alloc::handle_alloc_error(Layout::new::<F>()));
         // SAFETY: the allocation is large and aligned enough for both, and holds nothing else.
         unsafe {
             let future = storage.start.add(ALIGN).cast::<F>();

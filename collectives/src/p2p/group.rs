@@ -121,8 +121,9 @@ impl<'a> Group<'a> {
 
     /// Host memory for the algorithm's own use.
     #[inline(always)]
-    pub fn scratch(self, bytes: usize) -> Scratch<'a> {
-        Scratch { call: self.call, memory: (bytes > 0).then(|| self.call.matcher.pool.take(bytes)) }
+    pub fn scratch(self, bytes: usize) -> Outcome<Scratch<'a>> {
+        let memory = if bytes > 0 { Some(self.call.matcher.pool.take(bytes)?) } else { None };
+        Ok(Scratch { call: self.call, memory })
     }
 }
 

@@ -188,7 +188,7 @@ impl Message<'_> {
     /// Brings the payload to a copy of the message's own, if it is still at its sender.
     pub(super) async fn fetch_copy(&mut self, group: Group<'_>) -> Outcome {
         if self.is_remote() {
-            let mut scratch = group.scratch(self.received.len as usize);
+            let mut scratch = group.scratch(self.received.len as usize)?;
             self.fetch(scratch.buf()).await?;
             let copy = scratch.memory.take();
             self.received.location = copy.map_or(Location::Delivered, Location::Copied);
@@ -224,6 +224,8 @@ impl<'a> Future for Receive<'a> {
             Err(Box::new(Fault::Mismatch { peer, ours, theirs }))
         } else if found != expected {
             Err(Box::new(Fault::Length { peer, expected, found }))
+        } else if let Location::Lost(error) = &message.received.location {
+            Err(error.clone().into())
         } else {
             Ok(message)
         })

@@ -79,13 +79,15 @@ impl<'a> Group<'a> {
         }
         let is_short = len <= WORTH_COPYING && fragment.grants().is_none();
         if !is_short || !(3..=MAX_INPUTS).contains(&count) {
-            return self.later(move || self.await_inputs(ranks, operands, self.scratch(0), 0));
-        }
+ return self.later(move || self.await_inputs(ranks, operands, None));
+ }
 
         // So is the last of several short ones. Those before it are copied out as they arrive.
         let own_index = ranks.clone().take_while(|&rank| rank != self.rank()).count();
         let last = if own_index == count - 1 { count - 2 } else { count - 1 };
-        let copies = self.scratch(last * len);
+        let Ok(copies) = self.scratch(last * len) else {
+ return self.later(move || self.await_inputs(ranks, operands, None));
+ };
         let copy_of = |index| copies.buf().slice(index * len, len);
         let mut copied = 0;
         for rank in ranks.clone().take(last) {
@@ -110,20 +112,19 @@ impl<'a> Group<'a> {
         {
             return Started::ended(call, result);
         }
-        self.later(move || self.await_inputs(ranks, operands, copies, copied))
+        self.later(move || self.await_inputs(ranks, operands, Some((copied, copies))))
     }
 
-    /// The general case, after the inputs of the first `copied` ranks have been put in `copies`. Each of
+    /// The general case, after the inputs of so many ranks may have been `copied` to scratch. Each of
     /// the others stays where it arrives, until there are as many as one pass can read.
     async fn await_inputs(
         self,
         ranks: impl Iterator<Item = usize> + Clone,
         Operands { reduction, fragment, own, dst }: Operands<'_>,
-        copies: Scratch<'_>,
-        copied: usize,
+        copied: Option<(usize, Scratch<'_>)>,
     ) -> Outcome {
         let len = fragment.len();
-        let subtotal = self.scratch(if ranks.clone().count() > MAX_INPUTS { len } else { 0 });
+        let subtotal = self.scratch(if ranks.clone().count() > MAX_INPUTS { len } else { 0 })?;
         let mut inputs = ArrayVec::<Input, MAX_INPUTS>::new();
         for (index, rank) in ranks.enumerate() {
             if inputs.is_full() {
@@ -134,7 +135,7 @@ impl<'a> Group<'a> {
             }
             inputs.push(if rank == self.rank() {
                 Input::Local(own)
-            } else if index < copied {
+            } else if let Some((_, copies)) = copied.as_ref().filter(|(count, _)| index < *count) {
                 Input::Local(copies.buf().slice(index * len, len))
             } else {
                 let mut message = self.recv_message(rank, fragment, None).await?;

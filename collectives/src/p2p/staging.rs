@@ -11,7 +11,7 @@ use plenum_kernels::Reduction;
 use super::{
     call::{CallState, Outcome, Staging},
     fragments::Fragment,
-    group::Group,
+    group::{Group, Scratch},
     matching::{LinkId, Location},
 };
 use crate::{Buf, Collective, MAX_INPUTS, MemoryKind};
@@ -99,12 +99,14 @@ impl Group<'_> {
                 };
                 self.retry(to, send).await?;
             } else {
-                let is_first = copy.is_none();
-                let copy = copy.get_or_insert_with(|| self.scratch(payload.len())).buf();
-                if is_first {
-                    call.copy(copy, payload)?;
-                }
-                let audience = if is_first { first } else { Audience::Further };
+                let (copy, audience) = match &copy {
+                    Some(copy) => (Scratch::buf(copy), Audience::Further),
+                    None => {
+                        let copy = copy.insert(self.scratch(payload.len())?).buf();
+                        call.copy(copy, payload)?;
+                        (copy, first)
+                    }
+                };
                 self.retry(to, || self.try_send(to, fragment, copy, audience)).await?;
             }
         }

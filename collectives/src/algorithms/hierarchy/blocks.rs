@@ -23,7 +23,7 @@ pub(crate) async fn allgather(
     let (Hierarchy { map, subgroup, .. }, size) = (hierarchy, group.size());
     let (own_subgroup, _) = map.locate(group.rank());
     let columns = Slices::columns(&args.dst, size, group.tuning.segment, 1);
-    let scratch = SegmentScratch::new(group, columns, size * columns.width);
+    let scratch = SegmentScratch::new(group, columns, size * columns.width)?;
     pipeline(group, hierarchy, columns, async |group, stage, column| {
         let (block, packed) = (column.len, scratch.get(column, size * column.len));
         let ours = share(map, own_subgroup, packed, block);
@@ -61,7 +61,7 @@ pub(crate) async fn alltoall(
         let (group, block) = (group.phase(column.index), column.len);
         // A row is all that one rank sends or receives. Only a leader holds more than its own.
         let (count, row) = (if is_leader { subgroup.size() } else { 1 }, size * block);
-        let (sent, received) = (group.scratch(count * row), group.scratch(count * row));
+        let (sent, received) = (group.scratch(count * row)?, group.scratch(count * row)?);
         let rows = |whole| if is_leader { cut(whole, row) } else { Blocks::NONE };
         let (src, dst) = (sent.buf().slice(0, row), received.buf().slice(0, row));
         for (index, rank) in map.order().enumerate() {
@@ -71,7 +71,7 @@ pub(crate) async fn alltoall(
         let gather = Gather { src, dst: rows(sent.buf()), root: 0 };
         subgroup.run(group.phase(0), Collective::Gather(gather)).await?;
         if let Some(leaders) = hierarchy.rail(0) {
-            let (outgoing, incoming) = (group.scratch(count * row), group.scratch(count * row));
+            let (outgoing, incoming) = (group.scratch(count * row)?, group.scratch(count * row)?);
             let (outgoing, incoming) = (outgoing.buf(), incoming.buf());
             bundle(sent.buf(), outgoing, count, block);
             let bundles = |whole| shares(map, whole, count * block);

@@ -33,7 +33,7 @@ pub(crate) async fn reduce(group: Group<'_>, hierarchy: &Hierarchy, args: &Reduc
     let (subgroup, path) = (&hierarchy.subgroup, Path::new(hierarchy, group.rank(), args.root));
     let (rail, unit) = (hierarchy.rail(path.rail), args.reduction.element_size());
     let segments = Slices::new(args.src.len(), group.tuning.segment, unit);
-    let scratch = SegmentScratch::new(group, segments, rail.map_or(0, |_| segments.width));
+    let scratch = SegmentScratch::new(group, segments, rail.map_or(0, |_| segments.width))?;
     pipeline(group, hierarchy, segments, async |group, stage, segment| {
         let (input, output) = (segment.of(args.src), segment.of(args.dst));
         let subtotal = scratch.get(segment, segment.len);

@@ -73,8 +73,9 @@ pub(super) async fn pipeline<'a>(
 pub(super) struct SegmentScratch<'a>([Scratch<'a>; STAGES.len()]);
 
 impl<'a> SegmentScratch<'a> {
-    pub(super) fn new(group: Group<'a>, segments: Slices, bytes: usize) -> Self {
-        Self(std::array::from_fn(|index| group.scratch(segments.get(index).map_or(0, |_| bytes))))
+    pub(super) fn new(group: Group<'a>, segments: Slices, bytes: usize) -> Outcome<Self> {
+        let scratch = |index| group.scratch(segments.get(index).map_or(0, |_| bytes));
+        Ok(Self([scratch(0)?, scratch(1)?, scratch(2)?]))
     }
 
     pub(super) fn get(&self, segment: Slice, bytes: usize) -> Buf<'_> {

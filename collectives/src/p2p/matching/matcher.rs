@@ -325,9 +325,8 @@ impl Matcher {
     /// soon as there is room, and is lost if the peer cannot be reached.
     pub fn notify(&self, link: LinkId, peer: Peer, text: &[u8]) {
         let (state, text) = (&mut *self.state.borrow_mut(), &text[..text.len().min(MAX_NOTICE)]);
-        if state.unsent.iter().filter(|(route, ..)| route.peer == peer).count() < MAX_UNSENT {
-            let copy = self.pool.take(text.len());
-            copy.buf().copy_from_slice(text);
+        if state.unsent.iter().filter(|(route, ..)| route.peer == peer).count() < MAX_UNSENT
+            && let Ok(copy) = self.pool.copy_of(text) {
             let header = self.header(NOTICE, 0, Signature::zeroed(), text.len());
             state.unsent.push((Route { link, peer, task: NO_TASK }, header, copy));
             state.send_notices();

@@ -51,6 +51,8 @@ pub(crate) enum Location {
     Held { link: LinkId, handle: u64, start: *const u8 },
     /// Still at the sender, until it is fetched: a rendezvous.
     Remote { link: LinkId, handle: u64 },
+    /// Nowhere, since there was no memory for a copy. Its receive fails.
+    Lost(Error),
 }
 
 impl Received {
@@ -60,7 +62,7 @@ impl Received {
             Location::Copied(copy) => Some(copy.buf()),
             // SAFETY: by the contract of `Held::new`. Payloads are only read, and never sent on.
             Location::Held { start, .. } => Some(unsafe { Buf::new(*start, self.len as usize) }),
-            Location::Delivered | Location::Remote { .. } => None,
+            Location::Delivered | Location::Remote { .. } | Location::Lost(_) => None,
         }
     }
 
@@ -70,7 +72,7 @@ impl Received {
             Location::Held { link, handle, .. } | Location::Remote { link, handle } => {
                 Some((link, handle))
             }
-            Location::Delivered | Location::Copied(_) => None,
+            Location::Delivered | Location::Copied(_) | Location::Lost(_) => None,
         }
     }
 }
@@ -170,11 +172,7 @@ impl Queues {
                         into.copy_from_slice(bytes);
                         Location::Delivered
                     }
-                    _ => {
-                        let copy = self.pool.take(bytes.len());
-                        copy.buf().copy_from_slice(bytes);
-                        Location::Copied(copy)
-                    }
+                    _ => self.pool.copy_of(bytes).map_or_else(Location::Lost, Location::Copied),
                 }
             }
         };
