@@ -16,7 +16,7 @@ impl Matcher {
     /// Forgets a task that ended without finishing, so that its number can be used again.
     pub fn forget(&self, task: Task) {
         let state = &mut *self.state.borrow_mut();
-        state.blocked.iter_mut().for_each(|(.., tasks)| tasks.retain(|&blocked| blocked != task));
+        state.blocked.forget(task);
         state.queues.loans.failures.remove(&task);
     }
 

@@ -57,9 +57,7 @@ impl State {
             Entry::Posted { route, .. } => Some((*route, true)),
             Entry::Unexpected(_) => None,
         });
-        let blocked = self.blocked.iter().flat_map(|&(link, peer, ref tasks)| {
-            tasks.iter().map(move |&task| (Route { link, peer, task }, false))
-        });
-        posted.chain(blocked).chain(self.queues.loans.all().map(|(route, _)| (route, false)))
+        let sending = self.blocked.routes().chain(self.queues.loans.all().map(|(route, _)| route));
+        posted.chain(sending.map(|route| (route, false)))
     }
 }

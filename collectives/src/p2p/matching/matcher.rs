@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{VecDeque, hash_map},
+    collections::hash_map,
     rc::Rc,
 };
 
@@ -12,8 +12,11 @@ use plenum_components::{
     link::{Audience, Event, Header, Link, MAX_NOTICE, Outgoing, Patience, Peer, Sent, Ticket},
 };
 
+use rustc_hash::FxHashMap;
+
 use super::{
-    loans::NO_TASK,
+ blocked::Blocked,
+ loans::NO_TASK,
     queues::{Entry, Key, NOTICE, Queues, Received},
     route::{LinkId, Route, Task},
 };
@@ -40,9 +43,9 @@ pub struct Matcher {
 pub(super) struct State {
     pub(super) links: Vec<Box<dyn Link>>,
     pub(super) peers: Vec<Traffic>,
+    by_identity: FxHashMap<u64, Peer>,
     pub(super) queues: Queues,
-    /// For each link and peer, the tasks whose send found no room, oldest first.
-    pub(super) blocked: Vec<(LinkId, Peer, VecDeque<Task>)>,
+    pub(super) blocked: Blocked,
     /// The notices that found no room.
     unsent: Vec<(Route, Header, Allocation)>,
     /// How many of the failed links have had their tasks failed.
@@ -61,9 +64,9 @@ pub(super) struct Traffic {
 impl Matcher {
     /// A matcher for the context that its peers know as `identity`.
     pub fn new(identity: u64) -> Self {
-        let (pool, (links, peers, blocked, unsent)) = (Pool::new(), Default::default());
+        let (pool, (links, peers, by_identity, blocked, unsent)) = (Pool::new(), Default::default());
         let queues = Queues::new(pool.clone());
-        let state = State { links, peers, queues, blocked, unsent, failures_handled: 0 };
+        let state = State { links, peers, by_identity, queues, blocked, unsent, failures_handled: 0 };
         Self { identity, pool, state: RefCell::new(state), may_have_loans: Cell::new(false) }
     }
 
@@ -76,7 +79,8 @@ impl Matcher {
 
     /// Adds the context known as `identity`, which may be this one.
     pub fn add_peer(&self, identity: u64) -> Peer {
-        let peers = &mut self.state.borrow_mut().peers;
+        let State { peers, by_identity, .. } = &mut *self.state.borrow_mut();
+ by_identity.insert(identity, peers.len());
         peers.push(Traffic { identity, sent: 0, received: 0 });
         peers.len() - 1
     }
@@ -134,7 +138,7 @@ impl Matcher {
             Sent::Done => {}
             Sent::Lent => self.add_loan(state, route, payload),
             Sent::Full => {
-                state.block(route);
+                state.blocked.push(route);
                 return Ok(false);
             }
         }
@@ -315,10 +319,7 @@ impl Matcher {
     #[inline]
     pub fn next_ready(&self) -> Option<Task> {
         let State { links, queues, blocked, .. } = &mut *self.state.borrow_mut();
-        queues.ready.pop_front().or_else(|| {
-            let mut waiting = blocked.iter_mut().filter(|(.., tasks)| !tasks.is_empty());
-            waiting.find(|(link, peer, _)| links[*link].has_room(*peer))?.2.pop_front()
-        })
+        queues.ready.pop_front().or_else(|| blocked.pop(|link, peer| links[link].has_room(peer)))
     }
 
     /// Sends `peer` a notice: a short message that belongs to no call, as diagnosis needs. It goes as
@@ -346,26 +347,13 @@ impl Matcher {
 }
 
 impl State {
-    #[cold]
-    fn block(&mut self, Route { link, peer, task }: Route) {
-        let known = self.blocked.iter().position(|queue| (queue.0, queue.1) == (link, peer));
-        let queue = known.unwrap_or_else(|| {
-            self.blocked.push((link, peer, VecDeque::new()));
-            self.blocked.len() - 1
-        });
-        let tasks = &mut self.blocked[queue].2;
-        if tasks.back() != Some(&task) {
-            tasks.push_back(task);
-        }
-    }
-
     /// Releases a message that no call will take, and counts it so that the sender's count still agrees.
     pub(super) fn drop_message(&mut self, key: Key, received: &Received) {
         if let Some((link, handle)) = received.handle() {
             self.links[link].release(handle);
         }
-        if let Some(traffic) = self.peers.iter_mut().find(|peer| peer.identity == key.sender) {
-            traffic.received = traffic.received.wrapping_add(1);
+        if let Some(&peer) = self.by_identity.get(&key.sender) {
+            self.peers[peer].received = self.peers[peer].received.wrapping_add(1);
         }
     }
 

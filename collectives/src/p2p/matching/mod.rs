@@ -5,6 +5,7 @@
 //! *posted*, and its task is woken when the message comes. A message that comes before its receive is
 //! kept as *unexpected*.
 
+mod blocked;
 mod failure;
 mod inspection;
 mod loans;
