@@ -70,7 +70,9 @@ impl Pool {
             self.shrink();
             allocate()
         });
-        start.ok_or_else(|| error!(NoMemory, "out of memory for a buffer of {} bytes", 1u64 << class))
+        start.ok_or_else(|| {
+            error!(NoMemory, "out of memory for a buffer of {} bytes", 1u64 << class)
+        })
     }
 
     /// Gives all free memory back to the allocator.

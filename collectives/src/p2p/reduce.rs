@@ -79,15 +79,15 @@ impl<'a> Group<'a> {
         }
         let is_short = len <= WORTH_COPYING && fragment.grants().is_none();
         if !is_short || !(3..=MAX_INPUTS).contains(&count) {
- return self.later(move || self.await_inputs(ranks, operands, None));
- }
+            return self.later(move || self.await_inputs(ranks, operands, None));
+        }
 
         // So is the last of several short ones. Those before it are copied out as they arrive.
         let own_index = ranks.clone().take_while(|&rank| rank != self.rank()).count();
         let last = if own_index == count - 1 { count - 2 } else { count - 1 };
         let Ok(copies) = self.scratch(last * len) else {
- return self.later(move || self.await_inputs(ranks, operands, None));
- };
+            return self.later(move || self.await_inputs(ranks, operands, None));
+        };
         let copy_of = |index| copies.buf().slice(index * len, len);
         let mut copied = 0;
         for rank in ranks.clone().take(last) {

@@ -15,8 +15,8 @@ use plenum_components::{
 use rustc_hash::FxHashMap;
 
 use super::{
- blocked::Blocked,
- loans::NO_TASK,
+    blocked::Blocked,
+    loans::NO_TASK,
     queues::{Entry, Key, NOTICE, Queues, Received},
     route::{LinkId, Route, Task},
 };
@@ -64,9 +64,11 @@ pub(super) struct Traffic {
 impl Matcher {
     /// A matcher for the context that its peers know as `identity`.
     pub fn new(identity: u64) -> Self {
-        let (pool, (links, peers, by_identity, blocked, unsent)) = (Pool::new(), Default::default());
+        let (pool, (links, peers, by_identity, blocked, unsent)) =
+            (Pool::new(), Default::default());
         let queues = Queues::new(pool.clone());
-        let state = State { links, peers, by_identity, queues, blocked, unsent, failures_handled: 0 };
+        let state =
+            State { links, peers, by_identity, queues, blocked, unsent, failures_handled: 0 };
         Self { identity, pool, state: RefCell::new(state), may_have_loans: Cell::new(false) }
     }
 
@@ -80,7 +82,7 @@ impl Matcher {
     /// Adds the context known as `identity`, which may be this one.
     pub fn add_peer(&self, identity: u64) -> Peer {
         let State { peers, by_identity, .. } = &mut *self.state.borrow_mut();
- by_identity.insert(identity, peers.len());
+        by_identity.insert(identity, peers.len());
         peers.push(Traffic { identity, sent: 0, received: 0 });
         peers.len() - 1
     }
@@ -327,7 +329,8 @@ impl Matcher {
     pub fn notify(&self, link: LinkId, peer: Peer, text: &[u8]) {
         let (state, text) = (&mut *self.state.borrow_mut(), &text[..text.len().min(MAX_NOTICE)]);
         if state.unsent.iter().filter(|(route, ..)| route.peer == peer).count() < MAX_UNSENT
-            && let Ok(copy) = self.pool.copy_of(text) {
+            && let Ok(copy) = self.pool.copy_of(text)
+        {
             let header = self.header(NOTICE, 0, Signature::zeroed(), text.len());
             state.unsent.push((Route { link, peer, task: NO_TASK }, header, copy));
             state.send_notices();
