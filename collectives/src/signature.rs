@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::Buf;
 use plenum_components::{Datatype, Kind, Op};
+use strum::VariantArray;
 
 /// Collective, bytes, root, and for reductions the type and operation, in 96 bits.
 ///
@@ -13,14 +14,22 @@ use plenum_components::{Datatype, Kind, Op};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Signature {
-    /// Collective (4 bits), operation (4), bytes (56).
+    /// From the top: collective (7 bits), [`PAIRWISE`], bytes (56).
     call: u64,
-    /// Datatype (8 bits), root (24). It is a whole word so that the two travel in registers.
+    /// Reduction (8 bits), root (24). It is a whole word so that the two travel in registers.
     detail: u64,
 }
 
-const NO_TYPE: u8 = 0xff;
-const USER_TYPE: u8 = 0xfe;
+const KIND_SHIFT: u32 = 57;
+/// Repeats [`Kind::is_pairwise`], which is asked for every message.
+const PAIRWISE: u64 = 1 << 56;
+
+/// A predefined reduction is `datatype * OPS + op`. That fits the one byte which the UCX transport's
+/// compact header has for it.
+const OPS: u8 = Op::VARIANTS.len() as u8;
+const USER_DEFINED: u8 = 0xfe;
+const NO_REDUCTION: u8 = 0xff;
+const _: () = assert!(Datatype::VARIANTS.len() * Op::VARIANTS.len() <= USER_DEFINED as usize);
 
 impl Signature {
     /// `reduction` is `Some(None)` for a user-defined one.
@@ -31,14 +40,15 @@ impl Signature {
         root: usize,
         reduction: Option<Option<(Datatype, Op)>>,
     ) -> Self {
-        let (datatype, op) = match reduction {
-            None => (NO_TYPE, 0),
-            Some(None) => (USER_TYPE, 0),
-            Some(Some((datatype, op))) => (datatype as u8, op as u8),
+        let reduction = match reduction {
+            None => NO_REDUCTION,
+            Some(None) => USER_DEFINED,
+            Some(Some((datatype, op))) => datatype as u8 * OPS + op as u8,
         };
+        let pairwise = if kind.is_pairwise() { PAIRWISE } else { 0 };
         Self {
-            call: (kind as u64) << 60 | u64::from(op) << 56 | bytes as u64,
-            detail: u64::from(datatype) << 24 | root as u64,
+            call: (kind as u64) << KIND_SHIFT | pairwise | bytes as u64,
+            detail: u64::from(reduction) << 24 | root as u64,
         }
     }
 
@@ -53,7 +63,13 @@ impl Signature {
     /// The collective.
     #[inline(always)]
     pub fn kind(self) -> Kind {
-        Kind::from_repr((self.call >> 60) as u8).expect("four bits name one of sixteen")
+        self.known_kind().expect("`new` was given one")
+    }
+
+    /// The collective, unless the signature was damaged on its way from another process.
+    #[inline(always)]
+    fn known_kind(self) -> Option<Kind> {
+        Kind::from_repr((self.call >> KIND_SHIFT) as u8)
     }
 
     /// The size that selection goes by.
@@ -68,18 +84,14 @@ impl Signature {
 
     /// Whether some rank can finish without hearing from all the others.
     pub fn is_one_way(self) -> bool {
-        use Kind::*;
-        matches!(
-            self.kind(),
-            Bcast | Reduce | Fanin | Fanout | Gather | Gatherv | Scatter | Scatterv
-        )
+        has_root(self.kind())
     }
 
     /// The signature for a transfer of `bytes`. A call with no shared size takes the transfer's, so
     /// that the two ends still check each other's counts.
     #[inline(always)]
     pub(crate) fn of_transfer(self, bytes: usize) -> Self {
-        if self.kind().is_pairwise() {
+        if self.call & PAIRWISE != 0 {
             Self { call: self.call | bytes as u64, ..self }
         } else {
             self
@@ -87,22 +99,53 @@ impl Signature {
     }
 }
 
+#[inline(always)]
+fn has_root(kind: Kind) -> bool {
+    use Kind::*;
+    matches!(kind, Bcast | Reduce | Fanin | Fanout | Gather | Gatherv | Scatter | Scatterv)
+}
+
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(kind) = self.known_kind() else { return f.write_str("an unknown collective") };
         let mut arguments = Vec::new();
         if self.bytes() > 0 {
-            let scope = if self.kind().is_pairwise() { " between the two" } else { "" };
+            let scope = if kind.is_pairwise() { " between the two" } else { "" };
             arguments.push(format!("{} bytes{scope}", self.bytes()));
         }
         let code = (self.detail >> 24) as u8;
-        match Datatype::from_repr(code).zip(Op::from_repr((self.call >> 56) as u8 & 0xf)) {
+        match Datatype::from_repr(code / OPS).zip(Op::from_repr(code % OPS)) {
             Some((datatype, op)) => arguments.push(format!("{datatype}, {op}")),
-            None if code == USER_TYPE => arguments.push("user-defined".into()),
+            None if code == USER_DEFINED => arguments.push("user-defined".into()),
             None => {}
         }
-        if self.is_one_way() {
+        if has_root(kind) {
             arguments.push(format!("root {}", self.detail & 0xff_ffff));
         }
-        write!(f, "{}({})", self.kind(), arguments.join(", "))
+        write!(f, "{kind}({})", arguments.join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_field_survives_the_header_at_its_largest() {
+        let (bytes, root) = (Buf::MAX_LEN, (1 << 24) - 1);
+        let (&datatype, &op) = Datatype::VARIANTS.last().zip(Op::VARIANTS.last()).unwrap();
+        for &kind in Kind::VARIANTS {
+            let sent = Signature::new(kind, bytes, root, Some(Some((datatype, op))));
+            let (call, detail) = sent.into_words();
+            let received = Signature::from_words(call, detail);
+            assert_eq!((received, received.kind(), received.bytes()), (sent, kind, bytes));
+            let end = if has_root(kind) { format!(", root {root})") } else { ")".into() };
+            assert!(received.to_string().ends_with(&format!(", {datatype}, {op}{end}")));
+        }
+    }
+
+    #[test]
+    fn a_damaged_signature_can_be_printed() {
+        assert_eq!(Signature::from_words(!0, !0).to_string(), "an unknown collective");
     }
 }

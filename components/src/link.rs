@@ -35,9 +35,9 @@ pub struct Header {
     pub step: u64,
     /// Bytes in the payload.
     pub len: u32,
-    /// The sender's datatype and root, by which the receiver detects a mismatched call.
+    /// The sender's datatype, operation and root, by which the receiver detects a mismatched call.
     pub type_and_root: u32,
-    /// The sender's collective, operation and size, for the same check.
+    /// The sender's collective and size, for the same check.
     pub kind_and_bytes: u64,
 }
 

@@ -19,7 +19,7 @@ use crate::{
 };
 
 const LABEL: &CStr = c"plenum-flight-recorder";
-const FORMAT: u64 = u64::from_be_bytes(*b"flight02");
+const FORMAT: u64 = u64::from_be_bytes(*b"flight03");
 const RECORDS: usize = 64;
 pub(crate) const WAITS: usize = 32;
 
