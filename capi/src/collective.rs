@@ -118,8 +118,8 @@ fn init_plain<const KIND: u8>(args: &CollArgs, team: &ReadyTeam, flags: u64) -> 
 #[inline(never)]
 fn init_any(args: &CollArgs, team: &ReadyTeam, flags: u64) -> Result<Request> {
     let (arguments, bit) = (Arguments { args, team, flags }, args.coll_type);
-    let kind = Kind::from_repr(bit.trailing_zeros() as u8).filter(|_| bit.is_power_of_two());
-    let kind = kind.ok_or_else(|| error!(Invalid, "there is no collective type {bit:#x}"))?;
+    let kind = Kind::IN_UCC.get(bit.trailing_zeros() as usize).filter(|_| bit.is_power_of_two());
+    let kind = *kind.ok_or_else(|| error!(Invalid, "there is no collective type {bit:#x}"))?;
     let options = arguments.options()?;
     arguments.init_as(kind, &options).or_else(|error| arguments.recover(kind, &options, error))
 }
@@ -243,6 +243,7 @@ impl Arguments<'_> {
                     Collective::ReduceScatter(ReduceScatter { src, dst, reduction })
                 }
                 Kind::ReduceScatterv => Collective::ReduceScatter(self.reduce_scatterv()?),
+                Kind::Scan | Kind::Exscan => unreachable!("the C API has no {kind}"),
             })
         }
     }

@@ -22,6 +22,7 @@ pub enum Collective<'a> {
     Gather(Gather<'a>),
     Scatter(Scatter<'a>),
     Alltoall(Alltoall<'a>),
+    Scan(Scan<'a>),
 }
 
 /// Nobody leaves before everybody has come.
@@ -86,8 +87,18 @@ pub struct Alltoall<'a> {
     pub dst: Blocks<'a>,
 }
 
+/// Rank `i` gets the reduction of the `src` of ranks 0 to `i`, in that order.
+pub struct Scan<'a> {
+    pub src: Buf<'a>,
+    pub dst: Buf<'a>,
+    /// An average divides by the number of inputs that this rank's result has.
+    pub reduction: Reduction,
+    /// Whether it is an exscan, which leaves out the rank's own `src`. Rank 0's `dst` is then unused.
+    pub is_exclusive: bool,
+}
+
 impl Collective<'_> {
-    /// Which of the sixteen this is, and the size that selection goes by, which all `members` share.
+    /// Which collective this is, and the size that selection goes by, which all `members` share.
     #[inline(always)]
     pub fn kind_and_bytes(&self, members: usize) -> (Kind, usize) {
         match self {
@@ -109,6 +120,8 @@ impl Collective<'_> {
             Self::Scatter(args) => (Kind::Scatter, args.dst.len().saturating_mul(members)),
             Self::Alltoall(args) if args.dst.is_varied() => (Kind::Alltoallv, 0),
             Self::Alltoall(args) => (Kind::Alltoall, args.dst.total()),
+            Self::Scan(args) if args.is_exclusive => (Kind::Exscan, args.src.len()),
+            Self::Scan(args) => (Kind::Scan, args.src.len()),
         }
     }
 
@@ -132,6 +145,7 @@ impl Collective<'_> {
         match self {
             Self::Allreduce(Allreduce { reduction, .. })
             | Self::Reduce(Reduce { reduction, .. })
+            | Self::Scan(Scan { reduction, .. })
             | Self::ReduceScatter(ReduceScatter { reduction, .. }) => Some(reduction),
             _ => None,
         }
@@ -166,6 +180,7 @@ impl Collective<'_> {
         let (src, dst) = match self {
             Self::Allreduce(args) => (args.src, args.dst),
             Self::Reduce(args) if rank == root => (args.src, args.dst),
+            Self::Scan(args) if rank > 0 || !args.is_exclusive => (args.src, args.dst),
             Self::ReduceScatter(args) => (own(&args.src)?, args.dst),
             Self::Allgather(args) => (args.src, own(&args.dst)?),
             Self::Gather(args) if rank == root => (args.src, own(&args.dst)?),

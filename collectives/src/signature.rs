@@ -84,7 +84,8 @@ impl Signature {
 
     /// Whether some rank can finish without hearing from all the others.
     pub fn is_one_way(self) -> bool {
-        has_root(self.kind())
+        let kind = self.kind();
+        has_root(kind) || matches!(kind, Kind::Scan | Kind::Exscan)
     }
 
     /// The signature for a transfer of `bytes`. A call with no shared size takes the transfer's, so

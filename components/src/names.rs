@@ -15,10 +15,10 @@ macro_rules! named {
 }
 
 named! {
-    /// The sixteen collectives. The number is that of the bit in `ucc_coll_type_t`.
+    /// The collectives. For those of [`Kind::IN_UCC`], the number is that of the bit in `ucc_coll_type_t`.
     pub enum Kind {
         Allgather, Allgatherv, Allreduce, Alltoall, Alltoallv, Barrier, Bcast, Fanin, Fanout,
-        Gather, Gatherv, Reduce, ReduceScatter, ReduceScatterv, Scatter, Scatterv,
+        Gather, Gatherv, Reduce, ReduceScatter, ReduceScatterv, Scatter, Scatterv, Scan, Exscan,
     }
 
     /// The predefined element types. `Float128` is C's `long double`.
@@ -42,6 +42,9 @@ named! {
 }
 
 impl Kind {
+    /// The sixteen that the C API has. A GPU plug-in is given no others.
+    pub const IN_UCC: &[Self] = Self::VARIANTS.split_at(16).0;
+
     /// Whether only the two ends of each transfer know its size.
     #[inline(always)]
     pub fn is_pairwise(self) -> bool {

@@ -7,7 +7,7 @@ use std::{mem::transmute, ptr::NonNull};
 use plenum_collectives::p2p::Task;
 pub use plenum_collectives::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Fan,
-    Gather, MemoryKind, Reduce, ReduceScatter, Scatter,
+    Gather, MemoryKind, Reduce, ReduceScatter, Scan, Scatter,
 };
 pub use plenum_components::device::Stream;
 pub use plenum_kernels::{Combine, Reduction};

@@ -38,6 +38,20 @@ fn input(team: &Team) -> [usize; 3] {
 }
 
 #[test]
+fn scan_and_exscan() {
+    on_three(|t| {
+        let (own, [one, two, three]) = (&input(t), [&[0, 1, 2], &[10, 12, 14], &[30, 33, 36]]);
+        check(t, &[9; 3], |t, src, dst| t.scan(src, dst, Op::Sum), [one, two, three]);
+        check(t, own, |t, _, buf| t.scan_in_place(buf, Op::Avg), [one, &[5, 6, 7], &[10, 11, 12]]);
+        check(t, &[9; 3], |t, src, dst| t.exscan(src, dst, Op::Sum), [&[9; 3], one, two]);
+        check(t, own, |t, _, buf| t.exscan_in_place(buf, Op::Avg), [one, one, &[5, 6, 7]]);
+        let error = t.exscan(own, &mut [0; 2], Op::Sum).run().unwrap_err();
+        assert_eq!(error.to_string(), "exscan: `src` has 3 elements, but `dst` has 2");
+        Ok(())
+    });
+}
+
+#[test]
 fn every_reduction() {
     on_three(|t| {
         let (own, sums, count) = (&input(t), &[30, 33, 36], COUNTS[t.rank()]);

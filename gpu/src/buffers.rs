@@ -31,6 +31,7 @@ pub(crate) fn locate(collective: &mut Collective<'_>) -> Result<Buffers> {
         Collective::Bcast(args) => (one(&mut args.buf), &mut []),
         Collective::Allreduce(args) => (one(&mut args.src), one(&mut args.dst)),
         Collective::Reduce(args) => (one(&mut args.src), one(&mut args.dst)),
+        Collective::Scan(args) => (one(&mut args.src), one(&mut args.dst)),
         Collective::ReduceScatter(args) => (args.src.regions(), one(&mut args.dst)),
         Collective::Allgather(args) => (one(&mut args.src), args.dst.regions()),
         Collective::Gather(args) => (one(&mut args.src), args.dst.regions()),
@@ -79,6 +80,7 @@ pub(crate) fn pairs<'a>(collective: &Collective<'a>, comm: &Communicator) -> Sma
                 (if_root(rank, &|| args.src.get(peer)), if_root(peer, &|| args.dst))
             }
             Collective::Alltoall(args) => (args.src.get(peer), args.dst.get(peer)),
+            Collective::Scan(_) => unreachable!("its plans have no GPU transport"),
         };
         Pair { send: send.into(), recv: recv.into() }
     };

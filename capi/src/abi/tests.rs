@@ -37,7 +37,7 @@ fn constants(c: &mut Assertions) {
         let words: Vec<_> = definition.split([':', '=', ';']).collect();
         c.equal(format!("UCC_{}", words[0]), words[2]);
     }
-    c.names("UCC_COLL_TYPE_", Kind::from_repr, "UCC_BIT");
+    c.names("UCC_COLL_TYPE_", |bit| Kind::IN_UCC.get(usize::from(bit)), "UCC_BIT");
     c.names("UCC_DT_", Datatype::from_repr, "UCC_PREDEFINED_DT");
     c.names("UCC_OP_", Op::from_repr, "");
     c.names("UCC_MEMORY_TYPE_", Memory::from_repr, "");

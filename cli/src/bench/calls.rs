@@ -131,6 +131,12 @@ impl Workload {
             Fanout => C::Fanout(Fan { root }),
             Bcast => C::Bcast(call::Bcast { buf: dst, root }),
             Allreduce => C::Allreduce(call::Allreduce { src, dst, reduction: reduction() }),
+            Scan | Exscan => C::Scan(call::Scan {
+                src,
+                dst,
+                reduction: reduction(),
+                is_exclusive: kind == Exscan,
+            }),
             Reduce => {
                 let dst = if is_root { dst } else { Buf::EMPTY };
                 C::Reduce(call::Reduce { src, dst, reduction: reduction(), root })

@@ -40,7 +40,7 @@ impl Operation {
     pub(crate) fn reduces(self) -> bool {
         use Kind::*;
         self.kind().map_or(self != Self::Memcpy, |kind| {
-            matches!(kind, Allreduce | Reduce | ReduceScatter | ReduceScatterv)
+            matches!(kind, Allreduce | Reduce | ReduceScatter | ReduceScatterv | Scan | Exscan)
         })
     }
 
@@ -147,7 +147,7 @@ impl Workload {
             None if spec.operation == Operation::Memcpy => (spec.inputs, spec.inputs),
             None => (spec.inputs, 1),
             Some(Barrier | Fanin | Fanout) => (0, 0),
-            Some(Allreduce | Reduce | Bcast) => (1, 1),
+            Some(Allreduce | Reduce | Bcast | Scan | Exscan) => (1, 1),
             Some(Allgather | Allgatherv | Gather | Gatherv) => (1, ranks),
             Some(ReduceScatter | ReduceScatterv | Scatter | Scatterv) => (ranks, 1),
             Some(Alltoall | Alltoallv) => (ranks, ranks),
@@ -207,14 +207,21 @@ impl Workload {
     pub(super) fn verify(&self, round: u64, root: usize) -> Result<()> {
         use Kind::*;
         let (kind, rank) = (self.spec.operation.kind(), self.rank);
-        if matches!(kind, Some(Reduce | Gather | Gatherv)) && rank != root {
+        let is_for_root = matches!(kind, Some(Reduce | Gather | Gatherv));
+        if (is_for_root && rank != root) || (kind == Some(Exscan) && rank == 0) {
             return Ok(());
         }
         let own = if kind.is_some() && self.src.blocks() > 1 { rank } else { 0 };
         for block in 0..self.dst.blocks() {
             let bytes = self.buffers[self.dst.buffer].read(self.dst.block(block))?;
             let mismatch = if self.reduction.is_some() {
-                self.reduced(round, own).mismatch(&bytes)
+                let all = self.reduced(round, own);
+                let inputs = match kind {
+                    Some(Scan) => rank + 1,
+                    Some(Exscan) => rank,
+                    _ => all.inputs,
+                };
+                Reduced { inputs, ..all }.mismatch(&bytes)
             } else {
                 let (from, sent_as) = match kind {
                     None => (rank, block),

@@ -188,7 +188,7 @@ fn bus_bytes(workload: &Workload, larger: f64, ranks: f64) -> Option<f64> {
         Allgather | Allgatherv | Alltoall | Alltoallv | ReduceScatter | Gather | Scatter => {
             Some(larger * (ranks - 1.0) / ranks)
         }
-        Bcast | Reduce => Some(src),
+        Bcast | Reduce | Scan | Exscan => Some(src),
         Barrier | Fanin | Fanout | Gatherv | Scatterv | ReduceScatterv => None,
     }
 }

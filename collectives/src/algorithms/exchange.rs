@@ -34,7 +34,7 @@ impl<'a> Side<'a> {
     }
 }
 
-/// Sends `outgoing` and receives `incoming`. They must not overlap.
+/// Sends `outgoing` and receives `incoming`. They must be the same bytes, or not overlap.
 pub(super) fn copy<'a>(
     group: Group<'a>,
     outgoing: Option<Side<'a>>,

@@ -22,6 +22,7 @@ mod knomial;
 mod reduce;
 mod reduce_scatter;
 mod ring;
+mod scan;
 mod slices;
 mod tree;
 
@@ -126,6 +127,12 @@ pub static ALGORITHMS: &[Algorithm] = algorithms! {
         "bruck" => bruck::alltoall, "blocks travel in bundles, one round for each bit of their distance";
         "leaders" => hierarchy::alltoall, "the leaders swap all blocks on behalf of their subgroups";
     }
+    Scan [Scan, Exscan] {
+        "direct" => scan::direct, "everybody sends its vector to all later ranks";
+        "knomial" => scan::knomial, "sums reach k times as far back in each round";
+        "doubling" => scan::doubling, "sums reach twice as far back in each round";
+        "chain" => scan::chain, "each rank adds its input to a fragment and passes it on";
+    }
 };
 
 impl Algorithm {
@@ -174,7 +181,7 @@ mod tests {
     #[test]
     fn algorithms_keep_their_numbers() {
         use Kind::*;
-        let numbered: [(&[Kind], &str); 10] = [
+        let numbered: [(&[Kind], &str); 11] = [
             (&[Barrier], "direct dissemination leaders"),
             (&[Fanin, Fanout], "direct knomial"),
             (&[Bcast], "direct knomial circulant double_tree leaders"),
@@ -185,6 +192,7 @@ mod tests {
             (&[Gather, Gatherv, Scatter, Scatterv], "direct"),
             (&[Alltoall], "pairwise bruck leaders"),
             (&[Alltoallv], "pairwise"),
+            (&[Scan, Exscan], "direct knomial doubling chain"),
         ];
         for (kinds, names) in numbered {
             for &kind in kinds {

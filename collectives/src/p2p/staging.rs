@@ -63,6 +63,8 @@ impl CallState {
             Collective::Gather(args) => self.copy(args.dst.get(0), args.src),
             Collective::Scatter(args) => self.copy(args.dst, args.src.get(0)),
             Collective::Alltoall(args) => self.copy(args.dst.get(0), args.src.get(0)),
+            Collective::Scan(args) if args.is_exclusive => Ok(()),
+            Collective::Scan(args) => reduce(args.dst, &args.reduction.partial(), args.src),
             Collective::Barrier(_)
             | Collective::Fanin(_)
             | Collective::Fanout(_)

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use plenum_components::device::table::Imported;
+use plenum_components::{Kind, device::table::Imported};
 use plenum_config::{Rule, Settings, Tune};
 
 use super::rules::Calls;
@@ -27,8 +27,11 @@ impl GpuCandidate {
         settings.tls.allows(name).then_some(Self { plan, tunes: [own.tune, built_in] })
     }
 
-    /// Its score and plan for a call of `bytes`, unless the score is zero.
+    /// Its score and plan for a call of `bytes`, unless the score is zero or plug-ins lack the collective.
     pub(super) fn score(&self, calls: Calls, bytes: u64) -> Option<(u32, GpuPlan)> {
+        if !Kind::IN_UCC.contains(&calls.kind) {
+            return None;
+        }
         let plugin = &self.plan.plugin;
         let named = |rule: &Rule| {
             let name = rule.algorithm.as_deref()?;

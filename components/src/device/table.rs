@@ -174,7 +174,7 @@ mod tests {
         assert_eq!([size_of::<CallInfo>(), size_of::<Setup>(), size_of::<GpuCall>()], [16, 24, 48]);
         assert_eq!([size_of::<Pair>(), size_of::<Member>()], [32, 144]);
         // Their numbers are those of the C API, whose tests hold them.
-        assert_eq!([Kind::VARIANTS.len(), Memory::VARIANTS.len()], [16, 5]);
+        assert_eq!([Kind::IN_UCC.len(), Memory::VARIANTS.len()], [16, 5]);
         assert_eq!([Datatype::VARIANTS.len(), Op::VARIANTS.len()], [18, 13]);
     }
 }

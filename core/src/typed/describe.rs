@@ -12,7 +12,7 @@ use crate::{
     Error, Kind, Result, Team,
     raw::{
         Allgather, Allreduce, Alltoall, BlockList, Blocks, Collective, Gather, Reduce,
-        ReduceScatter, Scatter,
+        ReduceScatter, Scan, Scatter,
     },
 };
 
@@ -67,6 +67,20 @@ pub(super) fn reduce<'a, T: Pod>(
         let (src, reduction) = (src.unwrap_or(dst), op.reduction(team.size())?);
         let dst = if team.rank() == root { src.matching(dst)? } else { Region::empty() };
         Ok((Collective::Reduce(Reduce { src: src.buf(), dst: dst.buf(), reduction, root }), dst))
+    })
+}
+
+pub(super) fn scan<'a, T: Pod>(
+    team: &'a Team,
+    kind: Kind,
+    src: Option<Region<'a, T>>,
+    dst: Region<'a, T>,
+    op: impl Operation<T> + 'a,
+) -> Call<'a, T> {
+    call(team, kind, || {
+        let (src, is_exclusive) = (dst.matching(src.unwrap_or(dst))?.buf(), kind == Kind::Exscan);
+        let reduction = op.reduction(team.size())?;
+        Ok((Collective::Scan(Scan { src, dst: dst.buf(), reduction, is_exclusive }), dst))
     })
 }
 

@@ -6,7 +6,7 @@ use super::{
     Call, Operation, describe,
     region::{EVENLY, Region},
 };
-use crate::{Result, Team};
+use crate::{Kind, Result, Team};
 
 /// # Reductions
 ///
@@ -66,6 +66,54 @@ impl Team {
         root: usize,
     ) -> Call<'a, T> {
         describe::reduce(self, None, Region::in_place(buf), op, root)
+    }
+
+    /// Member `i`'s `dst` gets the reduction of the `src` of members 0 to `i`. The operands stay in rank
+    /// order, so a [`Custom`](crate::Custom) reduction need not be commutative here.
+    pub fn scan<'a, T: Pod>(
+        &'a self,
+        src: &'a [T],
+        dst: &'a mut [T],
+        op: impl Operation<T> + 'a,
+    ) -> Call<'a, T> {
+        describe::scan(self, Kind::Scan, Some(Region::src(src)), Region::dst(dst), op)
+    }
+
+    /// [`scan`](Self::scan) from `buf` into `buf`.
+    pub fn scan_in_place<'a, T: Pod>(
+        &'a self,
+        buf: &'a mut [T],
+        op: impl Operation<T> + 'a,
+    ) -> Call<'a, T> {
+        describe::scan(self, Kind::Scan, None, Region::in_place(buf), op)
+    }
+
+    /// As [`scan`](Self::scan), over members 0 to `i - 1`. Member 0's `dst` stays as it is.
+    ///
+    /// ```
+    /// # use plenum::Op;
+    /// # plenum::launch::threads(4, &Default::default(), |team| {
+    /// let (rows, mut first_row) = ([5, 2, 7, 1][team.rank()], [0]);
+    /// team.exscan(&[rows], &mut first_row, Op::Sum).run()?;
+    /// assert_eq!(first_row[0], [0, 5, 7, 14][team.rank()]);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn exscan<'a, T: Pod>(
+        &'a self,
+        src: &'a [T],
+        dst: &'a mut [T],
+        op: impl Operation<T> + 'a,
+    ) -> Call<'a, T> {
+        describe::scan(self, Kind::Exscan, Some(Region::src(src)), Region::dst(dst), op)
+    }
+
+    /// [`exscan`](Self::exscan) from `buf` into `buf`.
+    pub fn exscan_in_place<'a, T: Pod>(
+        &'a self,
+        buf: &'a mut [T],
+        op: impl Operation<T> + 'a,
+    ) -> Call<'a, T> {
+        describe::scan(self, Kind::Exscan, None, Region::in_place(buf), op)
     }
 
     /// Member `i`'s `dst` gets the reduction of block `i` of all members' `src`.

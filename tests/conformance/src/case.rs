@@ -36,9 +36,10 @@ pub struct Layout {
 impl Case {
     /// A case of about `largest` bytes a side at most. Successive `round`s cycle through the classes of size.
     pub fn draw(rng: &mut Rng, kind: Kind, members: usize, largest: usize, round: usize) -> Self {
-        let reduced = matches!(kind, Allreduce | Reduce | ReduceScatter | ReduceScatterv);
+        let reduced =
+            matches!(kind, Allreduce | Reduce | ReduceScatter | ReduceScatterv | Scan | Exscan);
         let element = Element::draw(rng, reduced);
-        let whole_vector = matches!(kind, Allreduce | Reduce | Bcast);
+        let whole_vector = matches!(kind, Allreduce | Reduce | Bcast | Scan | Exscan);
         let largest = if whole_vector { largest } else { (largest / members).max(2500) };
         let near = |rng: &mut Rng, bytes: usize| {
             (bytes / element.size() + rng.usize(..3)).saturating_sub(1)
@@ -82,7 +83,7 @@ impl Case {
         match self.kind {
             Barrier | Fanin | Fanout => (0, 0),
             Bcast => (at_root, 1),
-            Allreduce => (1, 1),
+            Allreduce | Scan | Exscan => (1, 1),
             Reduce => (1, at_root),
             ReduceScatter | ReduceScatterv => (all, 1),
             Allgather | Allgatherv => (1, all),
@@ -145,6 +146,9 @@ impl Case {
                 Barrier | Fanin | Fanout => {}
                 Bcast => element.write_input(out, only, self.root),
                 Allreduce | Reduce => element.write_reduction(out, only, self.members),
+                Scan => element.write_reduction(out, only, rank + 1),
+                Exscan if rank == 0 => {}
+                Exscan => element.write_reduction(out, only, rank),
                 ReduceScatter | ReduceScatterv => element.write_reduction(out, own, self.members),
                 Allgather | Allgatherv | Gather | Gatherv => element.write_input(out, only, block),
                 Scatter | Scatterv => element.write_input(out, own, self.root),
@@ -176,6 +180,10 @@ impl Case {
             Bcast => C::Bcast(raw::Bcast { buf: one(dst), root }),
             Allreduce => C::Allreduce(raw::Allreduce { src: one(src), dst: one(dst), reduction }),
             Reduce => C::Reduce(raw::Reduce { src: one(src), dst: one(dst), reduction, root }),
+            Scan | Exscan => {
+                let is_exclusive = self.kind == Exscan;
+                C::Scan(raw::Scan { src: one(src), dst: one(dst), reduction, is_exclusive })
+            }
             ReduceScatter | ReduceScatterv => {
                 C::ReduceScatter(raw::ReduceScatter { src: all(src), dst: one(dst), reduction })
             }

@@ -89,7 +89,7 @@ impl Element {
         });
     }
 
-    /// Writes the reduction of the inputs of all `members`.
+    /// Writes the reduction of the inputs of the first so many `members`.
     pub(crate) fn write_reduction(self, out: &mut [u8], seed: u64, members: usize) {
         self.repeat(out, |out| {
             let Self::Bytes(_) = self else {

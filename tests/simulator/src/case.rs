@@ -2,7 +2,7 @@
 
 use plenum_collectives::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, Blocks, Buf, Collective, Fan, Gather, Reduce,
-    ReduceScatter, Scatter,
+    ReduceScatter, Scan, Scatter,
 };
 use plenum_components::{Kind, mix};
 
@@ -13,7 +13,7 @@ use crate::oracle;
 pub enum Arithmetic {
     /// The average of 64-bit integers, which is wrong unless it is divided exactly once.
     Average,
-    /// A user-defined sum of 24-byte elements, which also records the order of its operands.
+    /// A user-defined sum of 24-byte elements, which also records the order and bracketing of its operands.
     Traced,
 }
 
@@ -77,7 +77,7 @@ impl Case {
         match self.kind {
             Barrier | Fanin | Fanout => [none(), none()],
             Bcast => [at_root(&|| one(own)), one(own)],
-            Allreduce => [one(own), one(own)],
+            Allreduce | Scan | Exscan => [one(own), one(own)],
             Reduce => [one(own), at_root(&|| one(own))],
             ReduceScatter | ReduceScatterv => [all(), one(own)],
             Allgather | Allgatherv => [one(own), all()],
@@ -123,6 +123,12 @@ impl Case {
             Kind::Bcast => Collective::Bcast(Bcast { buf: dst, root }),
             Kind::Allreduce => Collective::Allreduce(Allreduce { src, dst, reduction }),
             Kind::Reduce => Collective::Reduce(Reduce { src, dst, reduction, root }),
+            Kind::Scan | Kind::Exscan => Collective::Scan(Scan {
+                src,
+                dst,
+                reduction,
+                is_exclusive: self.kind == Kind::Exscan,
+            }),
             Kind::ReduceScatter | Kind::ReduceScatterv => {
                 Collective::ReduceScatter(ReduceScatter { src: inputs(), dst, reduction })
             }

@@ -120,7 +120,7 @@ pub struct Report {
     /// The most bytes that a member's library allocated. It keeps what it frees for reuse, so in a
     /// job's first call this is the peak.
     pub allocated: usize,
-    /// A proven allreduce's result, which shows the order of its operands.
+    /// The last member's result of a proven allreduce or scan, which shows the order of its operands.
     pub result: Vec<u64>,
 }
 
@@ -167,7 +167,9 @@ impl Job {
         memories[0].check(None);
         let first_result = (case.kind == Kind::Allreduce).then(|| memories[0].output());
         memories[1..].iter().for_each(|memory| memory.check(first_result));
-        report.result = first_result.unwrap_or_default().to_vec();
+        if matches!(case.kind, Kind::Allreduce | Kind::Scan | Kind::Exscan) {
+            report.result = memories[size - 1].output().to_vec();
+        }
         report
     }
 

@@ -14,7 +14,7 @@ use crate::{Arithmetic, Case, case::Side};
 /// What fills outputs, and the guards and gaps round them.
 const UNWRITTEN: u64 = 0xeeee_eeee_eeee_eeee;
 
-/// An element is a sum, a count of inputs, and a hash that no other order or bracketing gives.
+/// An element is a sum, the [`join`] of the inputs' owners, and a hash that no other order or bracketing gives.
 struct Traced;
 
 impl Combine for Traced {
@@ -26,11 +26,22 @@ impl Combine for Traced {
         let words = total.as_chunks_mut().0.iter_mut().zip(next.as_chunks().0);
         for (index, (total, next)) in words.enumerate() {
             let (left, right) = (u64::from_ne_bytes(*total), u64::from_ne_bytes(*next));
-            *total = if index % 3 == 2 { mix(left, right) } else { left.wrapping_add(right) }
+            *total = [left.wrapping_add(right), join(left, right), mix(left, right)][index % 3]
                 .to_ne_bytes();
         }
         Ok(())
     }
+}
+
+/// A list of members is a number with its length in the upper half, and in the lower half the members as
+/// digits in base 3, which may overflow. Joining lists is associative, but not commutative.
+fn join(left: u64, right: u64) -> u64 {
+    let shifted = (left as u32).wrapping_mul(3u32.wrapping_pow((right >> 32) as u32));
+    (left >> 32).wrapping_add(right >> 32) << 32 | u64::from(shifted.wrapping_add(right as u32))
+}
+
+fn list_of(member: usize) -> u64 {
+    1 << 32 | member as u64
 }
 
 pub(crate) fn reduction(arithmetic: Arithmetic, size: usize) -> Reduction {
@@ -87,7 +98,7 @@ impl Memory {
             let value = value(member, block, index);
             match self.case.arithmetic {
                 Arithmetic::Average => element[0] = value * self.size as u64,
-                Arithmetic::Traced => element.copy_from_slice(&[value, 1, value]),
+                Arithmetic::Traced => element.copy_from_slice(&[value, list_of(member), value]),
             }
         }
     }
@@ -127,9 +138,12 @@ impl Memory {
                 Bcast => self.write_input(words, root, 0),
                 Allreduce | Reduce => match first_result {
                     Some(first_result) => words.copy_from_slice(first_result),
-                    None => self.write_sum(words, found, 0),
+                    None => self.write_sum(words, found, 0, self.size),
                 },
-                ReduceScatter | ReduceScatterv => self.write_sum(words, found, member),
+                ReduceScatter | ReduceScatterv => self.write_sum(words, found, member, self.size),
+                Scan => self.write_sum(words, found, 0, member + 1),
+                Exscan if member == 0 => {}
+                Exscan => self.write_sum(words, found, 0, member),
                 Allgather | Allgatherv | Gather | Gatherv => self.write_input(words, block, 0),
                 Scatter | Scatterv => self.write_input(words, root, member),
                 Alltoall | Alltoallv => self.write_input(words, block, member),
@@ -139,12 +153,19 @@ impl Memory {
         assert_eq!(wrong, None, "a wrong word in member {member}'s memory");
     }
 
-    /// Any order of operands is right, so its hash is taken from what was `found`.
-    fn write_sum(&self, words: &mut [u64], found: &[u64], block: usize) {
+    /// Writes the reduction of `block` of the first `inputs` members. Any bracketing is right, and so is any
+    /// order except in a scan, so those are taken from what was `found`.
+    fn write_sum(&self, words: &mut [u64], found: &[u64], block: usize, inputs: usize) {
+        let in_rank_order = (0..inputs).map(list_of).fold(0, join);
+        let is_scan = matches!(self.case.kind, Kind::Scan | Kind::Exscan);
+        let any_order = if is_scan { 0 } else { u64::from(u32::MAX) };
         for (index, element) in words.chunks_mut(self.case.arithmetic.words()).enumerate() {
-            element[0] = (0..self.size).map(|member| value(member, block, index)).sum();
-            if let [_, count, order] = element {
-                (*count, *order) = (self.size as u64, found[3 * index + 2]);
+            let sum = (0..inputs).map(|member| value(member, block, index)).sum();
+            if let [total, list, hash] = element {
+                (*total, *hash) = (sum, found[3 * index + 2]);
+                *list = in_rank_order & !any_order | found[3 * index + 1] & any_order;
+            } else {
+                element[0] = sum * self.size as u64 / inputs as u64;
             }
         }
     }

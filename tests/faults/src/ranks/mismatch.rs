@@ -71,6 +71,13 @@ const CASES: &[(&str, Case)] = &[
     ("no-sink", |team, _| {
         team.reduce_in_place(&mut [1i32; 4], Op::Sum, (team.rank() + 1) % team.size()).run()
     }),
+    ("scan", |team, odd| match odd {
+        true => team.exscan_in_place(&mut [1i32; 4], Op::Sum).run(),
+        false => team.scan_in_place(&mut [1i32; 4], Op::Sum).run(),
+    }),
+    ("scan-size", |team, odd| {
+        team.scan_in_place(&mut vec![1; either(odd, 4, LONG)], Op::Sum).run()
+    }),
     ("alltoallv", |team, odd| alltoallv(team, odd, 5, 7)),
     ("alltoallv-unsent", |team, odd| alltoallv(team, odd, 0, 7)),
     ("alltoallv-unwanted", |team, odd| alltoallv(team, odd, 5, 0)),

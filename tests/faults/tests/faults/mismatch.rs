@@ -21,6 +21,8 @@ const CASES: &[(&str, &[&str])] = &[
     ("no-root", &["called bcast(16 bytes, root"]),
     ("two-sinks", &["sum, root 0)", "sum, root LAST)"]),
     ("no-sink", &["called reduce(16 bytes"]),
+    ("scan", &[" scan(16 bytes, int32, sum)", " exscan(16 bytes, int32, sum)"]),
+    ("scan-size", &["scan(16 bytes", "scan(1048576 bytes"]),
     ("alltoallv", &["alltoallv", "20", "28 bytes"]),
     ("alltoallv-unsent", &["alltoallv"]),
     ("alltoallv-unwanted", &["alltoallv"]),

@@ -54,6 +54,16 @@ fn formula(kind: Kind, name: &str, p: usize, k: usize) -> (Rounds, usize) {
         (Alltoall, "bruck") => {
             (Exactly(log(2, p)), (0..p).map(|distance| distance.count_ones() as usize * B).sum())
         }
+        (Scan, "direct") => (Exactly(1), (p - 1) * n),
+        (Scan, "knomial") => (tree, children(k, p) * n),
+        (Scan, "doubling") => (AtMost(log(2, p)), log(2, p) * n),
+        (Scan, "chain") => (Exactly(p - 1), n),
+        (Exscan, _) if p == 2 => (Exactly(1), n),
+        (Exscan, _) => {
+            // That scan's vector has one block fewer.
+            let (Exactly(rounds) | AtMost(rounds), bytes) = formula(Scan, name, p - 1, k);
+            (AtMost(rounds + 1), (bytes / others + 1) * n)
+        }
         _ => panic!("{kind} {name} has no formula"),
     }
 }

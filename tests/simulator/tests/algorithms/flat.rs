@@ -47,6 +47,11 @@ fn reduce() {
 }
 
 #[test]
+fn scan() {
+    prove_all_sizes(&[Kind::Scan, Kind::Exscan]);
+}
+
+#[test]
 fn reduce_scatter() {
     prove_all_sizes(&[Kind::ReduceScatter, Kind::ReduceScatterv]);
 }
@@ -78,10 +83,11 @@ fn alltoall_on_a_crowded_host_where_it_sends_no_fragment_ahead() {
 
 #[test]
 fn the_order_of_arrivals_does_not_change_the_bits() {
-    for (kind, name) in algorithms(false).filter(|&(kind, _)| kind == Kind::Allreduce) {
+    let kinds = [Kind::Allreduce, Kind::Scan, Kind::Exscan];
+    for (kind, name) in algorithms(false).filter(|(kind, _)| kinds.contains(kind)) {
         let job = in_small_fragments(forcing(kind, name, 23)).job();
         let case = Case { arithmetic: Arithmetic::Traced, ..Case::of(kind, 2000) };
         let first = job.prove(case, 0).result;
-        assert!((1..6).all(|seed| job.prove(case, seed << 32).result == first), "{name}");
+        assert!((1..6).all(|seed| job.prove(case, seed << 32).result == first), "{kind} {name}");
     }
 }

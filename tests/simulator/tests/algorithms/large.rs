@@ -11,6 +11,8 @@ fn limit(kind: Kind, name: &str) -> usize {
     match (kind, name) {
         (Fanin | Fanout | Bcast | Reduce | Gather | Gatherv | Scatter | Scatterv, "direct") => 4096,
         (_, "direct" | "sliced" | "ring" | "pairwise") => 257,
+        // The oracle sums `p²` inputs.
+        (Scan | Exscan, _) => 1000,
         _ if has_vector(kind) || matches!(kind, Barrier | Fanin | Fanout) => 4096,
         _ => 1000,
     }

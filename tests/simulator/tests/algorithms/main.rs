@@ -22,7 +22,7 @@ fn algorithms(hierarchical: bool) -> impl Iterator<Item = (Kind, &'static str)> 
 
 /// Whether `kind` has one vector, and not a block for each member.
 fn has_vector(kind: Kind) -> bool {
-    matches!(kind, Kind::Allreduce | Kind::Bcast | Kind::Reduce)
+    matches!(kind, Kind::Allreduce | Kind::Bcast | Kind::Reduce | Kind::Scan | Kind::Exscan)
 }
 
 fn in_small_fragments(setup: Setup) -> Setup {
