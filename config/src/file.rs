@@ -20,6 +20,7 @@ pub(super) enum Line<'a> {
 }
 
 pub(super) fn load(path: &Path) -> Result<String> {
+    let _reserved = crate::StandardDescriptors::reserve();
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
         |why| error!(NotFound, "cannot read the settings file {}: {why}", path.display()),

@@ -25,6 +25,8 @@ mod agree;
 mod caller;
 mod change;
 mod declared;
+#[allow(unsafe_code)]
+mod descriptors;
 mod file;
 mod key;
 mod list;
@@ -45,6 +47,7 @@ mod tune;
 pub use caller::Caller;
 pub use declared::{Backing, Crowded, Gpu, Level, StallAction};
 pub use declared::{Info, Scope, Settings, Sharing, TransportSettings};
+pub use descriptors::StandardDescriptors;
 pub use list::NameList;
 pub use mistakes::{nearest, warn_once};
 pub use origin::Origin;

@@ -1,6 +1,6 @@
 //! A small backend for the `log` crate, with UCC's level names and `UCC_LOG_FILE`.
 
-use crate::{Level, Settings, host_name};
+use crate::{Level, Settings, StandardDescriptors, host_name};
 use std::{
     fmt,
     fs::File,
@@ -76,6 +76,7 @@ fn open(name: &str) -> io::Result<Sink> {
         "stdout" => Sink::Stdout,
         "stderr" => Sink::Stderr,
         _ => {
+            let _reserved = StandardDescriptors::reserve();
             let path = name.replace("%p", &process::id().to_string()).replace("%h", &host_name());
             Sink::File(File::options().create(true).append(true).open(path)?)
         }

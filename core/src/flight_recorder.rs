@@ -10,6 +10,7 @@ use std::{ffi::CStr, fs, io, os::unix::fs::FileExt, time::Duration};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_collectives::Signature;
+use plenum_config::StandardDescriptors;
 use plenum_tl_shm::segment;
 
 use crate::{
@@ -120,6 +121,7 @@ impl Wait {
 impl Page {
     /// The flight recorders of the contexts of process `pid`.
     pub fn of_process(pid: u32) -> io::Result<Vec<Self>> {
+        let _reserved = StandardDescriptors::reserve();
         let read = |entry: fs::DirEntry| {
             let descriptor = entry.file_name().to_str()?.parse().ok()?;
             let file = segment::open_anonymous(LABEL, pid, descriptor, false).ok()?;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plenum_components::plugin::Imported;
-use plenum_config::logging;
+use plenum_config::{StandardDescriptors, logging};
 
 use crate::{Component, Result, Settings, discovery::discover};
 
@@ -22,6 +22,7 @@ impl Library {
 
     /// A library with `settings`.
     pub fn with_settings(mut settings: Settings) -> Self {
+        let _reserved = StandardDescriptors::reserve();
         logging::install(&settings);
         let components = discover(&settings);
         settings.note_transports(components.iter().filter_map(Component::name));

@@ -7,6 +7,7 @@ use std::{
 };
 
 use plenum_components::error;
+use plenum_config::StandardDescriptors;
 
 use super::team::Team;
 use crate::{
@@ -38,6 +39,7 @@ impl Context {
     }
 
     pub(crate) fn wire_up(shared: Shared, bootstrap: &mut dyn Bootstrap) -> Result<Self> {
+        let _reserved = StandardDescriptors::reserve();
         let (rank, size) = (bootstrap.rank(), bootstrap.size());
         let membership = {
             let mut wiring = pin!(wire_up(&shared, bootstrap, rank));
@@ -98,6 +100,7 @@ impl Context {
     pub fn meet(&self, mut bootstrap: Box<dyn Bootstrap>, rank: usize) -> TeamCreation {
         let shared = self.shared.clone();
         TeamCreation(Some(Box::pin(async move {
+            let _reserved = StandardDescriptors::reserve();
             let membership = wire_up(&shared, &mut *bootstrap, rank).await?;
             Team::open(&shared, |state| state.add_wired_team(membership, rank))
         })))

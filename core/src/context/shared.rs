@@ -5,6 +5,7 @@ use std::cell::{RefCell, RefMut};
 
 use derive_more::{Deref, DerefMut};
 use plenum_components::error;
+use plenum_config::StandardDescriptors;
 
 use super::state::ContextState;
 use crate::{
@@ -40,6 +41,7 @@ pub(crate) struct Guard<'a> {
 
 impl Shared {
     pub(crate) fn new(library: &Library, settings: Settings) -> Self {
+        let _reserved = StandardDescriptors::reserve();
         gpu::detect(library, &settings);
         Self {
             mutex: RecursiveMutex::new(),

@@ -8,7 +8,7 @@ use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
 use plenum_collectives::p2p::{Fault, Matcher, Outcome, Task};
 use plenum_components::error;
-use plenum_config::{Caller, Level};
+use plenum_config::{Caller, Level, StandardDescriptors};
 use plenum_gpu::GpuContext;
 
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
     request::{Phase, Requests},
     summary::Summary,
     sys::now,
-    team::{CallId, KeepAlive, Membership, ProcessGroup, TeamId, TeamState, Teams},
+    team::{AgreedConfig, CallId, KeepAlive, Membership, ProcessGroup, TeamId, TeamState, Teams},
     text::split_header,
 };
 
@@ -46,6 +46,8 @@ pub(crate) struct ContextState {
     /// Whether posts are traced, or counted for the summary.
     pub(super) observes_posts: bool,
     closed: bool,
+    /// Kept while a plug-in is in use, since UCX and GPU drivers open files at any time.
+    reserved: Option<StandardDescriptors>,
 }
 
 impl ContextState {
@@ -67,6 +69,7 @@ impl ContextState {
             trace: settings.coll_trace,
             observes_posts: settings.coll_trace >= Level::Debug,
             closed: false,
+            reserved: None,
         }
     }
 
@@ -82,6 +85,9 @@ impl ContextState {
     }
 
     fn group_of(&mut self, membership: Membership) -> Rc<ProcessGroup> {
+        if membership.config.as_ref().is_some_and(AgreedConfig::uses_plugins) {
+            self.reserved = Some(StandardDescriptors::reserve());
+        }
         let group = match membership.config {
             Some(config) => Rc::new(ProcessGroup::new(&membership.peers, config)),
             None => self.group.clone().expect("members of one context share its group"),
@@ -321,6 +327,7 @@ impl ContextState {
             self.recorder.close();
             self.gpu.close();
             self.matcher.close();
+            self.reserved = None;
         }
         Ok(())
     }

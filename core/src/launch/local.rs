@@ -15,6 +15,7 @@ use std::{
 };
 
 use plenum_components::error;
+use plenum_config::StandardDescriptors;
 
 use super::{
     channel, cores,
@@ -99,6 +100,7 @@ impl Launcher {
         if !(1..=most).contains(&ranks) {
             return Err(error!(Invalid, "a local job has 1 to {most} ranks, not {ranks}"));
         }
+        let _reserved = StandardDescriptors::reserve();
         let masks = cores::assign(ranks).filter(|_| self.bind);
         let mut job = Job {
             launcher: self,

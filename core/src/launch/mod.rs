@@ -17,6 +17,7 @@ pub use local::{Ending, Job, Launcher};
 pub use threads::{ThreadBootstrap, threads};
 
 use plenum_components::error;
+use plenum_config::StandardDescriptors;
 
 use crate::{Bootstrap, Context, Library, Result, Team, wireup::Alone};
 
@@ -39,6 +40,7 @@ pub fn init() -> Result<Team> {
 /// It may be called again, but all bootstraps share one channel: use one at a time, and in the same
 /// order on all ranks.
 pub fn bootstrap() -> Result<Box<dyn Bootstrap>> {
+    let _reserved = StandardDescriptors::reserve();
     if let Some(channel) = channel::Channel::inherited()? {
         Ok(Box::new(channel))
     } else if pmix::is_offered() {

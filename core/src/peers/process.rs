@@ -10,6 +10,7 @@ use std::{
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::mix;
+use plenum_config::StandardDescriptors;
 
 use super::machine::kernel;
 use crate::sys;
@@ -86,6 +87,7 @@ pub(crate) struct Stat {
 
 impl Stat {
     pub(crate) fn of(pid: u32) -> io::Result<Self> {
+        let _reserved = StandardDescriptors::reserve();
         let line = fs::read(format!("/proc/{pid}/stat"))?;
         Self::parse(&String::from_utf8_lossy(&line)).ok_or(ErrorKind::InvalidData.into())
     }

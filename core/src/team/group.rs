@@ -35,6 +35,12 @@ pub(crate) struct AgreedConfig {
     pub(crate) localities: Vec<Locality>,
 }
 
+impl AgreedConfig {
+    pub(crate) fn uses_plugins(&self) -> bool {
+        !self.devices.is_empty() || self.transports.iter().any(|transport| !transport.one_host)
+    }
+}
+
 /// A set of wired-up processes, from which teams are made.
 pub(crate) struct ProcessGroup {
     selector: Selector,

@@ -1,9 +1,13 @@
 //! Ranks that put themselves in a hard place.
 
-use std::{io, process};
+use std::{
+    fs, io,
+    os::fd::{AsFd, AsRawFd},
+    process,
+};
 
 use plenum::{
-    Context, Library, MAX_REQUESTS, Machine, Op, Result,
+    Context, Library, MAX_REQUESTS, Machine, Op, Result, launch,
     raw::{Barrier, Collective, Options},
 };
 
@@ -31,6 +35,38 @@ pub(super) fn fork() -> Result<()> {
     println!("child {}", world.barrier().run().unwrap_err());
     drop(world);
     process::exit(0);
+}
+
+/// Closes descriptors 0, 1 and 2, joins the job, and writes to them between allreduces. Then it puts
+/// its output back, and prints which of the three it found taken by the library.
+pub(super) fn without_standard_descriptors() -> Result<()> {
+    let output = io::stdout().as_fd().try_clone_to_owned().unwrap();
+    // SAFETY: these calls take any descriptor, and nothing in this program owns the standard ones.
+    let (close, is_open, write, restore) = unsafe {
+        (
+            |fd| _ = libc::close(fd),
+            |fd| libc::fcntl(fd, libc::F_GETFD) >= 0,
+            |fd| libc::write(fd, [b'x'; 8192].as_ptr().cast(), 8192),
+            |fd| _ = libc::dup2(output.as_raw_fd(), fd),
+        )
+    };
+    (0..=2).for_each(close);
+    let world = Context::new(&Library::new()?, &mut *launch::bootstrap()?)?.world()?;
+    let mut faults = 0;
+    for len in [1, 1000, 100_000].repeat(4) {
+        let mut values = Vec::from_iter(0..len);
+        world.allreduce_in_place(&mut values, Op::Sum).run()?;
+        faults += (0..len).filter(|&at| values[at] != at * world.size()).count();
+        faults += (0..=2).filter(|&fd| write(fd) >= 0).count();
+    }
+    let taken = Vec::from_iter((0..=2).filter(|&fd| is_open(fd)));
+    (1..=2).for_each(restore);
+    super::say_ready(&world)?;
+    world.barrier().run()?;
+    drop(world);
+    assert_eq!((faults, fs::read_link("/proc/self/fd/0").ok()), (0, None));
+    println!("taken {taken:?}");
+    Ok(())
 }
 
 /// Denies `process_vm_readv` and `process_vm_writev`, as container runtimes do.

@@ -22,6 +22,7 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
         ["poll-seldom"] => late::poll_seldom(),
         ["stall", prefix] => late::stall(Some(prefix).filter(|prefix| !prefix.is_empty())),
         ["stop-midway", then] => late::stop_midway(then == "go-on"),
+        ["without-standard-descriptors"] => confined::without_standard_descriptors(),
         ["fork"] => confined::fork(),
         ["without-process-vm"] => confined::without_process_vm(),
         ["under-quota"] => confined::under_quota(),
@@ -34,12 +35,16 @@ fn join() -> Result<Team> {
     join_with(&Library::new()?, &mut *launch::bootstrap()?)
 }
 
-/// Joins the job, and prints `ready` with the transports of a short and a long allreduce.
 fn join_with(library: &Library, bootstrap: &mut dyn Bootstrap) -> Result<Team> {
     let world = Context::new(library, bootstrap)?.world()?;
+    say_ready(&world).map(|()| world)
+}
+
+/// Prints `ready` with the transports of a short and a long allreduce.
+fn say_ready(world: &Team) -> Result<()> {
     let [short, long] = world.with_selection(|table| {
         [8, 1 << 20].map(|len| table.lookup(Kind::Allreduce, len).unwrap().transport.to_string())
     })?;
     println!("ready on {short} and {long}");
-    Ok(world)
+    Ok(())
 }

@@ -92,6 +92,23 @@ fn process_vm_readv_is_denied() {
 }
 
 #[test]
+fn the_standard_descriptors_are_closed() {
+    on_each_transport(|transport| {
+        let logs = tempfile::tempdir().unwrap();
+        let ended = Running::start(3, |_| {
+            let mut rank = rank(transport, &[], &["without-standard-descriptors"]);
+            rank.env("UCC_LOG_FILE", logs.path().join("%p"));
+            rank
+        });
+        let ended = ended.wait();
+        assert_worked_on(&ended, transport.name());
+        // UCX accepts connections at any time, so the numbers stay reserved while it is in use.
+        let taken = if transport == Transport::Shm { "[]" } else { "[0, 1, 2]" };
+        assert_eq!(ended.after("taken"), [taken; 3]);
+    });
+}
+
+#[test]
 fn one_rank_has_few_descriptors() {
     on_each_transport(|transport| {
         for limit in [5, 6, 7, 9, 12, 16, 24, 64] {
