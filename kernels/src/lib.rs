@@ -10,13 +10,17 @@
 //! - Float16 and bfloat16 are accumulated in float32 and rounded once for each call, to nearest even.
 //! - Min and max give NaN if any input is NaN, and order -0 below +0.
 //! - A complex product is (ac - bd, ad + bc), without C's recovery of infinities from NaN.
-//! - Nothing is fused or reordered, so every level gives the same bits, but for the payload of a
-//!   NaN that comes out of arithmetic.
+//! - Of two NaNs, a sum or product gives the first, made quiet. But all NaNs from a complex product
+//!   are the same, as are all of bfloat16, and `long double` follows the x87's rule.
+//! - Nothing is fused or reordered. So the bits depend on the inputs and their order alone, not on
+//!   the level, the length, the alignment or the kind of store.
 
 mod adaptive;
 mod blocks;
 mod copy;
 mod custom;
+#[cfg(target_arch = "x86_64")]
+mod in_order;
 mod level;
 mod line;
 mod loops;

@@ -11,26 +11,69 @@ use crate::ops::{BinaryOp, Conversion, Divisible};
 use crate::prefetch;
 
 /// Compiles `$body::<$param>`, an always-inlined loop, for every level, and gives the one for `$level`.
+/// A second parameter gets the bytes in that level's vectors.
 macro_rules! built_for {
-    ($level:expr, $body:ident::<$param:ident: $bound:path>($($arg:ident: $type:ty),*)) => {
+    ($level:expr, $($body:tt)*) => {
         match $level {
-            Level::Baseline => $body::<$param>,
+            Level::Baseline => built_with!(16, $($body)*),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx2 => built_for!(@ "avx2,f16c", $body::<$param: $bound>($($arg: $type),*)),
+            Level::Avx2 => built_with!(32 "avx2,f16c", $($body)*),
             #[cfg(target_arch = "x86_64")]
-            Level::Avx512 => built_for!(
-                @ "avx512bw,avx512dq,avx512vl", $body::<$param: $bound>($($arg: $type),*)
-            ),
+            Level::Avx512 => built_with!(64 "avx512bw,avx512dq,avx512vl", $($body)*),
         }
     };
-    (@ $features:literal, $body:ident::<$param:ident: $bound:path>($($arg:ident: $type:ty),*)) => {{
-        #[target_feature(enable = $features)]
+}
+
+macro_rules! built_with {
+    (
+        $bytes:literal $($features:literal)?,
+        $body:ident::<$param:ident: $bound:path $(, $vector:ident)?>($($arg:ident: $type:ty),*)
+    ) => {{
+        $(#[target_feature(enable = $features)])?
         unsafe fn vectorised<$param: $bound>($($arg: $type),*) {
+            $(const $vector: usize = $bytes;)?
             // SAFETY: the caller keeps the promises that the loop asks for.
-            unsafe { $body::<$param>($($arg),*) }
+            unsafe { $body::<$param $(, $vector)?>($($arg),*) }
         }
         vectorised::<$param>
     }};
+}
+
+/// An operation on the elements in up to a cache line.
+pub(crate) trait Step {
+    /// Bytes in an element: a power of two up to a cache line.
+    const SIZE: usize;
+
+    /// Sets `results[i] = a[i] op b[i]`.
+    ///
+    /// # Safety
+    /// All three hold `bytes`, a power of two and whole elements, and `results` is aligned to that.
+    /// The CPU has vectors of `VECTOR` bytes.
+    unsafe fn step<const VECTOR: usize>(results: *mut u8, a: *const u8, b: *const u8, bytes: usize);
+}
+
+/// The compiler makes the vectors.
+impl<O: BinaryOp> Step for O {
+    const SIZE: usize = size_of::<O::Element>();
+
+    #[inline(always)]
+    unsafe fn step<const VECTOR: usize>(
+        results: *mut u8,
+        a: *const u8,
+        b: *const u8,
+        bytes: usize,
+    ) {
+        let mut at = 0;
+        while at < bytes {
+            // SAFETY: the element is within the caller's ranges.
+            unsafe {
+                let a = a.add(at).cast::<O::Element>().read_unaligned();
+                let b = b.add(at).cast::<O::Element>().read_unaligned();
+                results.add(at).cast::<O::Element>().write(O::apply(a, b));
+            }
+            at += Self::SIZE;
+        }
+    }
 }
 
 /// Three loops for `dst[i] = a[i] op b[i]`. `dst` may equal either input, and otherwise overlaps neither.
@@ -60,8 +103,8 @@ pub(crate) type Divide = unsafe fn(data: *mut u8, bytes: usize, divisor: usize);
 /// Converts `count` elements, between ranges that do not overlap.
 pub(crate) type Convert = unsafe fn(dst: *mut u8, src: *const u8, count: usize);
 
-pub(crate) fn vector<O: BinaryOp>(level: Level) -> BinaryLoops {
-    let long = built_for!(level, by_lines::<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize));
+pub(crate) fn vector<O: Step>(level: Level) -> BinaryLoops {
+    let long = built_for!(level, by_lines::<O: Step, VECTOR>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize));
     let streaming: Option<BinaryLoop> = match level {
         Level::Baseline => None,
         #[cfg(target_arch = "x86_64")]
@@ -71,7 +114,7 @@ pub(crate) fn vector<O: BinaryOp>(level: Level) -> BinaryLoops {
 }
 
 /// Stands in for [`vector`] where no level has vectors of the type.
-pub(crate) fn scalar<O: BinaryOp>(_: Level) -> BinaryLoops {
+pub(crate) fn scalar<O: Step>(_: Level) -> BinaryLoops {
     BinaryLoops { long: by_words::<O>, short: by_words::<O>, streaming: None }
 }
 
@@ -84,10 +127,15 @@ pub(crate) fn divide<T: Divisible>(level: Level) -> Divide {
 }
 
 #[inline(always)]
-unsafe fn by_lines<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+unsafe fn by_lines<O: Step, const VECTOR: usize>(
+    dst: *mut u8,
+    a: *const u8,
+    b: *const u8,
+    bytes: usize,
+) {
     // SAFETY: the two calls divide the caller's range between elements.
     unsafe {
-        let done = in_steps::<O, LINE>(dst, a, b, bytes);
+        let done = in_steps::<O, LINE, VECTOR>(dst, a, b, bytes);
         if done < bytes {
             by_words::<O>(dst.add(done), a.add(done), b.add(done), bytes - done);
         }
@@ -96,7 +144,7 @@ unsafe fn by_lines<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes:
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
-unsafe fn by_streamed_lines<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+unsafe fn by_streamed_lines<O: Step>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
     use crate::copy::{StreamingCopy, whole_lines};
     use std::arch::x86_64::{__m256i, _mm256_setzero_si256, _mm256_stream_si256};
     use std::ops::Range;
@@ -109,7 +157,7 @@ unsafe fn by_streamed_lines<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u
             prefetch::ahead(a, at, bytes);
             prefetch::ahead(b, at, bytes);
             let mut line = [_mm256_setzero_si256(); 2];
-            in_steps::<O, LINE>(line.as_mut_ptr().cast(), a.add(at), b.add(at), LINE);
+            in_steps::<O, LINE, 32>(line.as_mut_ptr().cast(), a.add(at), b.add(at), LINE);
             let to = dst.add(at).cast::<__m256i>();
             _mm256_stream_si256(to, line[0]);
             _mm256_stream_si256(to.add(1), line[1]);
@@ -120,12 +168,12 @@ unsafe fn by_streamed_lines<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u
 
 /// For what vectors do not help: less than a line, or very wide elements. All levels share it.
 #[inline(never)]
-unsafe fn by_words<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+unsafe fn by_words<O: Step>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
     // SAFETY: the two calls divide the caller's range between elements.
     unsafe {
-        let done = in_steps::<O, 8>(dst, a, b, bytes);
-        if const { size_of::<O::Element>() < 8 } {
-            in_steps::<O, 1>(dst.add(done), a.add(done), b.add(done), bytes - done);
+        let done = in_steps::<O, 8, 16>(dst, a, b, bytes);
+        if const { O::SIZE < 8 } {
+            in_steps::<O, 1, 16>(dst.add(done), a.add(done), b.add(done), bytes - done);
         }
     }
 }
@@ -135,14 +183,13 @@ unsafe fn by_words<O: BinaryOp>(dst: *mut u8, a: *const u8, b: *const u8, bytes:
 /// A step reads all its inputs before it writes. So the compiler can make vectors of it without
 /// asking whether `dst` is an input, which would send in-place calls down a scalar path.
 #[inline(always)]
-unsafe fn in_steps<O: BinaryOp, const STEP: usize>(
+unsafe fn in_steps<O: Step, const STEP: usize, const VECTOR: usize>(
     dst: *mut u8,
     a: *const u8,
     b: *const u8,
     bytes: usize,
 ) -> usize {
-    let size = size_of::<O::Element>();
-    let step = if STEP > size { STEP } else { size };
+    let step = if STEP > O::SIZE { STEP } else { O::SIZE };
     let end = bytes - bytes % step;
     let mut at = 0;
     while at < end {
@@ -154,13 +201,7 @@ unsafe fn in_steps<O: BinaryOp, const STEP: usize>(
         let results = line.0.as_mut_ptr().cast::<u8>();
         // SAFETY: `at + step` is within the caller's range, and a step fits in `line`.
         unsafe {
-            let mut offset = 0;
-            while offset < step {
-                let a = a.add(at + offset).cast::<O::Element>().read_unaligned();
-                let b = b.add(at + offset).cast::<O::Element>().read_unaligned();
-                results.add(offset).cast::<O::Element>().write(O::apply(a, b));
-                offset += size;
-            }
+            O::step::<VECTOR>(results, a.add(at), b.add(at), step);
             dst.add(at).copy_from_nonoverlapping(results, step);
         }
         // Emits nothing, but stops the compiler from vectorising across steps too.

@@ -57,8 +57,12 @@ binary_op!(Band for u8: |a, b| a & b);
 binary_op!(Bor for u8: |a, b| a | b);
 binary_op!(Bxor for u8: |a, b| a ^ b);
 
-binary_op!(Sum for f32, f64: |a, b| a + b);
-binary_op!(Prod for f32, f64: |a, b| a * b);
+// Given two NaNs, the CPU picks one by the order of the operands, which the compiler may swap in one loop
+// and not in another. So the first is given twice. On x86-64, `in_order` does without the comparison.
+#[cfg(not(target_arch = "x86_64"))]
+binary_op!(Sum for f32, f64: |a, b| a + if a.is_nan() { a } else { b });
+#[cfg(not(target_arch = "x86_64"))]
+binary_op!(Prod for f32, f64: |a, b| a * if a.is_nan() { a } else { b });
 // `one` and `other` differ only for zeros of both signs or a NaN. Their OR is then -0 or a NaN.
 binary_op!(Min for f32, f64: |a, b| {
     let one = if a < b { a } else { b };
@@ -67,11 +71,31 @@ binary_op!(Min for f32, f64: |a, b| {
 });
 binary_op!(Max for f32, f64: |a, b| -Min::<Self::Element>::apply(-a, -b));
 
-impl<T: Copy + Add<Output = T> + Sub<Output = T> + Mul<Output = T>> BinaryOp for ComplexProd<T> {
+/// The real or imaginary part of a complex number.
+pub(crate) trait Part:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
+{
+    /// The same value, but with one fixed NaN for any whose bits the compiler's choices could affect.
+    fn canonical(self) -> Self;
+}
+
+macro_rules! part {
+    ($($type:ty),+) => {$(
+        impl Part for $type {
+            #[inline(always)]
+            fn canonical(self) -> Self {
+                if self.is_nan() { Self::from_bits(!0) } else { self }
+            }
+        }
+    )+};
+}
+part!(f32, f64);
+
+impl<T: Part> BinaryOp for ComplexProd<T> {
     type Element = [T; 2];
     #[inline(always)]
     fn apply([a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2] {
-        [a * c - b * d, a * d + b * c]
+        [(a * c - b * d).canonical(), (a * d + b * c).canonical()]
     }
 }
 
@@ -107,15 +131,18 @@ macro_rules! conversion {
 }
 conversion!(Widen<f16>: |value: f16| -> f32 { value.to_f32() });
 conversion!(Narrow<f16>: |value: f32| -> f16 { f16::from_f32(value) });
-// The `half` crate's conversions of bfloat16 branch. These two vectorise well.
+// The `half` crate's conversions of bfloat16 branch. These two vectorise well. Every NaN is narrowed
+// to the same one, so the order of a sum's operands does not show.
 conversion!(Widen<bf16>: |value: bf16| -> f32 { f32::from_bits(u32::from(value.to_bits()) << 16) });
 conversion!(Narrow<bf16>: |value: f32| -> bf16 {
-    const QUIET: u32 = 1 << 22;
+    const NAN: u32 = 0x7fc0 << 16;
     let bits = value.to_bits();
     let rounded = bits.wrapping_add(0x7fff + (bits >> 16 & 1));
-    bf16::from_bits((if value.is_nan() { bits | QUIET } else { rounded } >> 16) as u16)
+    bf16::from_bits((if value.is_nan() { NAN } else { rounded } >> 16) as u16)
 });
-binary_op!(Sum for f16, bf16: |a, b| {
-    let widen = Widen::<Self::Element>::apply;
-    Narrow::<Self::Element>::apply(widen(a) + widen(b))
+binary_op!(Sum for bf16: |a, b| {
+    Narrow::<bf16>::apply(Widen::<bf16>::apply(a) + Widen::<bf16>::apply(b))
+});
+binary_op!(Sum for f16: |a, b| {
+    f16::from_f32(a.to_f32() + if a.is_nan() { a } else { b }.to_f32())
 });

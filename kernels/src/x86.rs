@@ -4,7 +4,8 @@
 use std::arch::{asm, x86_64::*};
 use std::ops::{Add, Mul, Sub};
 
-use crate::ops::{BinaryOp, Divisible, Max, Min, Prod, Sum, binary_op};
+use crate::in_order::{self, InOrder};
+use crate::ops::{BinaryOp, Divisible, Max, Min, Part, Prod, Sum, binary_op};
 
 /// An 80-bit float in 16 bytes. The padding is ignored in inputs and zero in results.
 #[derive(Clone, Copy)]
@@ -52,6 +53,12 @@ operator!(Add, add, "faddp");
 operator!(Sub, sub, "fsubp");
 operator!(Mul, mul, "fmulp");
 
+impl Part for LongDouble {
+    fn canonical(self) -> Self {
+        self
+    }
+}
+
 impl Divisible for LongDouble {
     fn divided_by(self, divisor: usize) -> Self {
         compute!(self, "fild qword", divisor, "fdivp")
@@ -89,10 +96,8 @@ binary_op!(Max for LongDouble: |a, b| a.choose(a.sort_key() > b.sort_key(), b));
 #[inline]
 #[target_feature(enable = "avx2,f16c")]
 unsafe fn load<const N: usize>(src: *const u8) -> __m256 {
-    let mut halves = _mm_setzero_si128();
     // SAFETY: the caller has `N` elements at `src`, and they fit the vector.
-    unsafe { src.copy_to_nonoverlapping((&raw mut halves).cast(), 2 * N) };
-    _mm256_cvtph_ps(halves)
+    _mm256_cvtph_ps(unsafe { in_order::load(src, 2 * N) })
 }
 
 /// Narrows to float16 and stores the first `N` elements, at most eight.
@@ -101,7 +106,7 @@ unsafe fn load<const N: usize>(src: *const u8) -> __m256 {
 unsafe fn store<const N: usize>(dst: *mut u8, values: __m256) {
     let halves = _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(values);
     // SAFETY: the caller has room for `N` elements at `dst`, and the vector holds as many.
-    unsafe { dst.copy_from_nonoverlapping((&raw const halves).cast(), 2 * N) }
+    unsafe { in_order::store(dst, halves, 2 * N) }
 }
 
 // The float16 loops take eight elements at a time, then single ones. `loops` gives their contracts.
@@ -136,13 +141,14 @@ pub(crate) unsafe fn narrow_f16(dst: *mut u8, src: *const u8, count: usize) {
 
 #[target_feature(enable = "avx2,f16c")]
 pub(crate) unsafe fn sum_f16(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
-    // SAFETY: the two loops divide the caller's `bytes`.
+    // SAFETY: the two loops divide the caller's `bytes`, and the CPU has AVX.
     unsafe {
+        let add = |a, b| Sum::<f32>::on_32_bytes(a, b);
         for at in (0..bytes / 16).map(|vector| 16 * vector) {
-            store::<8>(dst.add(at), _mm256_add_ps(load::<8>(a.add(at)), load::<8>(b.add(at))));
+            store::<8>(dst.add(at), add(load::<8>(a.add(at)), load::<8>(b.add(at))));
         }
         for at in (bytes - bytes % 16..bytes).step_by(2) {
-            store::<1>(dst.add(at), _mm256_add_ps(load::<1>(a.add(at)), load::<1>(b.add(at))));
+            store::<1>(dst.add(at), add(load::<1>(a.add(at)), load::<1>(b.add(at))));
         }
     }
 }

@@ -70,16 +70,9 @@ impl Random {
     pub(super) fn value(&mut self, part: Datatype) -> u128 {
         let bits = 8 * part.size();
         let (any, ones) = (self.0.u128(..) >> (128 - bits), !0 >> (128 - bits));
-        let (exponent_bits, fraction_bits) = match part {
-            Float16 => (5, 10),
-            Bfloat16 => (8, 7),
-            Float32 => (8, 23),
-            Float64 => (11, 52),
-            Float128 => (15, 64),
-            _ => {
-                let (one_bit, top) = (1 << self.below(bits), ones / 2);
-                return self.pick(&[any, any, any, any % 8, 0, 0, one_bit, ones, top, top + 1]);
-            }
+        let Some((exponent_bits, fraction_bits)) = oracle::float_format(part) else {
+            let (one_bit, top) = (1 << self.below(bits), ones / 2);
+            return self.pick(&[any, any, any, any % 8, 0, 0, one_bit, ones, top, top + 1]);
         };
         let (special, fraction_mask) = ((1 << exponent_bits) - 1, (1 << fraction_bits) - 1);
         let near_one = special / 2 - 4 + self.below(9) as u128;

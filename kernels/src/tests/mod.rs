@@ -26,7 +26,12 @@ fn levels() -> impl Iterator<Item = Level> {
     Level::VARIANTS.iter().copied().filter(|&level| level <= Level::widest())
 }
 
-/// Checks the result of every level, which must agree bit for bit but for NaNs from arithmetic.
+fn at_level(datatype: Datatype, op: Op, level: Level) -> Reduction {
+    let kernel = Box::leak(Box::new(table::kernel(datatype, op, level).unwrap()));
+    Reduction(Kind::Builtin { kernel, divisor: 1 })
+}
+
+/// Checks the result of every level, which must agree bit for bit. The oracle does not say which NaN.
 fn check(
     random: &mut Random,
     (datatype, op): (Datatype, Op),
@@ -36,8 +41,7 @@ fn check(
     let (expected, part) = (oracle::reduce(datatype, op, inputs, members), oracle::part(datatype));
     let mut first = None;
     for level in levels() {
-        let kernel = Box::leak(Box::new(table::kernel(datatype, op, level).unwrap()));
-        let reduction = Reduction(Kind::Builtin { kernel, divisor: 1 }).over(members);
+        let reduction = at_level(datatype, op, level).over(members);
         let result = random.reduce_values(&reduction, inputs);
         for (index, (&got, &wanted)) in result.iter().zip(&expected).enumerate() {
             assert!(
@@ -47,9 +51,7 @@ fn check(
                 inputs.iter().map(|input| input[index]).collect::<Vec<_>>(),
             );
         }
-        if matches!(op, Op::Min | Op::Max) {
-            assert!(*first.get_or_insert(result.clone()) == result, "{reduction:?} at {level:?}");
-        }
+        assert!(*first.get_or_insert(result.clone()) == result, "{reduction:?} at {level:?}");
     }
 }
 
@@ -65,6 +67,62 @@ fn every_pair_matches_the_oracle() {
             let inputs: Vec<Vec<u128>> = (0..count).map(input).collect();
             let members = random.pick(&[1, count, count, 7, 200, 70_001]);
             check(&mut random, (datatype, op), &inputs, members);
+        }
+    }
+}
+
+/// Both signs of zero, one, infinity, two quiet NaNs and a signalling one.
+fn special_values(part: Datatype) -> Vec<u128> {
+    let (exponent_bits, fraction_bits) = oracle::float_format(part).unwrap();
+    let leading_one = u128::from(part == Float128) << 63;
+    let number = |exponent: u128| exponent << fraction_bits | leading_one;
+    let (infinity, one) =
+        (number((1 << exponent_bits) - 1), number((1 << (exponent_bits - 1)) - 1));
+    let quiet = infinity | 1 << (fraction_bits - 1 - usize::from(part == Float128));
+    let positive = [0, one, infinity, quiet, quiet | 5, infinity | 2];
+    [positive, positive.map(|bits| bits | 1 << (exponent_bits + fraction_bits))].concat()
+}
+
+/// Ranks reduce the same inputs into destinations of their own, so an element may fall in a vector on
+/// one rank and in a scalar head or tail on another.
+#[test]
+fn every_element_has_the_same_bits_wherever_it_lies() {
+    let mut random = Random::new();
+    let floats = pairs().filter(|&(datatype, _)| !oracle::is_integer(datatype));
+    for (datatype, op) in floats.filter(|&(datatype, op)| oracle::supports(datatype, op)) {
+        let part = oracle::part(datatype);
+        let (special, parts) = (special_values(part), datatype.size() / part.size());
+        let reductions: Vec<_> = levels().map(|level| at_level(datatype, op, level)).collect();
+        for (a, b) in special.iter().flat_map(|&a| special.iter().map(move |&b| (a, b))) {
+            for count in [2, 3] {
+                let mut element = |first| [first, random.pick(&special)][..parts].to_vec();
+                let elements = [element(a), element(b), element(special[9])];
+                let mut first = None;
+                for reduction in reductions.iter().cycle().take(3 * reductions.len()) {
+                    let length = 1 + random.below(300 / datatype.size());
+                    let inputs: Vec<_> =
+                        elements[..count].iter().map(|one| one.repeat(length)).collect();
+                    let result = random.reduce_values(&reduction.clone().over(count), &inputs);
+                    let first = first.get_or_insert_with(|| result[..parts].to_vec());
+                    assert!(
+                        result == first.repeat(length),
+                        "{reduction:?} of {elements:x?}: {first:x?}, then {result:x?}"
+                    );
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn every_sum_and_product_keeps_the_sign_and_payload_of_the_first_nan() {
+    for (datatype, op) in
+        [Float16, Float32, Float64].into_iter().flat_map(|it| [(it, Op::Sum), (it, Op::Prod)])
+    {
+        let special = special_values(datatype);
+        let (one, nan, other) = (special[1], special[4], special[9]);
+        for (a, b, expected) in [(nan, other, nan), (other, nan, other), (one, nan, nan)] {
+            assert_eq!(reduce(datatype, op, &[a, b]), expected, "{op} of {a:x} and {b:x}");
         }
     }
 }

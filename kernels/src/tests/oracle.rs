@@ -15,6 +15,18 @@ pub(super) fn part(datatype: Datatype) -> Datatype {
     datatype.to_string().trim_end_matches("_complex").parse().unwrap()
 }
 
+/// The bits in the exponent and in the fraction of a real number.
+pub(super) fn float_format(part: Datatype) -> Option<(usize, usize)> {
+    Some(match part {
+        Float16 => (5, 10),
+        Bfloat16 => (8, 7),
+        Float32 => (8, 23),
+        Float64 => (11, 52),
+        Float128 => (15, 64),
+        _ => return None,
+    })
+}
+
 pub(super) fn supports(datatype: Datatype, op: Op) -> bool {
     let exists = part(datatype) != Float128 || cfg!(target_arch = "x86_64");
     exists

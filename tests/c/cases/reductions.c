@@ -132,6 +132,22 @@ CASE(bfloat16_rounds_to_nearest_even, PLENUM_ONLY("it truncates"))
     stop();
 }
 
+/* Long enough for streaming stores, whose scalar head depends on where each rank's destination starts. */
+CASE(nans_of_both_signs_give_all_ranks_the_same_bits, PLENUM_ONLY("its bits depend on the compiler"))
+{
+    enum { LONG = 1 << 20 };
+    static float src[LONG], room[LONG + MAX_RANKS];
+    float *dst = room + me;
+    setenv("UCC_TUNE", "allreduce:@direct", 1);
+    start();
+    for (int i = 0; i < LONG; i++) src[i] = me == 0 ? NAN : -NAN;
+    EACH_OP(op, BIT(SUM) | BIT(PROD) | BIT(AVG)) {
+        OK(run_args(allreduce_args(src, dst, LONG, UCC_DT_FLOAT32, op), world));
+        for (int i = 0; i < LONG; i++) CHECK(isnan(dst[i]) && !signbit(dst[i]));
+    }
+    stop();
+}
+
 CASE(min_and_max_keep_nan, PLENUM_ONLY("its result depends on the order"))
 {
     double src[MAX_RANKS], dst[MAX_RANKS];
