@@ -117,7 +117,10 @@ impl Key {
             Self::General(declared) => (declared.set)(settings, text),
             Self::Transport(transport, declared) => {
                 let transports = &mut settings.state.transports;
-                let mut own = transports.get(transport).cloned().unwrap_or_default();
+                if let Some(own) = transports.get_mut(transport) {
+                    return (declared.set)(own, text);
+                }
+                let mut own = TransportSettings::default();
                 (declared.set)(&mut own, text)
                     .map(|()| _ = transports.insert(transport.clone(), own))
             }

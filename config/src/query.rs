@@ -4,7 +4,11 @@ use crate::{
     Caller, Layout, Settings, TransportSettings, declared::OnError, key::Key, section::Value,
 };
 use plenum_components::ErrorKind;
-use std::{borrow::Cow, collections::BTreeSet, path::Path};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 impl Settings {
     /// The caller's prefix, such as `OMPI`.
@@ -67,7 +71,8 @@ impl Settings {
     pub fn for_layout(&self, layout: &Layout) -> Cow<'_, Self> {
         let mut settings = Cow::Borrowed(self);
         let fitting = self.state.sections.iter().filter(|section| section.header.fits(layout));
-        for (name, Value { text, origin }) in fitting.flat_map(|section| &section.values) {
+        let last_values: BTreeMap<_, _> = fitting.flat_map(|section| &section.values).collect();
+        for (name, Value { text, origin }) in last_values {
             let key = Key::named(name);
             let outside = || match &key {
                 Key::Transport(name, _) => self.transport(name).tune.to_string(),

@@ -47,6 +47,11 @@ impl Rule {
             && (self.team_sizes.is_empty()
                 || self.team_sizes.iter().any(|&(low, high)| (low..=high).contains(&team_size)))
     }
+
+    /// One of [`Rule::sizes`] without its lower end, if it would lose that to a range that ends there.
+    pub fn inner((low, high): (u64, u64)) -> (u64, u64) {
+        (if low == 0 || low == high { low } else { low + 1 }, high)
+    }
 }
 
 impl Default for Rule {

@@ -10,10 +10,10 @@ use super::{
     defaults,
     facts::{Facts, TransportInfo},
     names::{self, HIERARCHY},
-    rules::Calls,
+    rules::{BySize, Calls},
     tuning::tuning,
 };
-use crate::{Plan, p2p::Tuning};
+use crate::{Algorithm, Plan, p2p::Tuning};
 
 /// A name with its rules: the built-in ones, and the user's above them.
 pub(super) struct Candidate {
@@ -79,28 +79,47 @@ impl Candidate {
         }
     }
 
-    pub(super) fn tunes(&self) -> impl Iterator<Item = &Tune> {
-        self.built_in.iter().chain([&self.user])
-    }
-
-    /// Its score and plan for a call of `bytes`, unless it has no algorithm for that.
-    pub(super) fn score(&self, calls: Calls, bytes: u64) -> Option<(u32, Plan)> {
+    pub(super) fn offer(&self, calls: Calls) -> Offer<'_> {
         let usable = |rule: &Rule| {
             let named = names::resolve(&self.name, calls.kind, rule.algorithm.as_deref()?);
             named.filter(|algorithm| self.allows_hierarchical || !algorithm.hierarchical)
         };
-        let algorithm_in = |tune| calls.ruling(tune, bytes, usable);
-        let score_in = |tune| calls.ruling(tune, bytes, |rule| rule.score);
+        let tunes = [&self.built_in[..], std::slice::from_ref(&self.user)];
+        Offer {
+            candidate: self,
+            kind: calls.kind,
+            algorithms: tunes.map(|tunes| BySize::new(calls, tunes, usable)),
+            scores: tunes.map(|tunes| BySize::new(calls, tunes, |rule| rule.score)),
+        }
+    }
+}
 
-        let asked = algorithm_in(&self.user);
-        let algorithm = asked.or_else(|| self.built_in.iter().rev().find_map(algorithm_in))?;
-        if &*self.name == HIERARCHY && !algorithm.hierarchical {
+/// What a candidate has for the sizes of one collective: by its built-in rules, and by the user's.
+pub(super) struct Offer<'a> {
+    candidate: &'a Candidate,
+    kind: Kind,
+    algorithms: [BySize<&'static Algorithm>; 2],
+    scores: [BySize<u32>; 2],
+}
+
+impl Offer<'_> {
+    pub(super) fn boundaries(&self) -> impl Iterator<Item = u64> {
+        let of_scores = self.scores.iter().flat_map(BySize::boundaries);
+        self.algorithms.iter().flat_map(BySize::boundaries).chain(of_scores)
+    }
+
+    /// Its score and plan for a call of `bytes`, unless it has no algorithm for that.
+    pub(super) fn score(&self, bytes: u64) -> Option<(u32, Plan)> {
+        let Candidate { name, score, tunings, .. } = self.candidate;
+        let [usual, asked] = self.algorithms.each_ref().map(|algorithms| algorithms.at(bytes));
+        let algorithm = asked.or(usual)?;
+        if &**name == HIERARCHY && !algorithm.hierarchical {
             return None;
         }
+        let [built_in, given] = self.scores.each_ref().map(|scores| scores.at(bytes));
         // Asking for an algorithm lifts a built-in rule that would switch the candidate off.
-        let built_in = self.built_in.iter().rev().find_map(score_in).filter(|_| asked.is_none());
-        let score = score_in(&self.user).or(built_in).unwrap_or(self.score);
-        let (transport, tuning) = (self.name.clone(), self.tunings[calls.kind as usize]);
+        let score = given.or(built_in.filter(|_| asked.is_none())).unwrap_or(*score);
+        let (transport, tuning) = (name.clone(), tunings[self.kind as usize]);
         Some((
             score,
             Plan { transport, algorithm, tuning, gpu: Vec::new(), is_worth_a_vote: false },

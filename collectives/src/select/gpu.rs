@@ -5,14 +5,14 @@ use std::rc::Rc;
 use plenum_components::{Kind, device::table::Imported};
 use plenum_config::{Rule, Settings, Tune};
 
-use super::rules::Calls;
+use super::rules::{BySize, Calls};
 use crate::GpuPlan;
 
 pub(super) struct GpuCandidate {
     /// Its plan, but for the algorithm.
     plan: GpuPlan,
-    /// The user's rules, and then the built-in ones.
-    pub(super) tunes: [Tune; 2],
+    /// The built-in rules, and the user's above them.
+    tunes: [Tune; 2],
 }
 
 impl GpuCandidate {
@@ -24,23 +24,41 @@ impl GpuCandidate {
         let (chunk_size, asked_for) =
             (own.chunk_size.unwrap_or(0), settings.tls.names_explicitly(name));
         let plan = GpuPlan { plugin: Rc::new(plugin), algorithm: 0, chunk_size, asked_for };
-        settings.tls.allows(name).then_some(Self { plan, tunes: [own.tune, built_in] })
+        settings.tls.allows(name).then_some(Self { plan, tunes: [built_in, own.tune] })
     }
 
-    /// Its score and plan for a call of `bytes`, unless the score is zero or plug-ins lack the collective.
-    pub(super) fn score(&self, calls: Calls, bytes: u64) -> Option<(u32, GpuPlan)> {
-        if !Kind::IN_UCC.contains(&calls.kind) {
-            return None;
-        }
-        let plugin = &self.plan.plugin;
+    /// `None` for a collective that plug-ins lack.
+    pub(super) fn offer(&self, calls: Calls) -> Option<GpuOffer<'_>> {
+        let algorithms = &self.plan.plugin.algorithms;
         let named = |rule: &Rule| {
             let name = rule.algorithm.as_deref()?;
-            (0..plugin.algorithms.len())
-                .find(|&index| plugin.algorithms[index] == name || name.parse() == Ok(index))
+            (0..algorithms.len())
+                .find(|&index| algorithms[index] == name || name.parse() == Ok(index))
         };
-        let algorithm = self.tunes.iter().find_map(|tune| calls.ruling(tune, bytes, named));
-        let score = self.tunes.iter().find_map(|tune| calls.ruling(tune, bytes, |rule| rule.score));
-        let plan = GpuPlan { algorithm: algorithm.unwrap_or(0), ..self.plan.clone() };
-        Some((score.unwrap_or(plugin.score), plan)).filter(|&(score, _)| score > 0)
+        Kind::IN_UCC.contains(&calls.kind).then(|| GpuOffer {
+            plan: &self.plan,
+            algorithms: BySize::new(calls, &self.tunes, named),
+            scores: BySize::new(calls, &self.tunes, |rule| rule.score),
+        })
+    }
+}
+
+/// What a GPU candidate has for the sizes of one collective.
+pub(super) struct GpuOffer<'a> {
+    plan: &'a GpuPlan,
+    algorithms: BySize<usize>,
+    scores: BySize<u32>,
+}
+
+impl GpuOffer<'_> {
+    pub(super) fn boundaries(&self) -> impl Iterator<Item = u64> {
+        self.algorithms.boundaries().chain(self.scores.boundaries())
+    }
+
+    /// Its score and plan for a call of `bytes`, unless the score is zero.
+    pub(super) fn score(&self, bytes: u64) -> Option<(u32, GpuPlan)> {
+        let score = self.scores.at(bytes).unwrap_or(self.plan.plugin.score);
+        let algorithm = self.algorithms.at(bytes).unwrap_or(0);
+        (score > 0).then(|| (score, GpuPlan { algorithm, ..self.plan.clone() }))
     }
 }

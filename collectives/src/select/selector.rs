@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 use strum::VariantArray;
 
 use super::{
-    candidate::Candidate,
+    candidate::{Candidate, Offer},
     facts::{Facts, TransportInfo},
-    gpu::GpuCandidate,
+    gpu::{GpuCandidate, GpuOffer},
     names::HIERARCHY,
     rules::Calls,
 };
@@ -125,17 +125,18 @@ impl Selector {
     /// No score changes between two neighbouring boundaries of the rules, so it is enough to ask at those.
     fn ranges(&self, candidates: &[Candidate], on_host: Calls) -> Vec<SizeRange> {
         let on_gpu = Calls { memory: Memory::Cuda, ..on_host };
-        let host_tunes = candidates.iter().flat_map(Candidate::tunes);
-        let gpu_tunes = self.gpu_candidates.iter().flat_map(|candidate| &candidate.tunes);
-        let mut ends: Vec<_> = host_tunes.flat_map(|tune| on_host.boundaries(tune)).collect();
-        ends.extend(gpu_tunes.flat_map(|tune| on_gpu.boundaries(tune)));
+        let offers: Vec<_> = candidates.iter().map(|one| one.offer(on_host)).collect();
+        let gpu_offers: Vec<_> =
+            self.gpu_candidates.iter().filter_map(|one| one.offer(on_gpu)).collect();
+        let mut ends: Vec<_> = offers.iter().flat_map(Offer::boundaries).collect();
+        ends.extend(gpu_offers.iter().flat_map(GpuOffer::boundaries));
         ends.extend([self.vote_threshold() - 1, u64::MAX]);
         ends.sort_unstable();
         ends.dedup();
 
         let mut ranges: Vec<SizeRange> = Vec::new();
         for end in ends {
-            let range = self.select(candidates, on_host, end);
+            let range = self.select(&offers, &gpu_offers, on_host.kind, end);
             ranges.pop_if(|last| are_alike(last, &range));
             ranges.push(range);
         }
@@ -144,17 +145,21 @@ impl Selector {
 
     /// The plan for calls of `bytes`: the host candidate with the highest score, and the GPU candidates
     /// in the order of theirs.
-    fn select(&self, candidates: &[Candidate], calls: Calls, bytes: u64) -> SizeRange {
-        let scored = candidates.iter().filter_map(|candidate| candidate.score(calls, bytes));
+    fn select(
+        &self,
+        offers: &[Offer],
+        gpu_offers: &[GpuOffer],
+        kind: Kind,
+        bytes: u64,
+    ) -> SizeRange {
+        let scored = offers.iter().filter_map(|offer| offer.score(bytes));
         let (score, mut plan) = scored.min_by_key(|&(score, _)| Reverse(score)).unzip();
         if let Some(plan) = &mut plan {
-            let on_gpu = Calls { memory: Memory::Cuda, ..calls };
-            let scored = self.gpu_candidates.iter().filter_map(|gpu| gpu.score(on_gpu, bytes));
-            let mut scored: Vec<_> = scored.collect();
+            let mut scored: Vec<_> = gpu_offers.iter().filter_map(|gpu| gpu.score(bytes)).collect();
             scored.sort_by_key(|&(score, _)| Reverse(score));
             plan.gpu = scored.into_iter().map(|(_, plan)| plan).collect();
             // The ranks of a pairwise collective share no size, so any of its calls may be long.
-            let may_be_long = bytes >= self.vote_threshold() || calls.kind.is_pairwise();
+            let may_be_long = bytes >= self.vote_threshold() || kind.is_pairwise();
             plan.is_worth_a_vote = may_be_long && !plan.gpu.is_empty();
         }
         SizeRange { up_to: bytes as usize, plan: plan.map(Rc::new), is_disabled: score == Some(0) }

@@ -62,6 +62,23 @@ fn the_users_rules_override_the_built_in_ones() {
     expect(two_hosts().set("CL_HIER_TUNE", "alltoall:50"), &[(Alltoall, LARGE, "hier:leaders")]);
 }
 
+/// A search of all rules at each of their boundaries would take minutes.
+#[test]
+fn thousands_of_ranges_all_take_effect() {
+    let (names, first) =
+        (["ring", "knomial"], |rule: usize, range: usize| 8 * (128 * range + rule));
+    let rule = |rule| {
+        let ranges =
+            (0..64).map(|range| format!("{}-{}", first(rule, range), first(rule, range) + 4));
+        format!("{}:@{}", Vec::from_iter(ranges).join(","), names[rule % 2])
+    };
+    let job = Setup::apart(2).set("TUNE", Vec::from_iter((0..128).map(rule)).join("#")).job();
+    for (rule, range) in [(0, 0), (1, 0), (64, 31), (127, 63)] {
+        let choice = |offset| job.choice(Allreduce, first(rule, range) + offset).unwrap();
+        assert_eq!([choice(4), choice(5)], [&format!("ucp:{}", names[rule % 2]), "ucp:direct"]);
+    }
+}
+
 #[test]
 fn a_stage_runs_even_if_the_user_refuses_its_collective() {
     let job = two_hosts().set("TUNE", "bcast,reduce:0").job();
