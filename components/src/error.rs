@@ -30,7 +30,7 @@ pub enum ErrorKind {
 }
 
 /// An error that says what happened. Cheap to clone, and one word wide.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Error(Arc<(ErrorKind, String, Option<usize>)>);
 
 /// The result of anything that can fail in Plenum.
@@ -65,6 +65,13 @@ impl Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.1)
+    }
+}
+
+/// The message, since this is what a `main` that returns the error prints.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

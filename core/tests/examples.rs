@@ -1,16 +1,23 @@
 //! The examples check their own results. Here they run as processes, as `plenum run` starts them.
 
-use std::{env, io, os::unix::process::ExitStatusExt, process::Command, time::Duration};
+use std::{
+    env, io, os::unix::process::ExitStatusExt, path::PathBuf, process::Command, time::Duration,
+};
 
 use plenum::launch::{Ending, Launcher};
 
-/// How the job ended, and what its ranks printed.
-fn run(example: &str, ranks: usize) -> (Ending, String) {
+fn program(example: &str) -> PathBuf {
     let program = env::current_exe().unwrap().with_file_name("../examples").join(example);
     assert!(
         program.exists(),
         "a plain `cargo test` builds the examples; or use `cargo build --examples`"
     );
+    program
+}
+
+/// How the job ended, and what its ranks printed.
+fn run(example: &str, ranks: usize) -> (Ending, String) {
+    let program = program(example);
     let (printed, output) = io::pipe().unwrap();
     let launcher = Launcher::new(ranks).keep_going(true).time_limit(Duration::from_secs(60));
     let job = launcher.start(move |_| {
@@ -30,6 +37,14 @@ fn conjugate_gradient_and_sample_sort_get_their_answers() {
             assert!(printed.starts_with(&format!("{ranks} ranks {did}")), "{printed}");
         }
     }
+}
+
+#[test]
+fn a_main_that_returns_an_error_prints_its_message() {
+    let ran = Command::new(program("sample_sort")).env("PMI_SIZE", "4").output().unwrap();
+    let printed = String::from_utf8(ran.stderr).unwrap();
+    assert!(printed.starts_with("Error: ") && printed.contains("offers no PMIx"), "{printed}");
+    assert!(!printed.contains("Error(") && !printed.contains('"'), "{printed}");
 }
 
 #[test]
