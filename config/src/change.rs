@@ -2,7 +2,8 @@
 
 use crate::{
     Caller, Origin, Scope, Settings, key,
-    mistakes::{shorten, suggestion, warn_once},
+    mistakes::{suggestion, warn_once},
+    quote::shorten,
     reference::{BUILT_IN, OWN_TRANSPORTS, TRANSPORTS},
     syntax::join,
 };

@@ -161,7 +161,7 @@ declare! {
         spin_count: usize as Count = "2000", Context, Local;
         /// Outputs of this size and more are written with non-temporal stores.
         streaming_threshold: usize as Size = "2M", Context, PerTeam;
-        /// Prints a summary of the collectives at the end of the job.
+        /// Prints a summary of the collectives at the end of the job, to stderr or `UCC_LOG_FILE`.
         summary: bool as Switch = "no", Context, Shared;
         /// Open MPI and others pass the job's size here. It has no effect.
         estimated_num_eps: usize as Count = "0", Context, Local;

@@ -1,6 +1,6 @@
 //! A small backend for the `log` crate, with UCC's level names and `UCC_LOG_FILE`.
 
-use crate::{Level, Settings, StandardDescriptors, host_name};
+use crate::{Level, Settings, StandardDescriptors, host_name, printable};
 use std::{
     fmt,
     fs::File,
@@ -58,16 +58,25 @@ pub fn install(settings: &Settings) {
 
 /// Writes a line whatever the level, with `tag` in the level's place.
 pub fn print(tag: &str, text: fmt::Arguments<'_>) {
+    write(if STDOUT_BY_DEFAULT.load(Relaxed) { &Sink::Stdout } else { &Sink::Stderr }, tag, text);
+}
+
+/// As [`print()`], but to standard error for C callers too, unless `UCC_LOG_FILE` says otherwise.
+pub fn print_to_stderr(tag: &str, text: fmt::Arguments<'_>) {
+    write(&Sink::Stderr, tag, text);
+}
+
+fn write(default: &Sink, tag: &str, text: fmt::Arguments<'_>) {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let (seconds, micros, pid) = (now.as_secs(), now.subsec_micros(), process::id());
     // One write for each line, so that the lines of ranks that share a stream do not mix.
-    let line = format!("[{seconds}.{micros:06}] [{}:{pid}] plenum {tag} {text}\n", host_name());
+    let line = format!("[{seconds}.{micros:06}] [{}:{pid}] plenum {tag} {text}", host_name());
+    let line = printable(&line) + "\n";
     // A full disk or a closed pipe must not fail a collective.
-    _ = match SINK.get() {
-        Some(Sink::File(file)) => { file }.write_all(line.as_bytes()),
-        Some(Sink::Stdout) => io::stdout().write_all(line.as_bytes()),
-        None if STDOUT_BY_DEFAULT.load(Relaxed) => io::stdout().write_all(line.as_bytes()),
-        Some(Sink::Stderr) | None => io::stderr().write_all(line.as_bytes()),
+    _ = match SINK.get().unwrap_or(default) {
+        Sink::File(file) => { file }.write_all(line.as_bytes()),
+        Sink::Stdout => io::stdout().write_all(line.as_bytes()),
+        Sink::Stderr => io::stderr().write_all(line.as_bytes()),
     };
 }
 

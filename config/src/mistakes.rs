@@ -1,4 +1,4 @@
-//! Helpers for warnings about settings: printing each once, quoting briefly, and "did you mean".
+//! Helpers for warnings about settings: printing each once, and "did you mean".
 
 use std::{
     collections::BTreeSet,
@@ -11,13 +11,6 @@ pub fn warn_once(warning: &str) {
     if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(warning.into()) {
         log::warn!("{warning}");
     }
-}
-
-/// `text`, cut to `length` and with control characters escaped, to quote in a message.
-pub(super) fn shorten(text: &str, length: usize) -> String {
-    let show = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    let dots = text.chars().nth(length).map(|_| "...".into());
-    text.chars().take(length).map(show).chain(dots).collect()
 }
 
 /// The candidate that `name` is most likely a misspelling of, if any is close. Case is ignored.

@@ -6,8 +6,9 @@ use crate::{
     declared::Sharing,
     file::{self, Line},
     key::{self, Key},
-    mistakes::{shorten, warn_once},
+    mistakes::warn_once,
     process::{is_privileged, library_dir},
+    quote::shorten,
     section::{Header, Section, Value},
 };
 use plenum_components::Result;
@@ -34,6 +35,16 @@ impl Settings {
     ///
     /// A setuid process reads nothing but `file`.
     pub fn read(prefix: Option<&str>, file: Option<&Path>) -> Result<Self> {
+        let (settings, outcome) = Self::read_quietly(prefix, file);
+        // Also after a failure, which the caller will want to log.
+        logging::install(&settings);
+        settings.warnings().iter().for_each(|warning| warn_once(warning));
+        outcome.map(|()| settings)
+    }
+
+    /// What [`Settings::read`] finds, and whether it fails. It neither logs nor opens the log's file.
+    #[doc(hidden)]
+    pub fn read_quietly(prefix: Option<&str>, file: Option<&Path>) -> (Self, Result<()>) {
         let (mut variables, mut default_files) = (BTreeMap::new(), Vec::new());
         if !is_privileged() {
             let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
@@ -42,11 +53,7 @@ impl Settings {
             default_files.extend(home.map(|home| Path::new(&home).join("ucc.conf")));
             default_files.extend(library_dir().map(|folder| site_file(&folder)));
         }
-        let (settings, outcome) = Reader::new(prefix, variables).read(file, default_files);
-        // Also after a failure, which the caller will want to log.
-        logging::install(&settings);
-        settings.warnings().iter().for_each(|warning| warn_once(warning));
-        outcome.map(|()| settings)
+        Reader::new(prefix, variables).read(file, default_files)
     }
 
     /// As [`Settings::read`] with `variables` for the environment. It looks for no default file

@@ -82,7 +82,7 @@ impl Reports {
 
     pub(crate) fn print(&self, peers: &Peers) {
         for line in self.call_table().into_iter().chain(self.rank_table(peers)) {
-            logging::print("SUMMARY", format_args!("{line}"));
+            logging::print_to_stderr("SUMMARY", format_args!("{line}"));
         }
     }
 
