@@ -7,12 +7,12 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
-use plenum::flight_recorder::{Page, Record, State};
+use plenum::flight_recorder::{Page, Record, State, Wait};
 use plenum_config::host_name;
 use serde::Serialize;
 
 use crate::{
-    output::{counted, say, table},
+    output::{counted, print_data, say, table},
     values::within,
 };
 
@@ -58,18 +58,37 @@ struct Rank {
 struct Call {
     call: String,
     team: u32,
+    /// As messages call it, which tells the parts of a split apart.
+    team_name: String,
     number: Option<u64>,
     state: &'static str,
     waited_s: Option<f64>,
     waits_for: Vec<Awaited>,
 }
 
-/// A rank of the call's team.
+/// A member of the call's team.
 #[derive(Serialize)]
 struct Awaited {
+    /// In the team.
     rank: u32,
+    /// `None` for a member of another job.
+    job_rank: Option<u32>,
+    #[serde(skip)]
+    name: String,
     host: String,
     pid: u32,
+}
+
+impl Awaited {
+    fn of(wait: &Wait) -> Self {
+        let (rank, job_rank) = (wait.rank, wait.job_rank());
+        let name = match job_rank {
+            _ if wait.call.team.is_whole_job() => format!("rank {rank}"),
+            Some(in_job) => format!("rank {in_job} (team rank {rank})"),
+            None => format!("a rank of another job (team rank {rank})"),
+        };
+        Self { rank, job_rank, name, host: wait.host(), pid: wait.pid }
+    }
 }
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
@@ -90,7 +109,7 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
     }
     if flags.json {
         let document = serde_json::json!({ "format": "plenum-status", "version": 1, "jobs": jobs });
-        say!("{document:#}")?;
+        print_data(&format!("{document:#}"))?;
     } else if jobs.is_empty() {
         say!("None of your processes on this host has a Plenum context.")?;
     } else {
@@ -141,7 +160,8 @@ fn read_rank(pid: u32, page: &Page, recent: usize) -> Rank {
         };
         Call {
             call: record.signature.to_string(),
-            team: record.team,
+            team: record.team.id,
+            team_name: record.team.to_string(),
             number: record.number(),
             state: match record.state() {
                 State::Running => "running",
@@ -149,9 +169,7 @@ fn read_rank(pid: u32, page: &Page, recent: usize) -> Rank {
                 State::Failed => "failed",
             },
             waited_s: waits().map(|wait| wait.duration().as_secs_f64()).reduce(f64::max),
-            waits_for: waits()
-                .map(|wait| Awaited { rank: wait.rank, host: wait.host(), pid: wait.pid })
-                .collect(),
+            waits_for: waits().map(Awaited::of).collect(),
         }
     };
     Rank {
@@ -173,12 +191,10 @@ fn describe(job: &Job) -> String {
         }
         for call in &rank.calls {
             let [rank, pid] = std::mem::take(&mut who);
-            let awaited: Vec<_> =
-                call.waits_for.iter().map(|other| other.rank.to_string()).collect();
-            let wait =
-                call.waited_s.map(|time| format!("rank {}, for {time:.1} s", awaited.join(", ")));
+            let awaited: Vec<_> = call.waits_for.iter().map(|other| &*other.name).collect();
+            let wait = call.waited_s.map(|time| format!("{}, for {time:.1} s", awaited.join(", ")));
             let number = call.number.map_or("-".into(), |number| number.to_string());
-            let (team, state) = (call.team.to_string(), call.state.into());
+            let (team, state) = (call.team_name.clone(), call.state.into());
             let (call, wait) = (call.call.clone(), wait.unwrap_or_default());
             rows.push([rank, pid, team, number, call, state, wait]);
         }
@@ -194,11 +210,14 @@ fn describe(job: &Job) -> String {
 fn culprits(job: &Job) -> Vec<String> {
     let this_host = host_name();
     let awaited = job.ranks.iter().flat_map(|rank| &rank.calls).flat_map(|call| &call.waits_for);
-    let awaited: BTreeSet<_> = awaited.map(|other| (&other.host, other.pid)).collect();
-    let explain = |(host, pid): (&String, u32)| {
+    let awaited: BTreeSet<_> =
+        awaited.map(|other| (other.job_rank, &other.host, other.pid)).collect();
+    let explain = |(job_rank, host, pid): (Option<u32>, &String, u32)| {
         let Some(rank) = job.ranks.iter().find(|rank| rank.pid == pid && *host == this_host) else {
+            let name =
+                job_rank.map_or("a rank of another job".into(), |rank| format!("rank {rank}"));
             return Some(format!(
-                "Waited for: pid {pid} on {host}, which is not visible from here."
+                "Waited for: {name} (host {host}, pid {pid}), which is not visible from here."
             ));
         };
         let state = match rank.calls.first() {

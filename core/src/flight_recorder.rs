@@ -13,6 +13,7 @@ use plenum_collectives::Signature;
 use plenum_config::StandardDescriptors;
 use plenum_tl_shm::segment;
 
+pub use crate::team::Label;
 use crate::{
     sys::{self, Published},
     team::CallId,
@@ -52,14 +53,14 @@ pub struct Record {
     pub(crate) key: u64,
     /// What it is.
     pub signature: Signature,
-    /// The id of its team.
-    pub team: u32,
-    pub(crate) state: u32,
+    /// Its team.
+    pub team: Label,
+    pub(crate) state: u64,
 }
 
 /// How a call stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
-#[repr(u32)]
+#[repr(u64)]
 #[allow(missing_docs, reason = "the variants are their own names")]
 pub enum State {
     Running,
@@ -79,12 +80,20 @@ pub struct Wait {
     pub rank: u32,
     /// Its process.
     pub pid: u32,
+    /// Its rank in the job, or `u64::MAX`.
+    pub(crate) job_rank: u64,
     pub(crate) host: HostName,
 }
 
 impl Record {
-    pub(crate) fn new(order: u64, call: CallId, signature: Signature, key: u64, team: u32) -> Self {
-        Self { order, call, key, signature, team, state: State::Running as u32 }
+    pub(crate) fn new(
+        order: u64,
+        call: CallId,
+        signature: Signature,
+        key: u64,
+        team: Label,
+    ) -> Self {
+        Self { order, call, key, signature, team, state: State::Running as u64 }
     }
 
     /// Its number on its team, from zero, unless it is tagged or a restart.
@@ -107,6 +116,11 @@ impl Record {
 }
 
 impl Wait {
+    /// The awaited process's rank in the job, unless it belongs to another.
+    pub fn job_rank(&self) -> Option<u32> {
+        self.job_rank.try_into().ok()
+    }
+
     /// The awaited rank's host.
     pub fn host(&self) -> String {
         unpadded(&self.host)
@@ -185,7 +199,13 @@ impl FlightRecorder {
 
     /// Records a post, and gives the number that `end` needs.
     #[inline(always)]
-    pub(crate) fn begin(&mut self, call: CallId, signature: Signature, key: u64, team: u32) -> u64 {
+    pub(crate) fn begin(
+        &mut self,
+        call: CallId,
+        signature: Signature,
+        key: u64,
+        team: Label,
+    ) -> u64 {
         self.posts += 1;
         let order = self.posts;
         if let Some(page) = self.page() {
@@ -199,7 +219,7 @@ impl FlightRecorder {
     pub(crate) fn end(&mut self, order: u64, succeeded: bool) {
         let record = self.page().map(|page| &mut page.records[order as usize % RECORDS]);
         if let Some(record) = record.filter(|record| record.order == order) {
-            record.state = if succeeded { State::Done } else { State::Failed } as u32;
+            record.state = if succeeded { State::Done } else { State::Failed } as u64;
         }
     }
 

@@ -73,7 +73,7 @@ fn new_request(
         team: (!request.in_active_set).then_some(team.key),
         usage_vote: vote,
         timeout: request.timeout,
-        trace: (trace > Level::Info || (trace == Level::Info && is_first)).then_some(team.label),
+        trace: (trace > Level::Info || (trace == Level::Info && is_first)).then_some(team.label.id),
     };
     let parts = request.run.stop();
     if parts.plan.is_none() {

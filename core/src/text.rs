@@ -8,6 +8,19 @@ pub(crate) fn describe_rank(rank: usize, host: &str, pid: u32) -> String {
     format!("rank {rank} (host {host}, pid {pid})")
 }
 
+/// `rank 5 (team rank 1, host n07, pid 4711)`, for a member of a team that is not the whole job.
+pub(crate) fn describe_member(
+    in_job: Option<usize>,
+    in_team: usize,
+    host: &str,
+    pid: u32,
+) -> String {
+    match in_job {
+        Some(rank) => format!("rank {rank} (team rank {in_team}, host {host}, pid {pid})"),
+        None => format!("a rank of another job (team rank {in_team}, host {host}, pid {pid})"),
+    }
+}
+
 /// `name`, cut short or filled up with zeros.
 pub(crate) fn padded<const LEN: usize>(name: &str) -> [u8; LEN] {
     std::array::from_fn(|index| name.as_bytes().get(index).copied().unwrap_or(0))

@@ -76,7 +76,7 @@ impl ContextState {
     /// Takes the members of the first wire-up as those of the context.
     pub(crate) fn join(&mut self, membership: Membership, rank: usize) {
         let (job, size) = (membership.job, membership.peers.len());
-        self.peers.job = job;
+        (self.peers.job, self.peers.job_size) = (job, size);
         self.recorder.open(self.peers.identity, job, rank, size);
         let group = self.group_of(membership);
         self.summary = group.settings().summary.then(|| Box::new(Summary::new(size)));
@@ -125,6 +125,7 @@ impl ContextState {
     }
 
     fn add_team(&mut self, mut team: TeamState) -> TeamId {
+        team.label.place_in_job(team.comm.members(), &self.peers);
         // A quicker member may already have reported this team's failure.
         team.failure = self.watchdog.failures.find(team.key);
         self.teams.insert(team)

@@ -9,7 +9,7 @@ use crate::{
     peers::Peers,
     request::{Phase, Requests},
     team::{CallId, TeamId, TeamState, Teams},
-    text::describe_rank,
+    text::{describe_member, describe_rank},
 };
 
 pub(crate) struct View<'a> {
@@ -71,10 +71,14 @@ impl View<'_> {
             .any(|link| self.matcher.with_link(link, |link| link.is_gone(peer)))
     }
 
-    /// `rank 1 (host n07, pid 4711)`.
+    /// `rank 5 (team rank 1, host n07, pid 4711)`, without the team's rank if the team is the job.
     pub(super) fn name(&self, team: TeamId, peer: Peer) -> String {
         let (host, process) = (self.peers.host_of(peer), self.peers.process_of(peer));
-        describe_rank(self.teams[team].rank_of(peer), host, process.pid)
+        let rank = self.teams[team].rank_of(peer);
+        match self.teams[team].label.is_whole_job() {
+            true => describe_rank(rank, host, process.pid),
+            false => describe_member(self.peers.job_rank(peer), rank, host, process.pid),
+        }
     }
 
     pub(super) fn own_name(&self, team: TeamId) -> String {

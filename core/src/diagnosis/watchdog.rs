@@ -165,6 +165,7 @@ impl Watchdog {
             call: view.record_of(task),
             since: self.timers[task as usize].moved.as_millis() as u64,
             rank: view.team_of(task).rank_of(peer) as u32,
+            job_rank: view.peers.job_rank(peer).map_or(u64::MAX, |rank| rank as u64),
             pid: view.peers.process_of(peer).pid,
             host: padded(view.peers.host_of(peer)),
         }

@@ -11,6 +11,8 @@ pub(crate) struct Peers {
     pub(crate) identity: u64,
     /// The identity of this context's rank 0, or zero until its wire-up is done.
     pub(crate) job: u64,
+    /// How many members this context has. They are its first peers, in the order of their ranks.
+    pub(crate) job_size: usize,
     pub(crate) machine: Machine,
     pub(crate) process: Process,
     entries: Vec<Entry>,
@@ -33,7 +35,17 @@ impl Peers {
         let (entries, by_identity, host_names, links) = Default::default();
         let (process, machine) = (Process::current(), Machine::detect());
         let identity = process.random();
-        Self { identity, job: 0, machine, process, entries, by_identity, host_names, links }
+        Self {
+            identity,
+            job: 0,
+            job_size: 0,
+            machine,
+            process,
+            entries,
+            by_identity,
+            host_names,
+            links,
+        }
     }
 
     /// The peer with `identity`, which is added if it is new. Its `host` is a key and a name.
@@ -83,6 +95,11 @@ impl Peers {
 
     pub(crate) fn own_peer(&self) -> Peer {
         self.by_identity[&self.identity]
+    }
+
+    /// The rank of `peer` in this context's job, if it is a member.
+    pub(crate) fn job_rank(&self, peer: Peer) -> Option<usize> {
+        (peer < self.job_size).then_some(peer)
     }
 
     pub(crate) fn peer_of(&self, identity: u64) -> Option<Peer> {

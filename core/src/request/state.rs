@@ -257,7 +257,8 @@ impl RequestState {
         // A GPU request traces itself, once its transport is known.
         if (comm.rank() == 0 || on_all_ranks) && self.run.parts().gpu.is_none() {
             let (kind, bytes) = (self.call().signature.kind(), self.call().signature.bytes());
-            let ((transport, algorithm), team, size) = (self.served_by(), team.label, comm.size());
+            let ((transport, algorithm), team, size) =
+                (self.served_by(), team.label.id, comm.size());
             let plan =
                 format!("transport={transport} algorithm={algorithm} team={team} size={size}");
             logging::print("TRACE", format_args!("{event}{kind} bytes={bytes} {plan}"));

@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod group;
+mod label;
 mod numbering;
 mod state;
 mod table;
 
 pub(crate) use group::{AgreedConfig, Membership, ProcessGroup};
+pub use label::Label;
 pub(crate) use numbering::{CallId, may_run_ahead};
 pub(crate) use state::{KeepAlive, TeamState};
 pub(crate) use table::{TeamId, Teams};

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{
     group::ProcessGroup,
+    label::Label,
     numbering::{CallId, Numbering},
 };
 use crate::{Error, Result, options::ActiveSet};
@@ -20,8 +21,7 @@ pub(crate) type KeepAlive = Arc<dyn Send + Sync>;
 pub(crate) struct TeamState {
     /// The same on all members, and unlike that of any other team.
     pub(crate) key: u64,
-    /// Its number in messages: the caller's id, if that is small.
-    pub(crate) label: u32,
+    pub(crate) label: Label,
     pub(crate) comm: Rc<Communicator>,
     pub(crate) group: Rc<ProcessGroup>,
     active_sets: FxHashMap<ActiveSet, Rc<Communicator>>,
@@ -51,7 +51,7 @@ impl TeamState {
         let key = CallId::team_key(hash);
         Self {
             key,
-            label: id.map_or(100_000 + (key % 900_000) as u32, u32::from),
+            label: Label::new(id, key),
             comm: group.comm(members, rank),
             group,
             active_sets: FxHashMap::default(),

@@ -1,5 +1,6 @@
 //! `status`.
 
+use plenum_tests::in_repository;
 use serde_json::Value;
 
 use crate::{Shell, assert_shows, launch::CONNECTED, released::assert_has_released_fields};
@@ -31,6 +32,46 @@ fn it_names_the_rank_that_the_others_wait_for() {
     );
     assert_ne!(calls[0]["waits_for"], serde_json::json!([]), "{json}");
     assert_has_released_fields(&json, "status.json");
+}
+
+#[test]
+fn reports_give_the_jobs_ranks_and_tell_the_halves_of_a_split_apart() {
+    let Some(shell) = Shell::with_open_mpi() else { return };
+    shell.out(&format!(
+        "mpicc {} -o halves || exit
+         UCC_STALL_TIME=1s UCC_LOG_FILE=log plenum run -- mpirun --oversubscribe -n 4 ./halves >/dev/null 2>&1 & job=$!
+         until [ \"$(grep -sc stall: log)\" = 2 ]; do sleep 0.1; done
+         plenum status $job > table; plenum status $job --json > json
+         touch go; ! wait $job",
+        in_repository("tests/tests/tools/halves.c").display()
+    ));
+    let (log, table) = (shell.read("log"), shell.read("table"));
+    let json: Value = serde_json::from_str(&shell.read("json")).unwrap();
+    let ranks = &json["jobs"][0]["ranks"];
+    let id = &ranks[0]["calls"][0]["team"];
+    let name = |rank: usize| format!("rank {rank} (team rank {}, host", rank / 2);
+    for (first, late) in [(0, 2), (1, 3)] {
+        let (call, team) = (&ranks[first]["calls"][0], format!("{id}@{first}"));
+        assert!(call["team"] == *id && call["team_name"] == team, "{json}");
+        let awaited = &call["waits_for"][0];
+        assert!(awaited["rank"] == 1 && awaited["job_rank"] == late, "{json}");
+        assert_shows(
+            &table,
+            &format!(
+                "{team} 1 allreduce(4 bytes, int32, sum) running rank {late} (team rank 1), for"
+            ),
+        );
+
+        let stall =
+            log.lines().find(|line| line.contains(&format!("team {team}, on {}", name(first))));
+        let stall = stall.expect(&log);
+        assert_shows(stall, &format!("Not arrived: {}", name(late)));
+        assert_shows(stall, &format!("barrier(), call 0 of team {team}"));
+    }
+    let mismatch = log.lines().find(|line| line.contains("mismatch")).expect(&log);
+    for words in [format!("call 1 of team {id}@1: "), name(1), name(3)] {
+        assert_shows(mismatch, &words);
+    }
 }
 
 #[test]
