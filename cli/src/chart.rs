@@ -1,7 +1,7 @@
 //! Latency and bandwidth against size, as SVG.
 
 use anyhow::{Result, ensure};
-use plenum_config::format_size;
+use plenum_config::{format_size, shorten};
 use plotters::{coord::Shift, prelude::*};
 
 use crate::{output::counted, saved::Row};
@@ -29,7 +29,7 @@ pub(crate) fn draw(runs: &[(&str, &[Row])]) -> Result<String> {
             let label = format!("{} {name}", rows[0].collective);
             let mut sized: Vec<_> = rows.iter().filter(|row| row.bytes > Some(0)).collect();
             sized.sort_by_key(|row| row.bytes);
-            curves.extend((!sized.is_empty()).then_some((label.trim().into(), sized)));
+            curves.extend((!sized.is_empty()).then_some((shorten(label.trim(), 80), sized)));
         }
     }
     ensure!(!curves.is_empty(), "a chart needs rows that have a size");
@@ -40,7 +40,8 @@ pub(crate) fn draw(runs: &[(&str, &[Row])]) -> Result<String> {
     {
         let page = SVGBackend::with_string(&mut svg, (1000, 440)).into_drawing_area();
         page.fill(&WHITE)?;
-        let page = page.margin(10, 0, 0, 0).titled(&layouts.join(" and "), (FONT, 22))?;
+        let page =
+            page.margin(10, 0, 0, 0).titled(&shorten(&layouts.join(" and "), 120), (FONT, 22))?;
         let (left, right) = page.split_horizontally(500);
         panel(&left, "Median time, µs", true, &curves, |row| Some(row.median_us))?;
         let bandwidth = |row: &Row| row.avg_gb_per_s.or(row.min_gb_per_s);

@@ -1,6 +1,6 @@
 //! `plenum compare`: two saved runs, side by side.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use plenum_config::format_size;
@@ -35,14 +35,14 @@ pub(crate) struct Flags {
 
 pub(crate) fn run(flags: Flags) -> Result<()> {
     let (before, after) = (saved::load(&flags.before)?, saved::load(&flags.after)?);
-    let mut unpaired: Vec<_> = after.iter().collect();
-    let partner = |old| {
-        let is_like =
-            |old: &Row, new: &Row| (&old.collective, old.bytes) == (&new.collective, new.bytes);
-        let place = unpaired.iter().position(|new| is_like(old, new))?;
-        Some((old, unpaired.remove(place)))
-    };
-    let pairs: Vec<_> = before.iter().filter_map(partner).collect();
+    let mut unpaired = HashMap::<_, Vec<_>>::new();
+    for new in after.iter().rev() {
+        unpaired.entry((&new.collective, new.bytes)).or_default().push(new);
+    }
+    let pairs: Vec<_> = before
+        .iter()
+        .filter_map(|old| Some((old, unpaired.get_mut(&(&old.collective, old.bytes))?.pop()?)))
+        .collect();
     ensure!(!pairs.is_empty(), "the two runs have no collective and size in common");
     if let Some(file) = &flags.chart {
         let [old, new] = [&flags.before, &flags.after].map(|path| format!("({})", path.display()));

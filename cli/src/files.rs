@@ -1,8 +1,8 @@
-//! Saves a file atomically, following links, and writes through to streams and devices.
+//! Reads a text file. Saves one atomically, following links, and writes through to streams and devices.
 
 use std::{
     fs::{self, File},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind, Read, Write},
     os::{
         fd::AsFd,
         unix::{
@@ -13,7 +13,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+/// The text of a file, without a byte order mark. The limit ends the reading of an endless device.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    const MOST_MIB: u64 = 256;
+    let mut file = File::open(path)?.take(MOST_MIB << 20);
+    let mut text = String::new();
+    file.read_to_string(&mut text)?;
+    ensure!(file.limit() > 0, "it has {MOST_MIB} MiB or more");
+    Ok(text.strip_prefix('\u{feff}').map(Into::into).unwrap_or(text))
+}
 
 /// What the path of an output file turns out to be.
 enum Target {

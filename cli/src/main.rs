@@ -73,7 +73,7 @@ fn main() -> ExitCode {
 fn run() -> Result<()> {
     let program = env::args_os().next().unwrap_or_default();
     match Path::new(&program).file_name().and_then(|name| name.to_str()) {
-        Some("ucc_perftest") => perftest::run(parse()?, env::args_os().len() == 1),
+        Some("ucc_perftest") => perftest::run_as_reference(parse()?),
         Some("ucc_info") if env::args_os().len() == 1 => {
             info::Flags::command().name("ucc_info").print_help()?;
             // The reference's `ucc_info` exits with this status, and scripts check for it.
@@ -81,7 +81,7 @@ fn run() -> Result<()> {
         }
         Some("ucc_info") => info::run(parse()?),
         _ => match parse()? {
-            Command::Perftest(flags) => perftest::run(*flags, true),
+            Command::Perftest(flags) => perftest::run(*flags),
             Command::Compare(flags) => compare::run(flags),
             Command::Info(flags) => info::run(flags),
             Command::Tune(flags) => tune::run(flags),

@@ -1,6 +1,7 @@
 //! Making a launcher's ranks load this `libucc.so.1`, and Open MPI use it.
 
 use std::{
+    collections::BTreeSet,
     env,
     ffi::{OsStr, OsString},
     path::{Path, PathBuf},
@@ -8,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use plenum::Settings;
 
 use crate::output::note;
 
@@ -27,6 +29,15 @@ pub(crate) fn installed_library() -> Option<PathBuf> {
     places.iter().find_map(|place| folder.join(place).canonicalize().ok())
 }
 
+/// The variable that adds the plug-ins beside `library` to those that the settings name. A Rust
+/// program does not load that library, so it would look only beside its own file.
+pub(crate) fn component_path(library: &Path) -> Option<(&'static str, OsString)> {
+    let folder = Some(library.with_file_name("plenum")).filter(|folder| folder.is_dir())?;
+    let mut folders = Settings::read_quietly(None, None).0.component_path;
+    folders.push(glob::Pattern::escape(folder.to_str()?).into());
+    Some(("UCC_COMPONENT_PATH", env::join_paths(folders).ok()?))
+}
+
 /// Adds `arguments` to `command`, with the flags and variables that make its ranks use `library`.
 pub(crate) fn preload(
     command: &mut Command,
@@ -39,9 +50,10 @@ pub(crate) fn preload(
         }
         None => installed_library().context(
             "there is no libucc.so.1 beside this program: run `make install`, or give --library \
-             (a Rust program needs --ranks instead)",
+             (a Rust program needs -n instead)",
         )?,
     };
+    command.envs(component_path(&library));
     let shown = library.display();
     let library =
         library.to_str().filter(|path| !path.contains([' ', ':'])).with_context(|| {
@@ -75,6 +87,7 @@ pub(crate) fn preload(
     let names = env::vars_os().map(|(name, _)| name).chain(set_here);
     let is_ours = |name: &String| name.to_ascii_uppercase().split('_').any(|part| part == "UCC");
     let names = names.filter_map(|name| name.into_string().ok()).filter(is_ours);
+    let names = BTreeSet::from_iter(names).into_iter();
     let exported: Vec<_> = names.chain([format!("LD_PRELOAD={preload}")]).collect();
     // In `mpirun a : b`, each program needs its own `-x` flags.
     for (number, part) in arguments.split(|argument| argument == ":").enumerate() {

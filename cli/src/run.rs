@@ -9,22 +9,27 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 
-use crate::{exit::Reported, output::note, preload::preload, ranks::RankFlags};
+use crate::{
+    exit::Reported,
+    output::note,
+    preload::{component_path, installed_library, preload},
+    ranks::RankFlags,
+};
 
 const EXAMPLES: &str = "\
 Examples:
   plenum run -- mpirun -n 4 ./app            an Open MPI program, unchanged
   plenum run --summary -- oshrun -n 4 ./app  an OpenSHMEM program, with a summary at its end
-  plenum run --ranks 4 -- ./program          a Rust program that calls plenum::init";
+  plenum run -n 4 -- ./program               a Rust program that calls plenum::init";
 
 /// Run a program on Plenum
 ///
 /// Given mpirun, oshrun or prterun, it preloads Plenum's libucc.so.1 into all ranks, local and
 /// remote, switches Open MPI's UCC components on, and passes on the UCC_ variables. Any other
-/// command, such as srun, gets the same through its environment. With --ranks it starts the ranks
-/// itself, and ends them all if one fails.
+/// command, such as srun, gets the same through its environment. With -n it starts the ranks
+/// itself, and ends them all if one fails. Either way a Rust program finds the installed plug-ins.
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, mut_arg("ranks", |flag| flag.short('n')))]
 pub(crate) struct Flags {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
@@ -51,9 +56,10 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
         preload(&mut command, arguments, flags.library)?;
         return Err(command.exec()).with_context(|| format!("cannot start {}", program.display()));
     };
+    let plugins = installed_library().and_then(|library| component_path(&library));
     let job = flags.ranks.launcher(ranks).keep_going(flags.keep_going).start(|rank| {
         let mut command = Command::new(program);
-        command.args(arguments).envs(summary);
+        command.args(arguments).envs(summary).envs(plugins.clone());
         command.stdin(if rank == 0 { Stdio::inherit() } else { Stdio::null() });
         command
     })?;

@@ -2,11 +2,15 @@
 //! removed or changes its meaning. Files of every earlier version must still load, so a field that
 //! is added is an `Option` or has a default.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::files::read_text;
+
+/// No time in microseconds and no bandwidth is larger.
+const LARGEST: f64 = 1e15;
 const FORMAT: &str = "plenum-perftest";
 const VERSION: u32 = 1;
 
@@ -36,6 +40,29 @@ pub(crate) struct Row {
     pub(crate) transport: String,
     pub(crate) algorithm: String,
     pub(crate) checked: bool,
+}
+
+impl Row {
+    fn check(&self) -> Result<()> {
+        let figures = [
+            ("avg_us", Some(self.avg_us)),
+            ("min_us", Some(self.min_us)),
+            ("max_us", Some(self.max_us)),
+            ("median_us", Some(self.median_us)),
+            ("max_median_us", Some(self.max_median_us)),
+            ("p99_us", Some(self.p99_us)),
+            ("avg_gb_per_s", self.avg_gb_per_s),
+            ("max_gb_per_s", self.max_gb_per_s),
+            ("min_gb_per_s", self.min_gb_per_s),
+        ];
+        for (name, value) in figures.map(|(name, value)| (name, value.unwrap_or(0.0))) {
+            ensure!(
+                (0.0..=LARGEST).contains(&value),
+                "{name} is {value:?}, not from 0 to {LARGEST:e}"
+            );
+        }
+        Ok(())
+    }
 }
 
 /// What a JSON file and each line of a CSV file start with.
@@ -83,15 +110,21 @@ pub(crate) fn to_csv(rows: &[Row]) -> Result<String> {
 /// The rows of a file in either format.
 pub(crate) fn load(path: &Path) -> Result<Vec<Row>> {
     let read = || {
-        let text = fs::read_to_string(path)?;
-        if text.trim_start_matches('\u{feff}').trim_start().starts_with('{') {
-            let text = text.trim_start_matches('\u{feff}');
-            FormatTag::check(serde_json::from_str(text).ok())?;
-            return Ok(serde_json::from_str::<Document>(text)?.rows);
+        let rows = parse(&read_text(path)?)?;
+        for (number, row) in (1..).zip(&rows) {
+            row.check().with_context(|| format!("row {number}"))?;
         }
-        let reader = || csv::Reader::from_reader(text.as_bytes());
-        FormatTag::check(reader().deserialize().next().and_then(Result::ok))?;
-        anyhow::Ok(reader().deserialize().collect::<Result<_, _>>()?)
+        anyhow::Ok(rows)
     };
     read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn parse(text: &str) -> Result<Vec<Row>> {
+    if text.trim_start().starts_with('{') {
+        FormatTag::check(serde_json::from_str(text).ok())?;
+        return Ok(serde_json::from_str::<Document>(text)?.rows);
+    }
+    let reader = || csv::Reader::from_reader(text.as_bytes());
+    FormatTag::check(reader().deserialize().next().and_then(Result::ok))?;
+    Ok(reader().deserialize().collect::<Result<_, _>>()?)
 }

@@ -2,6 +2,7 @@
 
 mod processor;
 mod reference;
+mod rules;
 mod selection;
 mod transports;
 

@@ -1,8 +1,8 @@
 //! The selection table of a job that is not running, from the planner that a real one would use.
 
-use plenum::{Kind, Library, Machine, launch};
+use plenum::{Kind, Library, Machine, Settings, launch};
 use plenum_collectives::{
-    Locality,
+    Communicator, Locality,
     select::{SHM_SCORE, Selector, TransportInfo},
 };
 use plenum_components::link::Sizes;
@@ -11,9 +11,10 @@ use strum::VariantArray;
 
 use super::{
     processor::{L3_CACHE, about_cpu},
+    rules,
     transports::usable_links,
 };
-use crate::output::table;
+use crate::{job::without_rules, output::table};
 
 pub(super) fn describe(library: &Library, layout: &Layout) -> String {
     let Layout { team_size: ranks, hosts, max_ppn, .. } = *layout;
@@ -38,8 +39,13 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
         let domain = caches.iter().position(|other| Some(other) == cache).unwrap_or(0);
         Locality { host: host as u64, domain: domain as u32, crowded }
     };
-    let selector = Selector::new(library.settings().clone(), transports, Vec::new());
-    let comm = selector.communicator((0..ranks).collect(), 0, &place);
+    let select = |settings: Settings| -> Communicator {
+        let selector = Selector::new(settings, transports.clone(), Vec::new());
+        selector.communicator((0..ranks).collect(), 0, &place)
+    };
+    let mut untuned = library.settings().clone();
+    untuned.adopt(&without_rules(&library.settings().shared_text()));
+    let (comm, untuned) = (select(library.settings().clone()), select(untuned));
 
     let mut rows = Vec::new();
     for &kind in Kind::VARIANTS {
@@ -61,6 +67,7 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
     let remark = "\n  The ranks outnumber the cores, so each yields while it waits.";
     table(["Collective", "Bytes", "Transport", "Algorithm"], rows)
         + if crowded { remark } else { "" }
+        + &rules::remarks(library, layout, [untuned.score_map(), comm.score_map()])
 }
 
 /// The boundary after size `last`, by whichever of its two sides is the rounder number.

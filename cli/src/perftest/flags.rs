@@ -105,7 +105,7 @@ pub(crate) struct Flags {
     /// Add the bus bandwidth to the table
     #[arg(short = 'F', long, help_heading = "Output")]
     pub(super) bandwidth: bool,
-    /// Print the reference's columns and no others
+    /// Print the reference's columns and no others, as ucc_perftest always does
     #[arg(long, help_heading = "Output")]
     pub(super) plain: bool,
     /// Save the rows as JSON; with no FILE, print that instead of the table

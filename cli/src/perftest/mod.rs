@@ -18,7 +18,7 @@ use crate::{
     exit::bad_command_line,
     files::{check_writable, save},
     job::{Choice, Job, choice},
-    output::{describe_layout, say},
+    output::{describe_layout, print_data, say},
     saved::{self, Row},
 };
 
@@ -27,8 +27,18 @@ const DEFAULT_COUNT: usize = 128;
 /// The bytes from the first row to the last, when no count is given.
 const SWEEP: (usize, usize) = (8, 4 << 20);
 
-/// With `sweeps`, a command line without counts runs all of [`SWEEP`], not just [`DEFAULT_COUNT`].
-pub(crate) fn run(mut flags: Flags, sweeps: bool) -> Result<()> {
+/// `plenum perftest`: a command line without counts runs all of [`SWEEP`].
+pub(crate) fn run(flags: Flags) -> Result<()> {
+    start(flags, true)
+}
+
+/// `ucc_perftest`: scripts pick the rows of the reference's table by how many numbers they have.
+pub(crate) fn run_as_reference(mut flags: Flags) -> Result<()> {
+    flags.plain = true;
+    start(flags, false)
+}
+
+fn start(mut flags: Flags, sweeps: bool) -> Result<()> {
     flags.check().map_err(|why| bad_command_line(&format!("{why:#}")))?;
     if flags.uses_gpu() {
         caller::start().context("GPU memory cannot be measured here: use -m host")?;
@@ -105,7 +115,7 @@ fn write_outputs(flags: &Flags, rows: &[Row]) -> Result<()> {
     }
     outcomes.into_iter().collect::<Result<()>>()?;
     if let Some((_, text)) = texts.iter().find(|(wanted, _)| **wanted == Some(None)) {
-        say!("{}", text.trim_end())?;
+        print_data(text.trim_end())?;
     }
     Ok(())
 }

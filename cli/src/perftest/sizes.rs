@@ -1,11 +1,11 @@
 //! The counts of each row: a geometric series, or matrices for alltoallv.
 
-use std::{collections::BTreeMap, fs, path::PathBuf, str::FromStr};
+use std::{collections::BTreeMap, path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use fastrand::Rng;
 
-use crate::{bench::Counts, values::size};
+use crate::{bench::Counts, files::read_text, values::size};
 
 /// The value of `--gen`.
 #[derive(Clone)]
@@ -94,7 +94,7 @@ impl Generator {
                 Ok(series.take_while(|&count| count <= max).map(Counts::Each).collect())
             }
             Self::File { ref path, repeats } => {
-                let read = || read_matrices(&fs::read_to_string(path)?, ranks);
+                let read = || read_matrices(&read_text(path)?, ranks);
                 let matrices = read().with_context(|| path.display().to_string())?;
                 Ok(matrices.iter().cycle().take(matrices.len() * repeats).cloned().collect())
             }

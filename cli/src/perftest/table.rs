@@ -1,7 +1,13 @@
 //! The table that `perftest` prints: the reference's header and columns, with ours to their right.
 
+use plenum::Kind;
+
 use super::flags::Flags;
-use crate::{bench::Spec, output::capitalised, saved::Row};
+use crate::{
+    bench::{Operation, Spec},
+    output::capitalised,
+    saved::Row,
+};
 
 const WIDTH: usize = 12;
 
@@ -9,12 +15,19 @@ pub(super) fn header(flags: &Flags, spec: &Spec, layout: &str) -> String {
     let or_none =
         |applies, value: &dyn ToString| if applies { value.to_string() } else { "N/A".into() };
     let (small, large) = (flags.schedule(0), flags.schedule(usize::MAX));
+    let name = match spec.operation {
+        Operation::Reducedt => "Reduce DT".into(),
+        Operation::ReducedtStrided => "Reduce DT strided".into(),
+        operation => capitalised(operation.into()),
+    };
+    let has_two_buffers =
+        spec.operation.kind().is_some_and(|kind| !kind.is_signal() && kind != Kind::Bcast);
     let mut facts = vec![
-        ("Collective:", capitalised(spec.operation.into())),
-        ("Memory type:", spec.memories()),
+        ("Collective:", name),
+        ("Memory type:", spec.memories().replace('_', "-")),
         ("Datatype:", spec.datatype.to_string()),
         ("Reduction:", or_none(spec.operation.reduces(), &spec.op)),
-        ("Inplace:", or_none(spec.operation.moves_data(), &u8::from(spec.in_place))),
+        ("Inplace:", or_none(has_two_buffers, &u8::from(spec.in_place))),
         ("Warmup:", String::new()),
         ("  small", small.warmup.to_string()),
         ("  large", large.warmup.to_string()),
@@ -22,26 +35,24 @@ pub(super) fn header(flags: &Flags, spec: &Spec, layout: &str) -> String {
         ("  small", small.iterations.to_string()),
         ("  large", large.iterations.to_string()),
     ];
-    let mut titles = vec!["Count", "Size", "", "Time, us", ""];
+    // Each title with the width that it is right-aligned in.
+    let mut titles = vec![("Count", WIDTH), ("Size", WIDTH), ("Time, us", 2 * WIDTH)];
     let mut subtitles = vec!["", "", "avg", "min", "max"];
     if flags.bandwidth {
-        titles.extend(["", "Bandwidth,", " GB/s       "]);
+        titles.push(("Bandwidth, GB/s", 42));
         subtitles.extend(["avg", "max", "min"]);
     }
     if !flags.plain {
         facts.insert(1, ("Layout:", layout.into()));
-        titles.extend(["Median", "99%", "Transport", "     Algorithm", "  Check"]);
+        let used: usize = titles.iter().map(|(_, width)| width).sum();
+        titles.push(("Median", (subtitles.len() + 1) * WIDTH - used));
+        titles.extend([("99%", WIDTH), ("Transport", WIDTH), ("Algorithm", 14), ("Check", 7)]);
         subtitles.extend(["us", "us"]);
     }
-    let facts = facts.iter().map(|(name, value)| format!("{name:<24}{value}"));
-    let titles = [titles, subtitles].map(|cells| {
-        let cell = |text: &&str| {
-            if text.starts_with(' ') { (*text).into() } else { format!("{text:>WIDTH$}") }
-        };
-        cells.iter().map(cell).collect()
-    });
-    let lines = facts.chain([String::new()]).chain(titles);
-    lines.map(|line| line.trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+    let facts: String = facts.iter().map(|(name, value)| format!("{name:<24}{value}\n")).collect();
+    let titles: String = titles.iter().map(|(title, width)| format!("{title:>width$}")).collect();
+    let subtitles: String = subtitles.iter().map(|title| format!("{title:>WIDTH$}")).collect();
+    format!("{facts}\n{titles}\n{subtitles}")
 }
 
 pub(super) fn line(flags: &Flags, row: &Row) -> String {

@@ -33,6 +33,58 @@ fn the_selection_is_that_of_a_real_job() {
 }
 
 #[test]
+fn it_points_out_rules_that_lose_and_rules_that_turn_shared_memory_off() {
+    let Some(shell) = Shell::with_open_mpi() else { return };
+    let remarks = |variables: &str, hosts: usize| {
+        let info = format!(
+            "LD_LIBRARY_PATH=$OPEN_MPI/lib {variables} plenum info --ranks 4 --hosts {hosts}"
+        );
+        shell
+            .out(&info)
+            .split_once("Rules to check")
+            .map_or(String::new(), |(_, rest)| rest.trim().into())
+    };
+    for (rule, hosts, remark) in [
+        (
+            "TL_UCP_TUNE=allreduce:@sra_knomial",
+            1,
+            "has no effect in this layout: shm wins those calls",
+        ),
+        ("TL_UCP_TUNE=bcast:39", 1, "has no effect in this layout: shm wins those calls"),
+        (
+            "TL_UCP_TUNE=inf",
+            1,
+            "turns shared memory off for every collective: ucp wins those calls",
+        ),
+        (
+            "TL_SHM_TUNE=bcast:1M-inf:0",
+            1,
+            "turns shared memory off for bcast: ucp wins those calls",
+        ),
+        ("TL_UCP_TUNE=barrier:inf", 2, "turns the hierarchy off for barrier: ucp wins those calls"),
+        (
+            "TL_UCP_TUNE=bcast:@dbt",
+            2,
+            "can affect only the stages of hier in this layout: hier wins those calls",
+        ),
+        ("TL_SHM_TUNE=bcast:@knomial", 4, "has no effect in this layout: ucp wins those calls"),
+    ] {
+        assert_eq!(remarks(&format!("UCC_{rule}"), hosts), format!("UCC_{rule} {remark}."));
+    }
+    for (variables, hosts) in [
+        ("UCC_TL_UCP_TUNE=allreduce:@sra_knomial", 4),
+        ("UCC_TL_UCP_TUNE=allreduce:@sra_knomial UCC_TLS=ucp", 1),
+        ("UCC_TL_UCP_TUNE=allreduce:cuda:@ring#bcast:[8]:inf", 1),
+        ("UCC_TL_SHM_TUNE=allreduce:@ring UCC_TUNE=bcast:@knomial", 1),
+    ] {
+        assert_eq!(remarks(variables, hosts), "", "{variables}");
+    }
+    let both = remarks("UCC_TL_UCP_TUNE=bcast:0-4K:inf#bcast:4K-inf:@dbt", 1);
+    assert_shows(&both, "bcast:0-4K:inf turns shared memory off for bcast");
+    assert_shows(&both, "bcast:4K-inf:@dbt has no effect");
+}
+
+#[test]
 fn the_references_flags_work() {
     let Some(shell) = Shell::new() else { return };
     let header = shell.out(

@@ -90,8 +90,9 @@ fn assert_blames_rank_1(summary: &str, transport: &str) {
 fn run_puts_an_mpi_program_on_plenum_and_the_summary_names_the_late_rank() {
     let Some(shell) = Shell::with_open_mpi() else { return };
     build_late(&shell);
-    let line = "plenum run --summary -- mpirun --oversubscribe -n 1 ./late : -x LD_PRELOAD=libm.so.6 -n 1 ./late";
+    let line = "plenum run --summary -- mpirun --oversubscribe -n 1 ./late : -x LD_PRELOAD=libm.so.6 -n 1 ./late 2>&1 >out";
     assert_blames_rank_1(&shell.out(line), "shm");
+    assert_eq!(shell.read("out"), "");
 }
 
 #[test]
@@ -100,9 +101,26 @@ fn run_reaches_ranks_on_other_hosts() {
     build_late(&shell);
     shell.write("mpirun", "#!/bin/sh\nexec plenum run --summary -- $OPEN_MPI/bin/mpirun \"$@\"");
     assert_blames_rank_1(
-        &shell.out("chmod +x mpirun; PATH=$PWD:$PATH $ON_HOSTS 1,1 ./late"),
+        &shell.out("chmod +x mpirun; PATH=$PWD:$PATH $ON_HOSTS 1,1 ./late 2>&1"),
         "ucp",
     );
+}
+
+#[test]
+fn run_lets_a_rust_program_find_the_installed_plug_ins_after_the_users_own() {
+    let Some(shell) = Shell::with_open_mpi() else { return };
+    // This copy is a Rust program with no plug-in beside it.
+    shell.out("cp $PREFIX/bin/plenum program");
+    let program =
+        "env UCC_TLS=ucp LD_LIBRARY_PATH=$OPEN_MPI/lib ./program perftest -b 1 -e 1 -n 1 -w 0";
+    assert_shows(&shell.run(&format!("{program} --ranks 2")).err, "no network plug-in was found");
+    for launcher in ["-n 2", "mpirun --oversubscribe -n 2"] {
+        let rows = shell.rows(&format!("plenum run {launcher} {program}"));
+        assert!(rows[0]["transport"] == "ucp" && rows[0]["ranks"] == 2, "{launcher}: {rows:?}");
+    }
+    shell.write("ucc.conf", "UCC_COMPONENT_PATH=/from/the/file");
+    let path = shell.out("plenum run -n 1 printenv UCC_COMPONENT_PATH");
+    assert!(path.starts_with("/from/the/file:/") && path.ends_with("/lib/plenum\n"), "{path}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod launch;
 mod perftest;
 mod released;
 mod status;
+mod text;
 mod tune;
 
 use std::{

@@ -58,23 +58,42 @@ fn a_wrong_result_fails_the_run() {
 #[test]
 fn the_table_is_the_references() {
     let Some(shell) = Shell::new() else { return };
-    let table = shell.out("ucc_perftest --ranks 2 -c alltoall -d int64 -F --plain");
+    let table = shell.out("ucc_perftest --ranks 2 -c alltoall -d int64 -F");
     let lines: Vec<_> = table.lines().collect();
-    assert_eq!(
-        lines[..3],
-        [
-            "Collective:             Alltoall",
-            "Memory type:            host",
-            "Datatype:               int64"
-        ]
-    );
-    assert_shows(&table, "large 200");
-    assert_shows(&table, "Count Size Time, us Bandwidth, GB/s");
-    assert_shows(&table, "avg min max avg max min");
+    let header = [
+        "Collective:             Alltoall",
+        "Memory type:            host",
+        "Datatype:               int64",
+        "Reduction:              N/A",
+        "Inplace:                0",
+        "Warmup:                 ",
+        "  small                 100",
+        "  large                 20",
+        "Iterations:             ",
+        "  small                 1000",
+        "  large                 200",
+        "",
+        "       Count        Size                Time, us                           Bandwidth, GB/s",
+        "                                 avg         min         max         avg         max         min",
+    ];
+    assert_eq!(lines[..lines.len() - 2], header);
     let [.., row, total] = lines[..] else { panic!("{table}") };
     assert!(row.starts_with("         256        2048") && row.len() == 8 * 12, "{row}");
     assert!(total.starts_with("Total time: ") && total.ends_with(" ms"), "{total}");
     assert_shows(&shell.out(&format!("{QUICK} -c barrier")), "N/A N/A");
+    assert_shows(&shell.out("ucc_perftest -c bcast -n 1"), "Inplace: N/A");
+}
+
+#[test]
+fn a_script_can_pick_the_rows_by_their_five_numbers() {
+    let Some(shell) = Shell::new() else { return };
+    let sizes = |command: &str| {
+        shell.out(&format!("{command} | awk 'NF == 5 && /^[ 0-9.]*$/ {{ print $2 }}'"))
+    };
+    assert_eq!(sizes("ucc_perftest"), "512\n");
+    assert_eq!(sizes("ucc_perftest -b 1 -e 4 -n 1"), "4\n8\n16\n");
+    assert_eq!(sizes(&format!("{QUICK} -b 1 -e 4 --plain")), "4\n8\n16\n");
+    assert_shows(&shell.out(&format!("{QUICK} -b 1 -e 4")), "Median 99% Transport Algorithm Check");
 }
 
 #[test]
