@@ -1,14 +1,14 @@
 //! `ucc_context_h`: creating, progressing, querying and destroying a context.
 
 use plenum::raw::Status;
-use plenum_config::Caller;
+use plenum_config::OnError;
 
 use crate::{
     abi::{self, ContextAttr, ContextParams},
     config::ContextConfig,
     handle::{Class, Handle, Object, lock},
     library::{Contexts, Library},
-    params::create_context,
+    params::{Client, create_context},
     pointers::{In, InOut, Out},
     status::guard,
 };
@@ -18,7 +18,9 @@ const WORK_BUFFER_LONGS: u64 = 1;
 
 pub(crate) struct Context {
     pub(crate) core: plenum::Context,
-    pub(crate) caller: Caller,
+    pub(crate) client: Client,
+    /// Whether the job must end if this rank cannot make a team, which an MPI would not tell the others.
+    pub(crate) needs_its_teams: bool,
     /// The open contexts of its library, itself among them.
     siblings: Contexts,
     r#type: u32,
@@ -40,11 +42,13 @@ extern "C" fn ucc_context_create(
     guard("ucc_context_create", || {
         let (library, context) = (library.get()?, context.get("context")?);
         let settings = lock(&config.get()?.0).clone();
-        let (core, caller, r#type) =
+        let returns_errors = settings.on_error == OnError::Return;
+        let (core, client, r#type) =
             create_context(&params, &library.core, library.thread_mode, settings)?;
         let handle = context.write(Handle::new(Context {
             core: core.clone(),
-            caller,
+            client,
+            needs_its_teams: client.caller.is_mpi() && !returns_errors,
             siblings: library.contexts.clone(),
             r#type,
             address: [std::process::id().into(), core.rank() as u64],

@@ -11,8 +11,9 @@ use plenum_config::Caller;
 
 use crate::{
     abi::{self, ContextParams, EpMap, EpMapArray, EpMapStrided, TeamParams},
-    caller::{identify, open_mpi_mixes_jobs},
+    caller::{SharedObject, identify},
     oob::Oob,
+    open_mpi::{Clue, OpenMpi},
     pointers::{In, RequestHandle, null},
 };
 
@@ -27,27 +28,36 @@ pub(crate) fn thread_mode(params: &In<abi::LibAttr>) -> Result<u32> {
     }
 }
 
-/// Creates the context that `params` describes, and returns it with its caller and its type.
+/// What is known of the program or library that has created a context.
+#[derive(Clone, Copy)]
+pub(crate) struct Client {
+    pub(crate) caller: Caller,
+    pub(crate) open_mpi: Option<OpenMpi>,
+}
+
+/// Creates the context that `params` describes, and returns it with its client and its type.
 pub(crate) fn create_context(
     params: &In<ContextParams>,
     library: &plenum::Library,
     thread_mode: u32,
     mut settings: Settings,
-) -> Result<(plenum::Context, Caller, u32)> {
+) -> Result<(plenum::Context, Client, u32)> {
     let ContextParams { mask, r#type, oob, .. } = params.get("params")?;
     // SAFETY: each field is paired with its own bit, and the oob is the caller's. Unless the mode is
     // MULTIPLE, the caller has promised to call from one thread, so the context needs no lock.
     unsafe {
         let r#type = r#type.get_if(*mask, abi::CONTEXT_PARAM_FIELD_TYPE);
         let oob = oob.get_if(*mask, abi::CONTEXT_PARAM_FIELD_OOB);
-        let allgather = oob.and_then(|oob| Some(oob.allgather? as *const c_void));
-        let caller = identify(settings.prefix(), allgather);
+        let object = oob.and_then(|oob| SharedObject::holding(oob.allgather? as *const c_void));
+        let caller = identify(settings.prefix(), object.as_ref());
+        let open_mpi =
+            object.as_ref().filter(|_| caller.is_open_mpi()).and_then(OpenMpi::in_object);
         settings.set_caller(caller);
         let mut oob = oob.map(|oob| Oob::new(oob)).transpose()?;
         let bootstrap = oob.as_mut().map(|oob| oob as &mut dyn Bootstrap);
         let concurrent = thread_mode == abi::THREAD_MULTIPLE;
         let context = plenum::Context::with(library, settings, bootstrap, concurrent)?;
-        Ok((context, caller, r#type.unwrap_or(abi::CONTEXT_SHARED)))
+        Ok((context, Client { caller, open_mpi }, r#type.unwrap_or(abi::CONTEXT_SHARED)))
     }
 }
 
@@ -80,8 +90,8 @@ impl Trigger {
 pub(crate) enum Members {
     /// Whoever takes part in this allgather. The caller is `rank` among them.
     OutOfBand { oob: Oob, rank: usize },
-    /// These ranks of the context.
-    Listed { ranks: Vec<usize>, id: u64 },
+    /// These ranks of the context. The `clue` means something only if the client is Open MPI.
+    Listed { ranks: Vec<usize>, id: u64, clue: Option<Clue> },
     /// Processes of several MPI jobs. The MPI gives no way to reach those outside the context.
     OfSeveralJobs,
 }
@@ -90,7 +100,7 @@ impl Members {
     pub(crate) fn read(
         params: &In<TeamParams>,
         context: &plenum::Context,
-        caller: Caller,
+        client: &Client,
     ) -> Result<Self> {
         let (params, context_rank) = (params.get("params")?, context.rank());
         let mask = params.mask;
@@ -126,17 +136,20 @@ impl Members {
                 (None, None) => (0..size).collect(),
             }
         };
-        if caller.is_mpi() {
+        let clue = map.and_then(|map| match map.r#type {
+            abi::EP_MAP_FULL if id == Some(0) => Some(Clue::World),
+            // SAFETY: the map has the form that its type names.
+            abi::EP_MAP_CB => Some(Clue::Argument(unsafe { map.form.cb.cb_ctx })),
+            _ => None,
+        });
+        if client.caller.is_mpi() {
+            // Each member goes by its rank in its own job, so most strangers repeat a rank or lie outside.
             let in_context: HashSet<_> =
                 ranks.iter().filter(|&&rank| rank < context.size()).collect();
-            let by_callback =
-                map.filter(|map| caller.is_open_mpi() && map.r#type == abi::EP_MAP_CB);
-            // SAFETY: the map has the form that its type names.
-            let asked = by_callback
-                .map(|map| unsafe { map.form.cb })
-                .and_then(|map| open_mpi_mixes_jobs(map.cb? as *const c_void, map.cb_ctx, size));
-            // Each member goes by its rank in its own job, so strangers repeat a rank or lie outside.
-            if in_context.len() < size || asked == Some(true) {
+            let asked = client.open_mpi.zip(clue.filter(|clue| !matches!(clue, Clue::World)));
+            if in_context.len() < size
+                || asked.is_some_and(|(mpi, clue)| mpi.spans_jobs(clue, size))
+            {
                 return Ok(Self::OfSeveralJobs);
             }
         }
@@ -149,7 +162,7 @@ impl Members {
                 ranks[rank]
             ));
         }
-        Ok(Self::Listed { ranks, id: id.unwrap_or(u64::MAX) })
+        Ok(Self::Listed { ranks, clue, id: id.unwrap_or(u64::MAX) })
     }
 }
 

@@ -1,6 +1,6 @@
 //! What happens when init rejects a call: a count may be repaired, and an MPI's other ranks are told.
 
-use std::{ffi::c_void, ptr};
+use std::{ffi::c_void, fmt::Display, ptr};
 
 use plenum::{
     Error, Kind, Result, Team,
@@ -94,12 +94,20 @@ pub(crate) fn post_barrier_instead(team: &Team, error: &Error) -> Error {
     if let Err(error) = post_barrier(team)
         && team.with_settings(|settings| settings.aborts_on(error.kind())).unwrap_or(false)
     {
-        log::error!("ending the job, since the other ranks may wait for this one: {error}");
-        std::process::abort();
+        end_job(&error);
     }
     let outcome = "the MPI will run the call itself. A barrier stands in for it here, so unless \
                    every rank's call is rejected too, a mismatch with that barrier follows";
     Error::new(error.kind(), outcome)
+}
+
+/// For a failure that the other ranks of an MPI cannot be told of.
+pub(crate) fn end_job(cause: &dyn Display) -> ! {
+    log::error!("{cause}");
+    log::error!(
+        "ending the job, since the other ranks would wait for this one (UCC_ON_ERROR=return goes on)"
+    );
+    std::process::abort()
 }
 
 fn post_barrier(team: &Team) -> Result<()> {

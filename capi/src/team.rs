@@ -15,6 +15,7 @@ use crate::{
     handle::{Class, Handle, Object},
     params::Members,
     pointers::{In, InOut, Out},
+    rejected::end_job,
     status::{guard, poll},
     workarounds::Workarounds,
 };
@@ -42,6 +43,29 @@ impl Object for Team {
 }
 
 impl Team {
+    fn new(context: &Context, params: &In<TeamParams>) -> Result<Self> {
+        let Context { core: context, client, .. } = context;
+        let (ready, creation, eps) = Default::default();
+        let mut team = Self { caller: client.caller, spans_jobs: false, ready, creation, eps };
+        match Members::read(params, context, client)? {
+            Members::OfSeveralJobs => team.spans_jobs = true,
+            Members::Listed { ranks, id, clue } => {
+                let core = context.team(ranks, id)?;
+                let ulfm = client.open_mpi.filter(|_| client.caller == Caller::OpenMpiUlfm);
+                if let Some(is_revoked) =
+                    ulfm.zip(clue).and_then(|(mpi, clue)| mpi.revocation(clue))
+                {
+                    core.fail_when_revoked(is_revoked)?;
+                }
+                team.finish(core)?;
+            }
+            Members::OutOfBand { oob, rank } => {
+                team.creation = Some(context.meet(Box::new(oob), rank)).into();
+            }
+        }
+        Ok(team)
+    }
+
     #[inline]
     pub(crate) fn ready(&self) -> Result<&ReadyTeam> {
         self.ready.get().ok_or_else(|| self.why_not_ready())
@@ -69,20 +93,17 @@ extern "C" fn ucc_team_create_post(
     mut handle: Out<Handle<Team>>,
 ) -> Status {
     guard("ucc_team_create_post", || {
-        let Context { core: context, caller, .. } = match count {
+        let context = match count {
             0 => return Err(error!(Invalid, "a team needs a context")),
             1 => contexts.get("contexts")?.get()?,
             _ => return Err(error!(Unsupported, "a team has one context, not {count}")),
         };
-        let (handle, (ready, creation, eps)) = (handle.get("team")?, Default::default());
-        let mut team = Team { caller: *caller, spans_jobs: false, ready, creation, eps };
-        match Members::read(&params, context, *caller)? {
-            Members::OfSeveralJobs => team.spans_jobs = true,
-            Members::Listed { ranks, id } => team.finish(context.team(ranks, id)?)?,
-            Members::OutOfBand { oob, rank } => {
-                team.creation = Some(context.meet(Box::new(oob), rank)).into();
+        let handle = handle.get("team")?;
+        let team = Team::new(context, &params).inspect_err(|error| {
+            if context.needs_its_teams {
+                end_job(&format_args!("ucc_team_create_post: {error}"));
             }
-        }
+        })?;
         handle.write(Handle::new(team));
         Ok(())
     })

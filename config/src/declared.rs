@@ -137,11 +137,12 @@ declare! {
         /// The collective layers in use. A list that leaves out `hier` switches the hierarchical
         /// algorithms off.
         cls: NameList as Layers = "all", Lib, Shared;
-        /// What an error in a running collective does. `auto` aborts under Open MPI and OpenSHMEM,
-        /// which would hang or carry on with wrong data, and returns the error elsewhere.
+        /// What an error in a collective does. `auto` aborts under Open MPI, OpenSHMEM and MPICH,
+        /// which would hang or carry on with wrong data, and returns the error elsewhere. In Open
+        /// MPI's fault-tolerant mode it returns a rank's death, and aborts on other errors.
         on_error: OnError as Choice<OnError> = "auto", Lib, Local;
-        /// Serves scatter and scatterv under Open MPI. One in which only some ranks use a derived
-        /// datatype then hangs, because Open MPI keeps those ranks out of the library.
+        /// Serves scatter and scatterv under Open MPI and MPICH. One in which only some ranks use a
+        /// derived datatype then hangs, because the MPI keeps those ranks out of the library.
         ompi_scatter: bool as Switch = "no", Lib, Shared;
 
         /// The transports in use. A list such as `ucp` or `self,ucp` switches shared memory off.

@@ -46,7 +46,7 @@ mod syntax;
 mod tune;
 
 pub use caller::Caller;
-pub use declared::{Backing, Crowded, Gpu, Level, StallAction};
+pub use declared::{Backing, Crowded, Gpu, Level, OnError, StallAction};
 pub use declared::{Info, Scope, Settings, Sharing, TransportSettings};
 pub use descriptors::StandardDescriptors;
 pub use list::NameList;

@@ -29,6 +29,13 @@ impl CCases {
         let flags = "-std=gnu11 -O1 -g -Wall -Wextra -Wno-missing-field-initializers -pthread";
         output_of(
             Command::new("cc")
+                .args(["-shared", "-fPIC", "-I"])
+                .args([headers, &in_repository("tests/c/mpich/stand_in.c")])
+                .arg("-o")
+                .arg(folder.path().join("libmpich_stand_in.so")),
+        );
+        output_of(
+            Command::new("cc")
                 .args(flags.split(' '))
                 .arg("-I")
                 .arg(headers)
@@ -36,7 +43,7 @@ impl CCases {
                 .arg(&library)
                 // An RPATH, unlike a RUNPATH, wins over the LD_LIBRARY_PATH that Cargo sets.
                 .arg(format!("-Wl,--disable-new-dtags,-rpath,{}/lib", install.prefix.display()))
-                .args(["-lm", "-ldl", "-o"])
+                .args(["-Wl,-rpath,$ORIGIN", "-lm", "-ldl", "-o"])
                 .arg(folder.path().join("cases")),
         );
         Self { folder, library, ranks: 4, env: Vec::new(), wrapper: Vec::new() }

@@ -27,9 +27,18 @@ pub struct Outcome {
 impl Clients {
     /// Open MPI on `layout`: ranks on this host (`4`), or on each of several made-up hosts (`2,1,2`).
     pub fn mpi(layout: &str) -> Option<Self> {
+        Self::under_open_mpi("mpi", layout)
+    }
+
+    /// Small programs of the kinds that bug reports describe, on such a layout.
+    pub fn reports(layout: &str) -> Option<Self> {
+        Self::under_open_mpi("reports", layout)
+    }
+
+    fn under_open_mpi(suite: &str, layout: &str) -> Option<Self> {
         Install::reference()?;
         (!layout.contains(',') || can_make_hosts()).then_some(())?;
-        Self::new("mpi", layout)
+        Self::new(suite, layout)
     }
 
     /// OpenSHMEM on this host.

@@ -1,6 +1,6 @@
 //! Stock Open MPI and OpenSHMEM programs, and callers that err, with Plenum preloaded.
 
-use plenum_tests::Clients;
+use plenum_tests::{Clients, Outcome};
 
 /// Open MPI keeps scatter and scatterv to itself, as Plenum asks it to.
 const MPI_COLLECTIVES: &[&str] = &[
@@ -81,6 +81,34 @@ fn mismatched_mpi_allreduce_ends_the_job_and_shows_both_calls() {
         report.contains("allreduce") && (shows(["128", "256"]) || shows(["32", "64"])),
         "{log}"
     );
+}
+
+#[test]
+fn reported_programs_on_3_ranks() {
+    let Some(reports) = Clients::reports("3") else { return };
+    reports.assert_pass_on(&["shm"]).assert_collectives(&["allreduce", "bcast", "gatherv"]);
+}
+
+#[test]
+fn reported_programs_on_two_hosts() {
+    let Some(reports) = Clients::reports("2,1") else { return };
+    let outcome = reports.run();
+    assert!(outcome.passed && outcome.log.contains(" transport=ucp "), "{}", outcome.summary);
+}
+
+#[test]
+fn an_init_that_fails_on_one_rank_ends_the_job_with_its_message() {
+    let Some(reports) = Clients::reports("3") else { return };
+    let Outcome { passed, log, .. } = reports.only(&["fatal_rejected_on_one_rank"]).run();
+    assert!(!passed && log.contains("overlap in part") && log.contains("ending the job"), "{log}");
+}
+
+#[test]
+fn a_mismatch_ends_a_fault_tolerant_job_too() {
+    let Some(reports) = Clients::reports("3") else { return };
+    let Outcome { log, .. } = reports.only(&["fatal_ulfm_mismatch"]).run();
+    assert!(log.contains("mismatch in call") && log.contains("ending the job"), "{log}");
+    assert!(!log.contains("the call returned"), "{log}");
 }
 
 #[test]

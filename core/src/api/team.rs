@@ -84,6 +84,14 @@ impl Team {
         }
     }
 
+    /// Fails the team's pending calls once `is_revoked` says so. It is asked under the context's lock, a few
+    /// times a second, until the team is dropped.
+    #[doc(hidden)]
+    pub fn fail_when_revoked(&self, is_revoked: Box<dyn Fn() -> bool + Send>) -> Result<()> {
+        self.shared.lock()?.teams[self.id].is_revoked = Some(is_revoked);
+        Ok(())
+    }
+
     /// For each member, its rank in this process's context, if it belongs to that.
     #[doc(hidden)]
     pub fn context_ranks(&self) -> Result<Vec<Option<usize>>> {

@@ -26,7 +26,7 @@ const MAX_NAMED: usize = 8;
 pub(super) struct StallDetector {
     time: Duration,
     action: StallAction,
-    under_open_mpi: bool,
+    under_mpi: bool,
     pending: Option<PendingReport>,
 }
 
@@ -41,7 +41,7 @@ struct PendingReport {
 impl StallDetector {
     pub(super) fn new(settings: &Settings) -> Self {
         let (time, action) = (settings.stall_time, settings.stall_action);
-        Self { time, action, under_open_mpi: settings.prefix() == Some("OMPI"), pending: None }
+        Self { time, action, under_mpi: settings.caller().is_mpi(), pending: None }
     }
 
     /// Begins a report if a call in `waits` has stalled. Gives its request, and the peers to query.
@@ -122,8 +122,8 @@ impl StallDetector {
         } else {
             format!("Not arrived: {}", named.join("; "))
         };
-        let hint = if self.under_open_mpi {
-            " One known cause under Open MPI is a derived datatype on only some ranks, which keeps those ranks out of this library."
+        let hint = if self.under_mpi {
+            " One known cause under an MPI is a derived datatype on only some ranks, which keeps those ranks out of this library."
         } else {
             ""
         };

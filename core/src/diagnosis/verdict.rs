@@ -36,6 +36,16 @@ impl Verdict {
         Self::on_team(team, error!(Aborted, "{} aborted the team: {reason}", view.own_name(team)))
     }
 
+    /// Members leave a revoked team without making its pending calls, so they count as lost.
+    pub(crate) fn revoked(view: &View) -> Vec<Self> {
+        let error =
+            |team| error!(PeerLost, "revoked: the communicator of team {team} has been revoked");
+        view.teams
+            .revoked()
+            .map(|team| Self::on_team(team, error(view.teams[team].label)))
+            .collect()
+    }
+
     /// `peer` is dead. A link may have given a `cause`.
     pub(super) fn peer_lost(view: &View, task: Task, peer: Peer, cause: Option<Error>) -> Self {
         let (name, call) = (view.name(view.requests[task].team, peer), view.name_call(task));

@@ -72,6 +72,13 @@ impl Teams {
         state.orphaned
     }
 
+    /// The teams that the caller has revoked while they have calls in flight.
+    pub(crate) fn revoked(&self) -> impl Iterator<Item = TeamId> {
+        let busy = self.states.iter().filter(|(_, team)| team.running > 0);
+        busy.filter(|(_, team)| team.is_revoked.as_ref().is_some_and(|test| test()))
+            .map(|(id, _)| id)
+    }
+
     /// The team that the call `id` belongs to, if it exists here.
     pub(crate) fn of_call(&self, id: u64) -> Option<TeamId> {
         let (&key, &team) = self.by_key.range(..=id).next_back()?;
