@@ -66,7 +66,7 @@ impl Elements {
         Ok(Blocks::Varied(blocks.collect::<Result<_>>()?))
     }
 
-    fn memory(self) -> Option<Memory> {
+    pub(crate) fn memory(self) -> Option<Memory> {
         self.memory.try_into().ok().and_then(Memory::from_repr)
     }
 
@@ -196,17 +196,27 @@ impl BufferInfoV {
         unsafe { entries::<u32>("counts", self.counts, wide, members) }
     }
 
+    /// # Safety
+    /// As for [`Self::counts`], with displacements in their place.
+    pub(crate) unsafe fn displacements(
+        self,
+        members: usize,
+        flags: u64,
+    ) -> Result<impl Iterator<Item = i64>> {
+        let wide = flags & abi::COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
+        // SAFETY: the caller's promise.
+        unsafe { entries::<i32>("displacements", self.displacements.get(), wide, members) }
+    }
+
     /// The block of each of `members`, at its displacement.
     ///
     /// # Safety
-    /// As for [`Self::counts`], and likewise for the displacements.
+    /// As for [`Self::counts`] and [`Self::displacements`].
     pub(crate) unsafe fn blocks(self, members: usize, flags: u64) -> Result<Blocks<'static>> {
-        let wide = flags & abi::COLL_ARGS_FLAG_DISPLACEMENTS_64BIT;
         // SAFETY: the caller's promise.
         unsafe {
             let (elements, counts) = (self.elements()?, self.counts(members, flags)?);
-            let starts = entries::<i32>("displacements", self.displacements.get(), wide, members)?;
-            elements.blocks(starts.zip(counts))
+            elements.blocks(self.displacements(members, flags)?.zip(counts))
         }
     }
 }

@@ -21,6 +21,7 @@ use crate::{
     buffers::Elements,
     datatype::Type,
     handle::Handle,
+    onesided,
     pointers::{In, Out, RequestHandle},
     rejected::{post_barrier_instead, repair_count},
     status::guard,
@@ -121,6 +122,17 @@ fn init_any(args: &CollArgs, team: &ReadyTeam, flags: u64) -> Result<Request> {
     let kind = Kind::IN_UCC.get(bit.trailing_zeros() as usize).filter(|_| bit.is_power_of_two());
     let kind = *kind.ok_or_else(|| error!(Invalid, "there is no collective type {bit:#x}"))?;
     let options = arguments.options()?;
+    let has_work_buffer = args.mask & abi::COLL_ARGS_FIELD_GLOBAL_WORK_BUFFER != 0;
+    // SAFETY: the C caller has filled in an alltoallv, and lets the callback run on any thread.
+    unsafe {
+        if kind == Kind::Alltoallv
+            && has_work_buffer
+            && onesided::is_onesided(args, flags, &team.core)?
+        {
+            let put = onesided::describe(args, flags, &team.core, &team.segments)?;
+            return team.core.init(Collective::Put(put), &options);
+        }
+    }
     arguments.init_as(kind, &options).or_else(|error| arguments.recover(kind, &options, error))
 }
 

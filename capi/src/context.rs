@@ -47,8 +47,8 @@ extern "C" fn ucc_context_create(
             create_context(&params, &library.core, library.thread_mode, settings)?;
         let handle = context.write(Handle::new(Context {
             core: core.clone(),
-            client,
             needs_its_teams: client.caller.is_mpi() && !returns_errors,
+            client,
             siblings: library.contexts.clone(),
             r#type,
             address: [std::process::id().into(), core.rank() as u64],

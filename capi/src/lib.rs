@@ -3,7 +3,7 @@
 //! Each function checks its arguments, converts them and calls the `plenum` crate, inside
 //! `status::guard`. The functions are in one module for each C object: `config`, `library`, `context`,
 //! `team`, `collective`, `datatype`, `engine` and `mapping`.
-//! `caller`, `open_mpi`, `workarounds` and `rejected` deal with the ways of particular clients. The other modules
+//! `caller`, `open_mpi`, `onesided`, `workarounds` and `rejected` deal with the ways of particular clients. The other modules
 //! turn what C passes into checked Rust values.
 
 mod abi;
@@ -17,6 +17,7 @@ mod engine;
 mod handle;
 mod library;
 mod mapping;
+mod onesided;
 mod oob;
 mod open_mpi;
 mod params;

@@ -1,4 +1,5 @@
-//! `ucc_mem_map_mem_h`. No transport needs memory registered in advance, so a handle holds only a mark.
+//! `ucc_mem_map_mem_h`. No transport needs memory registered in advance, so a handle only says where
+//! its segment is.
 
 use std::ptr::NonNull;
 
@@ -6,7 +7,7 @@ use plenum::{Result, raw::Status};
 use plenum_components::error;
 
 use crate::{
-    abi::{self, MemMapParams},
+    abi::{self, MemMap, MemMapParams},
     context::Context,
     handle::Handle,
     pointers::{In, InOut, Out, null},
@@ -14,9 +15,13 @@ use crate::{
 };
 
 /// Allocated with `malloc`, because an import takes ownership of a copy that the caller `malloc`ed.
-type Mapping = [u8; 8];
+#[repr(C)]
+pub(crate) struct Mapping {
+    mark: [u8; 8],
+    segment: MemMap,
+}
 
-const MARK: Mapping = *b"plenumMM";
+const MARK: [u8; 8] = *b"plenumMM";
 
 #[unsafe(no_mangle)]
 extern "C" fn ucc_mem_map(
@@ -36,7 +41,7 @@ extern "C" fn ucc_mem_map(
                 Ok(())
             }
             // SAFETY: for an import, the caller passes a copy of an exported handle.
-            abi::MEM_MAP_MODE_IMPORT => unsafe { check(handle.assume_init()) },
+            abi::MEM_MAP_MODE_IMPORT => unsafe { segment_of(handle.assume_init()).map(drop) },
             _ => Err(error!(Unsupported, "mode {mode} is neither export nor import")),
         }
     })
@@ -49,22 +54,22 @@ fn export(params: &MemMapParams) -> Result<*mut Mapping> {
     if params.segments.is_null() {
         return Err(null("segments"));
     }
-    // SAFETY: the memory is written only if it was allocated.
+    // SAFETY: the caller has passed one segment, and the memory is written only if it was allocated.
     unsafe {
         let mapping = NonNull::new(libc::malloc(size_of::<Mapping>()).cast());
-        let mapping = mapping.ok_or_else(|| error!(NoResource, "no memory for the handle"))?;
-        mapping.write(MARK);
+        let mapping = mapping.ok_or_else(|| error!(NoMemory, "no memory for the handle"))?;
+        mapping.write(Mapping { mark: MARK, segment: params.segments.read() });
         Ok(mapping.as_ptr())
     }
 }
 
 /// # Safety
 /// `mapping` is NULL or readable.
-unsafe fn check(mapping: *const Mapping) -> Result<()> {
+pub(crate) unsafe fn segment_of(mapping: *const Mapping) -> Result<MemMap> {
     // SAFETY: the caller's promise.
     match unsafe { mapping.as_ref() } {
         None => Err(null("the memory handle")),
-        Some(&MARK) => Ok(()),
+        Some(&Mapping { mark: MARK, segment }) => Ok(segment),
         Some(_) => Err(error!(Invalid, "the memory handle did not come from an export")),
     }
 }
@@ -75,7 +80,7 @@ extern "C" fn ucc_mem_unmap(mut handle: InOut<*mut Mapping>) -> Status {
         let handle = handle.get("memh")?;
         // SAFETY: an export or an import made the library the owner of this memory from `malloc`.
         unsafe {
-            check(*handle)?;
+            segment_of(*handle)?;
             libc::free(std::mem::take(handle).cast());
         }
         Ok(())

@@ -3,14 +3,14 @@
 //! Only the fields that a struct's mask names are initialised. These functions take the struct as an
 //! [`In`], which only C can supply, so they can trust its mask and return plain Rust values.
 
-use std::{collections::HashSet, ffi::c_void};
+use std::{collections::HashSet, ffi::c_void, sync::Arc};
 
 use plenum::{Bootstrap, MAX_MEMBERS, Result, Settings, raw::Stream};
 use plenum_components::error;
 use plenum_config::Caller;
 
 use crate::{
-    abi::{self, ContextParams, EpMap, EpMapArray, EpMapStrided, TeamParams},
+    abi::{self, ContextParams, EpMap, EpMapArray, EpMapStrided, MemMap, TeamParams},
     caller::{SharedObject, identify},
     oob::Oob,
     open_mpi::{Clue, OpenMpi},
@@ -29,10 +29,11 @@ pub(crate) fn thread_mode(params: &In<abi::LibAttr>) -> Result<u32> {
 }
 
 /// What is known of the program or library that has created a context.
-#[derive(Clone, Copy)]
 pub(crate) struct Client {
     pub(crate) caller: Caller,
     pub(crate) open_mpi: Option<OpenMpi>,
+    /// The memory that it has mapped for one-sided collectives.
+    pub(crate) segments: Arc<[MemMap]>,
 }
 
 /// Creates the context that `params` describes, and returns it with its client and its type.
@@ -42,12 +43,17 @@ pub(crate) fn create_context(
     thread_mode: u32,
     mut settings: Settings,
 ) -> Result<(plenum::Context, Client, u32)> {
-    let ContextParams { mask, r#type, oob, .. } = params.get("params")?;
+    let ContextParams { mask, r#type, oob, mem_params, .. } = params.get("params")?;
     // SAFETY: each field is paired with its own bit, and the oob is the caller's. Unless the mode is
     // MULTIPLE, the caller has promised to call from one thread, so the context needs no lock.
     unsafe {
         let r#type = r#type.get_if(*mask, abi::CONTEXT_PARAM_FIELD_TYPE);
         let oob = oob.get_if(*mask, abi::CONTEXT_PARAM_FIELD_OOB);
+        let mapped = mem_params.get_if(*mask, abi::CONTEXT_PARAM_FIELD_MEM_PARAMS);
+        let segments =
+            mapped.filter(|mapped| !mapped.segments.is_null()).map_or(&[][..], |mapped| {
+                std::slice::from_raw_parts(mapped.segments, mapped.n_segments as usize)
+            });
         let object = oob.and_then(|oob| SharedObject::holding(oob.allgather? as *const c_void));
         let caller = identify(settings.prefix(), object.as_ref());
         let open_mpi =
@@ -57,7 +63,11 @@ pub(crate) fn create_context(
         let bootstrap = oob.as_mut().map(|oob| oob as &mut dyn Bootstrap);
         let concurrent = thread_mode == abi::THREAD_MULTIPLE;
         let context = plenum::Context::with(library, settings, bootstrap, concurrent)?;
-        Ok((context, Client { caller, open_mpi }, r#type.unwrap_or(abi::CONTEXT_SHARED)))
+        Ok((
+            context,
+            Client { caller, open_mpi, segments: segments.into() },
+            r#type.unwrap_or(abi::CONTEXT_SHARED),
+        ))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     ptr,
-    sync::{Mutex, OnceLock, TryLockError},
+    sync::{Arc, Mutex, OnceLock, TryLockError},
 };
 
 use plenum::{Error, MAX_REQUESTS, Result, TeamCreation, raw::Status};
@@ -10,7 +10,7 @@ use plenum_components::error;
 use plenum_config::Caller;
 
 use crate::{
-    abi::{self, MemMapParams, TeamAttr, TeamParams},
+    abi::{self, MemMap, MemMapParams, TeamAttr, TeamParams},
     context::Context,
     handle::{Class, Handle, Object},
     params::Members,
@@ -22,6 +22,7 @@ use crate::{
 
 pub(crate) struct Team {
     caller: Caller,
+    segments: Arc<[MemMap]>,
     /// Whether it is never ready, and refuses every call. Refusing to create it would make Open MPI stop
     /// calling progress for the other teams too.
     spans_jobs: bool,
@@ -36,6 +37,8 @@ pub(crate) struct Team {
 pub(crate) struct ReadyTeam {
     pub(crate) core: plenum::Team,
     pub(crate) workarounds: Workarounds,
+    /// The mapped memory of its context.
+    pub(crate) segments: Arc<[MemMap]>,
 }
 
 impl Object for Team {
@@ -46,7 +49,14 @@ impl Team {
     fn new(context: &Context, params: &In<TeamParams>) -> Result<Self> {
         let Context { core: context, client, .. } = context;
         let (ready, creation, eps) = Default::default();
-        let mut team = Self { caller: client.caller, spans_jobs: false, ready, creation, eps };
+        let mut team = Self {
+            caller: client.caller,
+            segments: client.segments.clone(),
+            spans_jobs: false,
+            ready,
+            creation,
+            eps,
+        };
         match Members::read(params, context, client)? {
             Members::OfSeveralJobs => team.spans_jobs = true,
             Members::Listed { ranks, id, clue } => {
@@ -80,7 +90,11 @@ impl Team {
     }
 
     fn finish(&self, core: plenum::Team) -> Result<()> {
-        _ = self.ready.set(ReadyTeam { workarounds: Workarounds::of(&core, self.caller)?, core });
+        _ = self.ready.set(ReadyTeam {
+            workarounds: Workarounds::of(&core, self.caller)?,
+            core,
+            segments: self.segments.clone(),
+        });
         Ok(())
     }
 }

@@ -23,6 +23,8 @@ pub enum Collective<'a> {
     Scatter(Scatter<'a>),
     Alltoall(Alltoall<'a>),
     Scan(Scan<'a>),
+    #[doc(hidden)]
+    Put(Put<'a>),
 }
 
 /// Nobody leaves before everybody has come.
@@ -97,6 +99,28 @@ pub struct Scan<'a> {
     pub is_exclusive: bool,
 }
 
+/// An alltoallv in which the senders place the blocks: rank `i`'s block `j` goes to rank `j`'s `window`,
+/// at rank `i`'s `offsets[j]`.
+pub struct Put<'a> {
+    pub src: Blocks<'a>,
+    pub offsets: Box<[usize]>,
+    pub window: Buf<'a>,
+}
+
+impl<'a> Put<'a> {
+    /// Where a block of `len` bytes goes that rank `from` has placed at `offset`.
+    pub(crate) fn target(&self, from: usize, offset: usize, len: usize) -> Result<Buf<'a>> {
+        let (target, room) = (self.window.slice(offset, len), self.window.len());
+        if target.len() < len {
+            return Err(error!(
+                Invalid,
+                "rank {from} puts {len} bytes at offset {offset} of mapped memory that has {room}"
+            ));
+        }
+        Ok(target)
+    }
+}
+
 impl Collective<'_> {
     /// Which collective this is, and the size that selection goes by, which all `members` share.
     #[inline(always)]
@@ -122,6 +146,7 @@ impl Collective<'_> {
             Self::Alltoall(args) => (Kind::Alltoall, args.dst.total()),
             Self::Scan(args) if args.is_exclusive => (Kind::Exscan, args.src.len()),
             Self::Scan(args) => (Kind::Scan, args.src.len()),
+            Self::Put(_) => (Kind::Alltoallv, 0),
         }
     }
 
@@ -160,6 +185,7 @@ impl Collective<'_> {
             | Self::Gather(Gather { dst: blocks, .. })
             | Self::Scatter(Scatter { src: blocks, .. }) => blocks.is_varied(),
             Self::Alltoall(args) => args.src.is_varied() || args.dst.is_varied(),
+            Self::Put(_) => true,
             _ => false,
         };
         has_list || self.reduction().is_some_and(|reduction| reduction.predefined().is_none())
@@ -189,6 +215,10 @@ impl Collective<'_> {
                 return Err(error!(Invalid, "{kind}: only one side has per-member counts"));
             }
             Self::Alltoall(args) => (own(&args.src)?, own(&args.dst)?),
+            Self::Put(args) if args.offsets.len() != members => {
+                return Err(error!(Invalid, "{kind}: there is not one offset for each member"));
+            }
+            Self::Put(args) => own(&args.src).map(|own| (own, own))?,
             _ => (Buf::EMPTY, Buf::EMPTY),
         };
         let (sent, received) = (src.len(), dst.len());

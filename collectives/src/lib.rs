@@ -27,7 +27,7 @@ mod signature;
 #[forbid(unsafe_code)]
 mod topology;
 
-pub use algorithms::ALGORITHMS;
+pub use algorithms::{ALGORITHMS, PUT};
 pub use buffer::{BlockList, Blocks, Buf, MAX_INPUTS, MemoryKind};
 pub use collective::*;
 pub use plan::{Algorithm, Communicator, GpuPlan, Plan, ScoreMap, SizeRange};

@@ -198,6 +198,12 @@ impl Communicator {
 }
 
 impl Plan {
+    /// The same transport with another `algorithm`, and no GPU transport.
+    #[cold]
+    pub fn with_algorithm(&self, algorithm: &'static Algorithm) -> Rc<Self> {
+        Rc::new(Self { algorithm, gpu: Vec::new(), is_worth_a_vote: false, ..self.clone() })
+    }
+
     /// The ranks of `comm`, for sends and receives on this plan's transport.
     pub fn group<'a>(&'a self, call: &'a CallState, comm: &'a Communicator) -> Group<'a> {
         Group { call, topology: &comm.topology, tuning: &self.tuning, phase: call.seed }

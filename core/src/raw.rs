@@ -4,6 +4,8 @@
 
 use std::{mem::transmute, ptr::NonNull};
 
+#[doc(hidden)]
+pub use plenum_collectives::Put;
 use plenum_collectives::p2p::Task;
 pub use plenum_collectives::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Fan,

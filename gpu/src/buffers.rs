@@ -37,6 +37,7 @@ pub(crate) fn locate(collective: &mut Collective<'_>) -> Result<Buffers> {
         Collective::Gather(args) => (one(&mut args.src), args.dst.regions()),
         Collective::Scatter(args) => (args.src.regions(), one(&mut args.dst)),
         Collective::Alltoall(args) => (args.src.regions(), args.dst.regions()),
+        Collective::Put(args) => (args.src.regions(), one(&mut args.window)),
     };
     let (mut found, mut last) = (Buffers::default(), None);
     for buf in inputs.iter_mut().chain(outputs).filter(|buf| !buf.is_empty()) {
@@ -80,7 +81,9 @@ pub(crate) fn pairs<'a>(collective: &Collective<'a>, comm: &Communicator) -> Sma
                 (if_root(rank, &|| args.src.get(peer)), if_root(peer, &|| args.dst))
             }
             Collective::Alltoall(args) => (args.src.get(peer), args.dst.get(peer)),
-            Collective::Scan(_) => unreachable!("its plans have no GPU transport"),
+            Collective::Scan(_) | Collective::Put(_) => {
+                unreachable!("its plans have no GPU transport")
+            }
         };
         Pair { send: send.into(), recv: recv.into() }
     };

@@ -73,8 +73,15 @@ pub(crate) struct OobColl {
 
 #[derive(Clone, Copy)]
 #[repr(C)]
+pub(crate) struct MemMap {
+    pub(crate) address: usize,
+    pub(crate) len: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct MemMapParams {
-    pub(crate) segments: *const c_void,
+    pub(crate) segments: *const MemMap,
     pub(crate) n_segments: u64,
 }
 
@@ -84,7 +91,8 @@ pub(crate) struct ContextParams {
     pub(crate) r#type: Maybe<u32>,
     _sync_type: Maybe<u32>,
     pub(crate) oob: Maybe<OobColl>,
-    _id_and_memory: Unread<3>,
+    _id: Unread<1>,
+    pub(crate) mem_params: Maybe<MemMapParams>,
 }
 
 #[repr(C)]
@@ -213,6 +221,15 @@ pub(crate) struct CollArgs {
     pub(crate) cb: Maybe<CollCallback>,
     pub(crate) timeout: Maybe<f64>,
     pub(crate) active_set: Maybe<ActiveSet>,
+}
+
+/// All of `ucc_coll_args_t`, for a call whose mask names one of the last two fields.
+#[repr(C)]
+pub(crate) struct WholeCollArgs {
+    _older: CollArgs,
+    _src_memh: Unread<1>,
+    /// A handle, or with `DST_MEMH_GLOBAL` an array of one for each member.
+    pub(crate) dst_memh: *const c_void,
 }
 
 #[repr(C)]

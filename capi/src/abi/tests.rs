@@ -80,8 +80,10 @@ fn layouts(c: &mut Assertions) {
         LibAttr = "ucc_lib_params_t": mask thread_mode;
         LibAttr = "ucc_lib_attr_t": mask thread_mode coll_types reduction_types sync_type;
         OobColl = "ucc_oob_coll_t": allgather req_test req_free coll_info n_oob_eps oob_ep;
+        MemMap = "ucc_mem_map_t": address len;
+        WholeCollArgs = "ucc_coll_args_t": dst_memh;
         MemMapParams = "ucc_mem_map_params_t": segments n_segments;
-        ContextParams = "ucc_context_params_t": mask r#type oob;
+        ContextParams = "ucc_context_params_t": mask r#type oob mem_params;
         ContextAttr = "ucc_context_attr_t":
             mask r#type sync_type ctx_addr ctx_addr_len global_work_buffer_size;
         EpMapStrided = "struct ucc_ep_map_strided": start stride;

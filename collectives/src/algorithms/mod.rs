@@ -19,6 +19,7 @@ mod flat;
 mod gather;
 mod hierarchy;
 mod knomial;
+mod put;
 mod reduce;
 mod reduce_scatter;
 mod ring;
@@ -134,6 +135,13 @@ pub static ALGORITHMS: &[Algorithm] = algorithms! {
         "chain" => scan::chain, "each rank adds its input to a fragment and passes it on";
     }
 };
+
+/// Runs a [`Put`](crate::Put), whatever selection has chosen for an ordinary alltoallv.
+pub static PUT: &Algorithm = &algorithms! {
+    Put [Alltoallv] {
+        "onesided" => put::pairwise, "the senders say where their blocks go, then each pair swaps them";
+    }
+}[0];
 
 impl Algorithm {
     /// The algorithms for `kind`, in the order that their numbers follow.

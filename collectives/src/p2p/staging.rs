@@ -65,6 +65,10 @@ impl CallState {
             Collective::Alltoall(args) => self.copy(args.dst.get(0), args.src.get(0)),
             Collective::Scan(args) if args.is_exclusive => Ok(()),
             Collective::Scan(args) => reduce(args.dst, &args.reduction.partial(), args.src),
+            Collective::Put(args) => {
+                let src = args.src.get(0);
+                self.copy(args.target(0, args.offsets[0], src.len())?, src)
+            }
             Collective::Barrier(_)
             | Collective::Fanin(_)
             | Collective::Fanout(_)

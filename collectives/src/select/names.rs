@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 
 use strum::VariantArray;
 
+use super::rules::{BySize, Calls};
 use crate::Algorithm;
-use plenum_components::Kind;
-use plenum_config::{Tune, nearest, warn_once};
+use plenum_components::{Kind, Memory};
+use plenum_config::{Layout, Settings, Tune, nearest, warn_once};
 
 /// The name of the hierarchy across hosts, in TUNE rules and traces.
 pub const HIERARCHY: &str = "hier";
@@ -79,6 +80,21 @@ fn translate(transport: &str, kind: Kind, name: &str) -> Option<&'static str> {
 pub fn resolve(transport: &str, kind: Kind, name: &str) -> Option<&'static Algorithm> {
     let name = translate(transport, kind, name)?;
     Algorithm::all_for(kind).find(|algorithm| algorithm.name == name)
+}
+
+/// Whether the reference would run a team's alltoallv by `onesided`, in which a destination's
+/// displacements have another meaning. That holds whichever transport runs the call here.
+pub fn asks_for_puts(settings: &Settings, layout: &Layout, memory: Memory) -> bool {
+    let (kind, tune) = (Kind::Alltoallv, settings.for_layout(layout).transport("ucp").tune);
+    let calls = Calls { kind, memory, team_size: layout.team_size };
+    let is_onesided = BySize::new(calls, [&tune], |rule| {
+        let name = rule.algorithm.as_deref()?;
+        translate("ucp", kind, name)?;
+        let numbered =
+            name.parse().ok().and_then(|number: usize| of_reference("ucp", kind).get(number));
+        Some(numbered.map_or(name, |&(theirs, _)| theirs) == "onesided")
+    });
+    is_onesided.at(0) == Some(true)
 }
 
 /// Warns, once in a process, of each algorithm in `tune` that none of its rule's collectives has.

@@ -12,10 +12,10 @@ use std::{
 };
 
 use plenum_collectives::{
-    Collective, Signature,
+    Collective, PUT, Signature,
     p2p::{CallState, Outcome, Task},
 };
-use plenum_components::{error, link::Patience};
+use plenum_components::{Kind, error, link::Patience};
 use plenum_config::logging;
 
 use super::run::{Parts, Run};
@@ -288,6 +288,10 @@ fn plan_and_number(
 
     // Nothing can refuse the call from here on, so it may take its number.
     forget(replace(&mut parts.plan, plan.cloned()));
+    // The kind is known where the short calls are compiled, so they drop this test.
+    if kind == Kind::Alltoallv && matches!(parts.collective, Collective::Put(_)) {
+        parts.plan = plan.map(|plan| plan.with_algorithm(PUT));
+    }
     forget(parts.comm.replace(comm.clone()));
     parts.call.signature = signature;
     team.requests += 1;

@@ -45,6 +45,7 @@ pub(crate) struct Summary {
 fn own_bytes(collective: &Collective) -> Option<usize> {
     let (blocks, other_side) = match collective {
         Collective::Alltoall(call) => (&call.dst, call.src.total()),
+        Collective::Put(call) => (&call.src, 0),
         Collective::Gather(call) => (&call.dst, call.src.len()),
         Collective::Scatter(call) => (&call.src, call.dst.len()),
         _ => return None,
