@@ -240,12 +240,12 @@ impl Collective<'_> {
 #[inline(always)]
 fn own_block<'a>(kind: Kind, blocks: &Blocks<'a>, rank: usize, members: usize) -> Result<Buf<'a>> {
     match blocks {
-        Blocks::Even { whole, stride } if stride.checked_mul(members) != Some(whole.len()) => {
+        _ if blocks.has(members) => Ok(blocks.get(rank)),
+        Blocks::Even { whole, .. } => {
             Err(error!(Invalid, "{kind}: {} bytes are not {members} equal blocks", whole.len()))
         }
-        Blocks::Varied(list) if list.len() != members => {
+        Blocks::Varied(list) => {
             Err(error!(Invalid, "{kind}: {} counts for a team of {members}", list.len()))
         }
-        _ => Ok(blocks.get(rank)),
     }
 }

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | [`select`] | Scores the transports and algorithms for a list of ranks, and so makes a [`Communicator`] |
 //! | `algorithms` | Every algorithm, written once for all transports |
+//! | `roomy` | Fits a call whose receiver gives more room than is sent |
 //! | `plan` | A [`Plan`] says what runs a call, and a [`Communicator`] has one for every call |
 //! | [`p2p`] | Sends and receives: fragments, credits and matching, on top of a transport's `Link` |
 //! | `collective`, `signature` | A call's arguments, and the part of them that all ranks must agree on |
@@ -22,6 +23,8 @@ pub mod p2p;
 #[forbid(unsafe_code)]
 mod plan;
 #[forbid(unsafe_code)]
+mod roomy;
+#[forbid(unsafe_code)]
 pub mod select;
 mod signature;
 #[forbid(unsafe_code)]
@@ -31,5 +34,6 @@ pub use algorithms::{ALGORITHMS, PUT};
 pub use buffer::{BlockList, Blocks, Buf, MAX_INPUTS, MemoryKind};
 pub use collective::*;
 pub use plan::{Algorithm, Communicator, GpuPlan, Plan, ScoreMap, SizeRange};
+pub use roomy::Fitted;
 pub use signature::Signature;
 pub use topology::{Locality, Ranks};

@@ -88,6 +88,21 @@ impl Signature {
         has_root(kind) || matches!(kind, Kind::Scan | Kind::Exscan)
     }
 
+    /// The root, or zero if the collective has none.
+    pub(crate) fn root(self) -> usize {
+        self.detail as usize & 0xff_ffff
+    }
+
+    /// The same call, with another size.
+    pub fn with_bytes(self, bytes: usize) -> Self {
+        Self { call: self.call & !(Buf::MAX_LEN as u64) | bytes as u64, ..self }
+    }
+
+    /// Whether this is the call `sent`, but with more bytes.
+    pub fn is_roomy_for(self, sent: Self) -> bool {
+        self.bytes() > sent.bytes() && self.with_bytes(sent.bytes()) == sent
+    }
+
     /// The signature for a transfer of `bytes`. A call with no shared size takes the transfer's, so
     /// that the two ends still check each other's counts.
     #[inline(always)]
@@ -121,7 +136,7 @@ impl fmt::Display for Signature {
             None => {}
         }
         if has_root(kind) {
-            arguments.push(format!("root {}", self.detail & 0xff_ffff));
+            arguments.push(format!("root {}", self.root()));
         }
         write!(f, "{kind}({})", arguments.join(", "))
     }

@@ -154,6 +154,9 @@ declare! {
         stall_time: Duration as Time = "5m", Context, Local;
         /// Whether a stall is a warning or fails the collective.
         stall_action: StallAction as Choice<StallAction> = "warn", Context, Local;
+        /// Under an MPI, whether it is an error to give more room than is sent, as the standard says.
+        /// MPIs allow it, so by default the call delivers what was sent, with one warning.
+        strict_counts: bool as Switch = "no", Context, Shared;
         /// Whether this host has more ranks than cores, so that a waiting rank yields at once.
         /// `auto` goes by the CPU affinity and quota.
         crowded: Crowded as Choice<Crowded> = "auto", Context, Local;

@@ -217,10 +217,22 @@ impl FlightRecorder {
     /// Records how a call has ended, unless a later one has taken its entry.
     #[inline(always)]
     pub(crate) fn end(&mut self, order: u64, succeeded: bool) {
-        let record = self.page().map(|page| &mut page.records[order as usize % RECORDS]);
-        if let Some(record) = record.filter(|record| record.order == order) {
+        if let Some(record) = self.record(order) {
             record.state = if succeeded { State::Done } else { State::Failed } as u64;
         }
+    }
+
+    /// Corrects the signature of a call, unless a later one has taken its entry.
+    pub(crate) fn amend(&mut self, order: u64, signature: Signature) {
+        if let Some(record) = self.record(order) {
+            record.signature = signature;
+        }
+    }
+
+    #[inline(always)]
+    fn record(&mut self, order: u64) -> Option<&mut Record> {
+        let record = &mut self.page()?.records[order as usize % RECORDS];
+        (record.order == order).then_some(record)
     }
 
     pub(crate) fn publish_waits(&mut self, waits: Vec<Wait>, empty_polls: u64) {

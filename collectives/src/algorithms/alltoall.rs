@@ -53,19 +53,28 @@ fn swap<'a>(
     let lens = peers().flat_map(|peer| [src.get(peer).len(), dst.get(peer).len()]);
     let due = |step: Step, block: Buf| step.fragment(block.len()).filter(|_| !block.is_empty());
 
-    group.pipeline(longest, lens, None, group.tuning.lead, #[inline(always)] move |sending, receiving| steps! {
-        for peer in (peers()) {
-            if let Some(fragment) = (due(receiving, dst.get(peer))) {
-                group.recv_fragment(peer, fragment, group.output(fragment.of(dst.get(peer)), total))
+    group.pipeline(
+        longest,
+        lens,
+        None,
+        group.tuning.lead,
+        #[inline(always)]
+        move |sending, receiving| {
+            steps! {
+                for peer in (peers()) {
+                    if let Some(fragment) = (due(receiving, dst.get(peer))) {
+                        group.recv_block(peer, fragment, group.output(dst.get(peer), total))
+                    }
+                    // The send follows at once, so that shared memory can reuse the lines that were just read.
+                    if let Some(fragment) = (due(sending, src.get(peer))) {
+                        group.send_fragment([peer], fragment, fragment.of(src.get(peer)))
+                    }
+                }
+                // This comes while the first fragments are on their way.
+                if (sending.is_first() && has_own_round) {
+                    group.copy(group.output(dst.get(rank), total), src.get(rank))
+                }
             }
-            // The send follows at once, so that shared memory can reuse the lines that were just read.
-            if let Some(fragment) = (due(sending, src.get(peer))) {
-                group.send_fragment([peer], fragment, fragment.of(src.get(peer)))
-            }
-        }
-        // This comes while the first fragments are on their way.
-        if (sending.is_first() && has_own_round) {
-            group.copy(group.output(dst.get(rank), total), src.get(rank))
-        }
-    })
+        },
+    )
 }

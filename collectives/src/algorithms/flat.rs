@@ -31,7 +31,7 @@ pub(super) fn gather<'a>(
     steps! {
         for peer in (group.others()) {
             if let Some(fragment) = (step.fragment(dst.get(peer).len())) {
-                group.recv_fragment(peer, fragment, group.output(fragment.of(dst.get(peer)), total))
+                group.recv_block(peer, fragment, group.output(dst.get(peer), total))
             }
         }
     }

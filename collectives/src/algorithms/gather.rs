@@ -14,7 +14,8 @@ pub(super) async fn direct(group: Group<'_>, args: &Gather<'_>) -> Outcome {
         return group.send([args.root], args.src).await;
     }
     let total = args.dst.total();
-    group.copy(group.output(args.dst.get(args.root), total), args.src).await?;
+    let own = args.dst.get(args.root).slice(0, args.src.len());
+    group.copy(group.output(own, total), args.src).await?;
     for step in group.steps(args.dst.lens(group.size()), None, 0) {
         flat::gather(group, step, &args.dst, total).await?;
     }
@@ -27,7 +28,8 @@ pub(super) async fn direct(group: Group<'_>, args: &Gather<'_>) -> Outcome {
 pub(super) async fn scatter_direct(group: Group<'_>, args: &Scatter<'_>) -> Outcome {
     let dst = group.output(args.dst, args.dst.len());
     if group.rank() != args.root {
-        return group.recv(args.root, dst).await;
+        let receive = |fragment| group.recv_block(args.root, fragment, dst);
+        return group.each_fragment(dst.len(), None, receive).await;
     }
     for step in group.steps(args.src.lens(group.size()), None, 0) {
         flat::scatter(group, step, &args.src).await?;

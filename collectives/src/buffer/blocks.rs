@@ -5,7 +5,7 @@ use std::{cell::RefCell, mem};
 use super::Buf;
 
 /// One region for each rank of a team.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Blocks<'a> {
     /// `whole`, cut every `stride` bytes. The last blocks may be short or empty.
     Even {
@@ -50,6 +50,23 @@ impl<'a> Blocks<'a> {
         }
     }
 
+    /// Whether there is a whole block for each of `count` ranks, and nothing more.
+    #[inline(always)]
+    pub(crate) fn has(&self, count: usize) -> bool {
+        match self {
+            Self::Even { whole, stride } => stride.checked_mul(count) == Some(whole.len()),
+            Self::Varied(list) => list.len() == count,
+        }
+    }
+
+    /// Shortens the block of `rank` to `len` bytes. Of even blocks there must be only that one.
+    pub(crate) fn truncate_block(&mut self, rank: usize, len: usize) {
+        match self {
+            Self::Even { whole, stride } => (*whole, *stride) = (whole.slice(0, len), len),
+            Self::Varied(list) => list.0[rank] = list.0[rank].slice(0, len),
+        }
+    }
+
     /// Bytes in all blocks.
     #[inline]
     pub fn total(&self) -> usize {
@@ -75,7 +92,7 @@ impl<'a> Blocks<'a> {
 }
 
 /// A list of regions whose storage is recycled, so that the `v` collectives allocate nothing.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct BlockList<'a>(Vec<Buf<'a>>);
 
 const MAX_SPARE_LISTS: usize = 64;

@@ -1,6 +1,11 @@
 //! The state of one run of one collective on one rank, and the ways in which the run can fail.
 
-use std::{cell::Cell, future::poll_fn, rc::Rc, task::Poll};
+use std::{
+    cell::{Cell, RefCell},
+    future::poll_fn,
+    rc::Rc,
+    task::Poll,
+};
 
 use bytemuck::Zeroable;
 use plenum_components::{
@@ -8,6 +13,7 @@ use plenum_components::{
     link::{Patience, Peer},
 };
 use plenum_kernels::Reduction;
+use rustc_hash::FxHashMap;
 
 use super::matching::{Matcher, Task};
 use crate::{Buf, Signature};
@@ -28,6 +34,8 @@ pub struct CallState {
     pub patience: Cell<Patience>,
     /// How to reach those of the call's buffers that are on a GPU. It must be set if there are any.
     pub staging: Cell<Option<&'static dyn Staging>>,
+    /// For each call id and rank whose block is roomy and half received, the signature that it is sent with.
+    pub(super) roomy_blocks: RefCell<FxHashMap<(u64, usize), Signature>>,
 }
 
 /// Access to memory that the host cannot load or store. Copies and reductions take effect in order, but
@@ -93,8 +101,9 @@ impl From<Error> for Box<Fault> {
 impl CallState {
     /// The state of a call that is still to be given its id and signature.
     pub fn new(matcher: Rc<Matcher>, task: Task) -> Self {
-        let (signature, (patience, staging)) = (Signature::zeroed(), Default::default());
-        Self { matcher, task, id: 0, seed: 0, signature, patience, staging }
+        let (signature, (patience, staging, roomy_blocks)) =
+            (Signature::zeroed(), Default::default());
+        Self { matcher, task, id: 0, seed: 0, signature, patience, staging, roomy_blocks }
     }
 
     /// Ready once the links have returned all of the call's buffers or, if given, all of `within`.

@@ -38,7 +38,7 @@ impl FragmentSizes {
         if total <= self.least {
             return Fragments { size: total, total };
         }
-        let size = (total / 4).next_multiple_of(64).max(self.least).min(self.largest);
+        let size = total.div_ceil(4).next_multiple_of(64).max(self.least).min(self.largest);
         Fragments { size: (size / unit).max(1) * unit, total }
     }
 }
@@ -76,6 +76,10 @@ impl Fragment {
     /// Bytes in the whole transfer.
     pub(super) fn total(self) -> usize {
         self.all.total
+    }
+
+    pub(super) fn is_last(self) -> bool {
+        self.all.get(self.index + 1).is_none()
     }
 
     /// Whether the sender must wait for a credit before this fragment.

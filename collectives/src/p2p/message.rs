@@ -213,16 +213,20 @@ impl<'a> Future for Receive<'a> {
 
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
         let Self { call, route, key, into, signature: ours, len: expected, .. } = *self;
+        let into = into.map(|into| (into, ours));
         // SAFETY: `into` outlives this future, which cancels the receive when it is dropped.
         let received = unsafe { call.matcher.recv(route, key, into, call.patience.get()) };
         let received = received.map_err(|error| Fault::link(route.peer, error))?;
         self.is_posted = received.is_none();
         let Some(received) = received else { return Poll::Pending };
         let (peer, theirs, found) = (route.peer, received.signature, received.len as usize);
+        if theirs != ours {
+            // If this rank only gives too much room, it may receive the message again.
+            call.matcher.put_back(peer, key, received);
+            return Poll::Ready(Err(Box::new(Fault::Mismatch { peer, ours, theirs })));
+        }
         let message = Message { call, route, received };
-        Poll::Ready(if theirs != ours {
-            Err(Box::new(Fault::Mismatch { peer, ours, theirs }))
-        } else if found != expected {
+        Poll::Ready(if found != expected {
             Err(Box::new(Fault::Length { peer, expected, found }))
         } else if let Location::Lost(error) = &message.received.location {
             Err(error.clone().into())

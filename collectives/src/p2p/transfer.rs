@@ -97,7 +97,7 @@ impl<'a> Group<'a> {
             dst.len(),
             None,
             #[inline(always)]
-            move |fragment| self.recv_fragment(from, fragment, fragment.of(dst)),
+            move |fragment| self.recv_block(from, fragment, dst),
         )
     }
 

@@ -7,10 +7,7 @@
 
 use std::{ptr::NonNull, task::Poll};
 
-use plenum_collectives::{
-    Collective,
-    p2p::{Outcome, Task},
-};
+use plenum_collectives::{Collective, p2p::Task};
 use plenum_components::{device::Stream, error, link::Patience};
 use plenum_config::Level;
 
@@ -19,7 +16,6 @@ use crate::{
     Error, Result, gpu,
     options::{Options, Status},
     request::{Handle, Phase},
-    sys::now,
     team::{KeepAlive, TeamId},
 };
 
@@ -99,19 +95,6 @@ impl ContextState {
         let request = &mut self.requests[task];
         request.phase = Phase::Running;
         self.teams[request.team].running += 1;
-    }
-
-    /// Ends a call whose first step was its last, or leaves it to `progress`.
-    #[inline(never)]
-    fn after_first_step(&mut self, task: Task, step: Poll<Outcome>) {
-        if let Poll::Ready(outcome) = step {
-            return self.conclude(task, outcome);
-        }
-        let request = &self.requests[task];
-        // Only post may spin: `progress` never waits.
-        request.call().patience.take();
-        request.handle.publish(Status::IN_PROGRESS);
-        self.watchdog.watch(task, now(), request.timeout);
     }
 
     /// Posts a request behind the work on a GPU's `stream`.

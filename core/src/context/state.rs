@@ -8,7 +8,7 @@ use std::{collections::VecDeque, rc::Rc, task::Poll, time::Duration};
 
 use plenum_collectives::p2p::{Fault, Matcher, Outcome, Task};
 use plenum_components::error;
-use plenum_config::{Caller, Level, StandardDescriptors};
+use plenum_config::{Level, StandardDescriptors};
 use plenum_gpu::GpuContext;
 
 use crate::{
@@ -40,8 +40,8 @@ pub(crate) struct ContextState {
     pub(super) recorder: FlightRecorder,
     pub(super) watchdog: Watchdog,
     pub(super) summary: Option<Box<Summary>>,
-    #[allow(dead_code)]
-    pub(crate) caller: Caller,
+    /// Whether some call has given more room than was sent. The next may too, and is then fitted promptly.
+    has_fitted: bool,
     pub(super) trace: Level,
     /// Whether posts are traced, or counted for the summary.
     pub(super) observes_posts: bool,
@@ -65,7 +65,7 @@ impl ContextState {
             recorder: FlightRecorder::default(),
             watchdog: Watchdog::new(settings),
             summary: None,
-            caller: settings.caller(),
+            has_fitted: false,
             trace: settings.coll_trace,
             observes_posts: settings.coll_trace >= Level::Debug,
             closed: false,
@@ -81,6 +81,9 @@ impl ContextState {
         let group = self.group_of(membership);
         self.summary = group.settings().summary.then(|| Box::new(Summary::new(size)));
         self.observes_posts |= self.summary.is_some();
+        if group.settings().caller().is_mpi() && !group.settings().strict_counts {
+            self.matcher.allow_roomy();
+        }
         self.group = Some(group);
     }
 
@@ -169,6 +172,9 @@ impl ContextState {
         if now >= self.watchdog.next_check {
             self.run_watchdog(now, !happened);
         }
+        if self.has_fitted && !happened && self.progress.empty_polls.is_multiple_of(16) {
+            self.check_sizes();
+        }
         if !happened && let Some(summary) = &mut self.summary {
             summary.sample_waits(&self.matcher);
         }
@@ -191,14 +197,44 @@ impl ContextState {
     pub(super) fn conclude(&mut self, task: Task, outcome: Outcome) {
         match outcome {
             Ok(()) => self.finish(task),
-            Err(fault) => self.fail_on_fault(task, fault),
+            Err(fault) => self.handle_fault(task, fault),
         }
     }
 
+    /// Fails the task's team, unless the call can be fitted to what is sent.
     #[cold]
     #[allow(clippy::boxed_local, reason = "the caller is hot, and is spared the unboxing")]
-    fn fail_on_fault(&mut self, task: Task, fault: Box<Fault>) {
+    fn handle_fault(&mut self, task: Task, fault: Box<Fault>) {
+        if let Fault::Mismatch { theirs, .. } = *fault
+            && let Some(step) = self.requests[task].fit_to_sender(theirs, &mut self.recorder)
+        {
+            self.has_fitted = true;
+            return self.after_first_step(task, step);
+        }
         self.diagnose(|_, view| Some(Verdict::fault(view, task, *fault)));
+    }
+
+    /// Fits or fails the running calls for which a message of another size has come.
+    #[cold]
+    fn check_sizes(&mut self) {
+        for (task, fault) in self.watchdog_and_view().1.messages_of_other_sizes() {
+            if self.requests[task].phase == Phase::Running {
+                self.handle_fault(task, fault.into());
+            }
+        }
+    }
+
+    /// Ends a call whose first step was its last, or leaves it to `progress`.
+    #[inline(never)]
+    pub(super) fn after_first_step(&mut self, task: Task, step: Poll<Outcome>) {
+        if let Poll::Ready(outcome) = step {
+            return self.conclude(task, outcome);
+        }
+        let request = &self.requests[task];
+        // Only post may spin: `progress` never waits.
+        request.call().patience.take();
+        request.handle.publish(Status::IN_PROGRESS);
+        self.watchdog.watch(task, now(), request.timeout);
     }
 
     /// Stops a request of a failed team. It shows its error only once no link can touch its buffers.
@@ -272,6 +308,7 @@ impl ContextState {
     fn run_watchdog(&mut self, now: Duration, drained: bool) {
         self.diagnose(|watchdog, view| watchdog.failures.take_due(view, now));
         self.diagnose(|_, view| Verdict::revoked(view));
+        self.check_sizes();
         self.check_unexpected();
         let (watchdog, view) = self.watchdog_and_view();
         let findings = watchdog.check(&view, now, drained);

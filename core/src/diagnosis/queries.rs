@@ -31,18 +31,18 @@ pub(super) fn recorder_of(view: &View, peer: Peer) -> Option<Page> {
     pages.find(|page| page.identity == view.peers.identity_of(peer))
 }
 
-/// What `page`, the flight recorder of `peer`, shows about the call that is `ours` here.
+/// What `page`, the flight recorder of `peer`, shows about the task's call.
 pub(super) fn read_recorder(
     view: &View,
-    ours: Record,
+    task: Task,
     peer: Peer,
     page: &Page,
 ) -> Option<PeerStatus> {
-    let records = page.recent();
+    let (ours, records) = (view.record_of(task), page.recent());
     let Some(theirs) = records.iter().find(|record| record.call == ours.call) else {
         return Some(PeerStatus::Absent(records.first().copied()));
     };
-    if theirs.signature == ours.signature {
+    if view.requests[task].may_meet(theirs.signature) {
         return Some(PeerStatus::Arrived);
     }
     // The entry may have been half written, so a difference counts only if a second reading agrees.
@@ -79,8 +79,13 @@ pub(super) fn read_reply(
 ) -> PeerStatus {
     let Notice { about, known, sent, detail, .. } = reply;
     let (has_call, finished) = (known.call == about.call, detail != 0);
-    if has_call && known.signature != about.signature {
-        return PeerStatus::Mismatched(Verdict::other_call(view, about, peer, known.signature));
+    if has_call && known.signature != view.requests[task].call().signature {
+        return match view.requests[task].may_meet(known.signature) {
+            true => PeerStatus::Arrived,
+            false => {
+                PeerStatus::Mismatched(Verdict::other_call(view, about, peer, known.signature))
+            }
+        };
     }
     // If the peer has finished and all its messages have come, the awaited one never will. Two
     // replies must agree on that, since a later message on a faster link can make up the count.

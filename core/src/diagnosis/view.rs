@@ -1,8 +1,11 @@
 //! The read-only view of a context that diagnosis works from.
 
-use plenum_collectives::p2p::{Matcher, Task, Wait};
+use plenum_collectives::{
+    Signature,
+    p2p::{Fault, Matcher, Task, Wait},
+};
 use plenum_components::link::Peer;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{
     flight_recorder::{FlightRecorder, Record},
@@ -49,6 +52,26 @@ impl View<'_> {
             CallId::number(id, *key).is_some_and(|number| numbering.has_reached(number))
                 && !unfinished.contains(&id)
         }
+    }
+
+    /// Each running call with a root for which a message of another size has come that no receive took.
+    /// Sizes select algorithms, so such a call may be waiting for a different rank than the sender.
+    pub(crate) fn messages_of_other_sizes(&self) -> FxHashMap<Task, Fault> {
+        let mut unexpected = self.matcher.unexpected();
+        unexpected.retain(|(.., theirs)| theirs.is_one_way() && !theirs.kind().is_pairwise());
+        if unexpected.is_empty() {
+            return FxHashMap::default();
+        }
+        let running = self.requests.running().map(|(task, request)| (request.id().id, task));
+        let running = FxHashMap::from_iter(running);
+        let differing = |(sender, id, theirs): (u64, u64, Signature)| {
+            let (&task, peer) = running.get(&id).zip(self.peers.peer_of(sender))?;
+            let ours = self.requests[task].call().signature;
+            let differs =
+                ours.with_bytes(theirs.bytes()) == theirs && !self.requests[task].takes(theirs);
+            differs.then_some((task, Fault::Mismatch { peer, ours, theirs }))
+        };
+        unexpected.into_iter().filter_map(differing).collect()
     }
 
     /// Where `/proc` shows the peer, that decides, since a link may fail for reasons of its own.

@@ -105,7 +105,7 @@ impl Watchdog {
         waits.retain(|wait| !found.fails(view, wait.task));
         found.verdicts.extend(self.send_due_queries(view, &waits, now));
         waits.retain(|wait| !found.fails(view, wait.task));
-        found.verdicts.extend(self.stall.report(view, &self.timers, &waits, now));
+        found.verdicts.extend(self.stall.report(view, &mut self.timers, &waits, now));
 
         waits.retain(|wait| !found.fails(view, wait.task));
         if let Some((task, members)) = self.stall.begin(view, &self.timers, &waits, now) {
@@ -200,7 +200,7 @@ impl Watchdog {
         Notice { about, ..Notice::new(kind) }.send(view.peers, view.matcher, peer, &[]);
         let page = queries::recorder_of(view, peer)?;
         self.blockage.check(view, task, peer, &page, now).or_else(|| {
-            self.stall.note(about.call, peer, queries::read_recorder(view, about, peer, &page)?)
+            self.stall.note(about.call, peer, queries::read_recorder(view, task, peer, &page)?)
         })
     }
 

@@ -12,7 +12,7 @@ use std::{
 };
 
 use plenum_collectives::{
-    Collective, PUT, Signature,
+    Collective, Fitted, PUT, Plan, Signature,
     p2p::{CallState, Outcome, Task},
 };
 use plenum_components::{Kind, error, link::Patience};
@@ -20,7 +20,7 @@ use plenum_config::logging;
 
 use super::run::{Parts, Run};
 use crate::{
-    Result,
+    Error, Result,
     flight_recorder::FlightRecorder,
     options::{Callback, Options, Status},
     team::{CallId, TeamId, TeamState, Teams, may_run_ahead},
@@ -121,10 +121,10 @@ impl RequestState {
         self.owns_memory = collective.owns_memory();
         // A free request owns no memory, so there is nothing to drop, here or in `plan_and_number`.
         forget(replace(&mut parts.collective, ManuallyDrop::into_inner(collective)));
-        let planned = checked.and_then(
-            #[inline(always)]
-            |signature| plan_and_number(parts, team, signature, root, options),
-        );
+        let planned = match checked {
+            Ok(signature) => plan_and_number(parts, team, signature, root, options),
+            Err(error) => fit_own_share(parts, team, error, *options),
+        };
         self.then_barrier = planned.inspect_err(|_| parts.free_collective())?;
         self.may_run_ahead = options.persistent && may_run_ahead(parts.call.signature, options);
         (self.phase, self.team) = (Phase::Initialized, team_id);
@@ -160,6 +160,40 @@ impl RequestState {
         self.call().patience.set(if self.blocking { patience } else { Patience::default() });
         self.record = recorder.begin(self.id(), self.call().signature, team.key, team.label);
         self.run.start(self.then_barrier)
+    }
+
+    /// If the running call only gives more room than a message with `theirs` shows is sent, starts it
+    /// again at the size that is sent.
+    #[cold]
+    pub(crate) fn fit_to_sender(
+        &mut self,
+        theirs: Signature,
+        recorder: &mut FlightRecorder,
+    ) -> Option<Poll<Outcome>> {
+        self.fittable_plan()?;
+        let Parts { call, collective, comm, plan, .. } = self.run.stop();
+        let fitted = collective.fit_to_sender(comm.as_ref()?, call.signature, theirs)?;
+        (call.signature, *plan) = (fitted.signature, Some(fitted.plan?));
+        recorder.amend(self.record, fitted.signature);
+        Some(self.run.start(self.then_barrier))
+    }
+
+    /// Its plan, if it may be fitted to a sender. A GPU request may not: it has voted on its size.
+    fn fittable_plan(&self) -> Option<&Plan> {
+        let Parts { call, plan, gpu, .. } = self.run.parts();
+        plan.as_deref().filter(|_| call.matcher.allows_roomy() && gpu.is_none())
+    }
+
+    /// Whether the call, as it runs now, takes a message with `theirs`.
+    pub(crate) fn takes(&self, theirs: Signature) -> bool {
+        let (ours, comm) = (self.call().signature, self.run.parts().comm());
+        ours == theirs || self.fittable_plan().is_some_and(|plan| plan.takes(comm, ours, theirs))
+    }
+
+    /// Whether the call can still go well, though a peer has called `theirs`.
+    pub(crate) fn may_meet(&self, theirs: Signature) -> bool {
+        let (ours, comm) = (self.call().signature, self.run.parts().comm());
+        ours == theirs || self.fittable_plan().is_some_and(|plan| plan.may_meet(comm, ours, theirs))
     }
 
     /// Publishes how the call has ended, and adds its callback to those that are `due`.
@@ -264,6 +298,22 @@ impl RequestState {
             logging::print("TRACE", format_args!("{event}{kind} bytes={bytes} {plan}"));
         }
     }
+}
+
+/// As [`plan_and_number`], for a call whose check gave `error`, if it only gives too much room.
+#[cold]
+fn fit_own_share(
+    parts: &mut Parts,
+    team: &mut TeamState,
+    error: Error,
+    options: Options,
+) -> Result<bool> {
+    let is_allowed = parts.call.matcher.allows_roomy();
+    let fitted = is_allowed.then(|| parts.collective.fit_own_share(&team.comm)).flatten();
+    let (Fitted { signature, plan }, root) = (fitted.ok_or(error)?, parts.collective.root());
+    let then_barrier = plan_and_number(parts, team, signature, root.unwrap_or(0), &options)?;
+    parts.plan = plan;
+    Ok(then_barrier)
 }
 
 /// Selects the plan of a valid call and gives it its number. Says whether it must end in a barrier.

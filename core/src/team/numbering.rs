@@ -14,8 +14,9 @@ use crate::options::{ActiveSet, Options};
 const SPAN: u64 = 1 << 40;
 const NUMBERED: u64 = SPAN / 2;
 
-/// Messages that a team's one-way calls may leave unread, in bytes, before one ends in a barrier.
-const MAX_LEAD: usize = 32 << 20;
+/// One in so many one-way calls in a row ends in a barrier. Each leaves at most a few fragments unread.
+/// Their sizes do not count, because a receiver that gives more room than is sent knows another size.
+const MAX_LEAD: u64 = 128;
 
 /// The id of one run of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -48,9 +49,9 @@ impl CallId {
     }
 
     /// Whether an unnumbered call that may run ahead ends in a barrier. Such calls share no counter,
-    /// but the seed is a hash that all members know, so it picks one call in 128 at random.
+    /// but the seed is a hash that all members know, so it picks the calls at random.
     pub(crate) fn ends_in_barrier(self) -> bool {
-        (self.seed >> 32).is_multiple_of(128)
+        (self.seed >> 32).is_multiple_of(MAX_LEAD)
     }
 
     /// Whether the call `id` belongs to the team with the key `team`.
@@ -76,8 +77,8 @@ pub(crate) fn may_run_ahead(signature: Signature, options: &Options) -> bool {
 pub(crate) struct Numbering {
     next: u64,
     by_tag: FxHashMap<u64, u64>,
-    /// An estimate of the bytes that one-way calls have sent since the members last synchronised.
-    lead: usize,
+    /// How many one-way calls there have been since the members last synchronised.
+    lead: u64,
 }
 
 impl Numbering {
@@ -108,12 +109,8 @@ impl Numbering {
             self.lead = 0;
             return (call, false);
         }
-        self.lead += signature.bytes().clamp(32 << 10, 256 << 10);
-        let barrier = self.lead > MAX_LEAD;
-        if barrier {
-            self.lead = 0;
-        }
-        (call, barrier)
+        self.lead += 1;
+        (call, self.lead.is_multiple_of(MAX_LEAD))
     }
 
     fn next_tagged(
@@ -152,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_root_cannot_run_ahead_for_ever() {
-        assert_eq!(barriers(&Options::default()), 12);
+        assert_eq!(barriers(&Options::default()), 100);
         assert!((70..130).contains(&barriers(&Options { tag: Some(7), ..Options::default() })));
         let restarts =
             std::iter::successors(Some(CallId { id: 1, seed: 0 }), |id| Some(id.restarted(1)));

@@ -11,13 +11,12 @@ use plenum_components::{
     Error, Result,
     link::{Audience, Event, Header, Link, MAX_NOTICE, Outgoing, Patience, Peer, Sent, Ticket},
 };
-
 use rustc_hash::FxHashMap;
 
 use super::{
     blocked::Blocked,
     loans::NO_TASK,
-    queues::{Entry, Key, NOTICE, Queues, Received},
+    queues::{Entry, Key, NOTICE, Queues, Received, Target},
     route::{LinkId, Route, Task},
 };
 use crate::{
@@ -38,6 +37,7 @@ pub struct Matcher {
     pub(super) state: RefCell<State>,
     /// False only if there is no loan and no failed transfer, which lets shared memory skip those checks.
     pub(super) may_have_loans: Cell<bool>,
+    allows_roomy: Cell<bool>,
 }
 
 pub(super) struct State {
@@ -69,7 +69,18 @@ impl Matcher {
         let queues = Queues::new(pool.clone());
         let state =
             State { links, peers, by_identity, queues, blocked, unsent, failures_handled: 0 };
-        Self { identity, pool, state: RefCell::new(state), may_have_loans: Cell::new(false) }
+        let (may_have_loans, allows_roomy) = Default::default();
+        Self { identity, pool, state: RefCell::new(state), may_have_loans, allows_roomy }
+    }
+
+    /// Lets a receiver give more room than is sent.
+    pub fn allow_roomy(&self) {
+        self.allows_roomy.set(true);
+    }
+
+    /// Whether a receiver may give more room than is sent.
+    pub fn allows_roomy(&self) -> bool {
+        self.allows_roomy.get()
     }
 
     /// Adds a link.
@@ -176,7 +187,7 @@ impl Matcher {
 
     /// Receives the message `key`, polling for it while `patience` lasts. Failing that, it posts the
     /// receive, and the task is woken when the message comes. A payload that cannot stay in the link
-    /// is copied to `into`, if that is given.
+    /// is copied to `into`, if that is given and the message has its signature.
     ///
     /// # Safety
     /// After `Ok(None)`, `into` must stay valid until this gives the message or it is [cancelled](Self::cancel).
@@ -184,7 +195,7 @@ impl Matcher {
         &self,
         route: Route,
         key: Key,
-        into: Option<Buf<'_>>,
+        into: Option<Target<'_>>,
         mut patience: Patience,
     ) -> Result<Option<Received>> {
         let State { links, peers, queues, .. } = &mut *self.state.borrow_mut();
@@ -216,7 +227,7 @@ impl Matcher {
             }
             // SAFETY: the caller keeps the buffer for as long as the entry exists.
             let into =
-                unsafe { std::mem::transmute::<Option<Buf<'_>>, Option<Buf<'static>>>(into) };
+                unsafe { std::mem::transmute::<Option<Target<'_>>, Option<Target<'static>>>(into) };
             queues.entries.insert(key, Entry::Posted { route, into });
             return Ok(None);
         };
@@ -225,13 +236,22 @@ impl Matcher {
         Ok(Some(received))
     }
 
-    /// Withdraws the posted receive `key`, so that nothing is written for it later.
+    /// Withdraws the posted receive `key`, so that nothing is written for it later. If its message has come
+    /// meanwhile, that stays as an unexpected one.
     #[cold]
     pub(crate) fn cancel(&self, key: Key) {
-        let state = &mut *self.state.borrow_mut();
-        if let Some(Entry::Unexpected(received)) = state.queues.entries.remove(&key) {
-            state.drop_message(key, &received);
+        let entries = &mut self.state.borrow_mut().queues.entries;
+        if let Some(Entry::Posted { .. }) = entries.get(&key) {
+            entries.remove(&key);
         }
+    }
+
+    /// Undoes the receive of a message from `peer`, so that another can take it.
+    #[cold]
+    pub(crate) fn put_back(&self, peer: Peer, key: Key, received: Received) {
+        let state = &mut *self.state.borrow_mut();
+        state.peers[peer].received = state.peers[peer].received.wrapping_sub(1);
+        state.queues.entries.insert(key, Entry::Unexpected(received));
     }
 
     /// Starts to bring a payload that is still at its sender to `into`, which is lent until it is there.

@@ -77,9 +77,12 @@ impl Received {
     }
 }
 
+/// A receive buffer, and the signature that a message needs to be copied there.
+pub(crate) type Target<'a> = (Buf<'a>, Signature);
+
 pub(super) enum Entry {
     /// A receive that waits for its message. The payload may be copied straight to `into`.
-    Posted { route: Route, into: Option<Buf<'static>> },
+    Posted { route: Route, into: Option<Target<'static>> },
     /// A message that its receive has yet to take.
     Unexpected(Received),
 }
@@ -155,8 +158,9 @@ impl Queues {
         link: LinkId,
         header: &Header,
         payload: Payload<'_>,
-        into: Option<Buf<'_>>,
+        into: Option<Target<'_>>,
     ) -> Received {
+        let signature = Signature::from_words(header.kind_and_bytes, header.type_and_root);
         let mut len = header.len;
         let location = match payload {
             Payload::Held(held) => {
@@ -168,7 +172,7 @@ impl Queues {
                 len = bytes.len() as u32;
                 match into {
                     _ if bytes.is_empty() => Location::Delivered,
-                    Some(into) if into.len() == bytes.len() => {
+                    Some((into, wanted)) if into.len() == bytes.len() && wanted == signature => {
                         into.copy_from_slice(bytes);
                         Location::Delivered
                     }
@@ -176,7 +180,6 @@ impl Queues {
                 }
             }
         };
-        let signature = Signature::from_words(header.kind_and_bytes, header.type_and_root);
         Received { signature, len, location }
     }
 }

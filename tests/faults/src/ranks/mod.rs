@@ -5,6 +5,7 @@ mod death;
 mod late;
 mod mid_send;
 mod mismatch;
+mod roomy;
 mod soak;
 
 use plenum::{Bootstrap, Context, Kind, Library, Result, Team, launch};
@@ -13,6 +14,8 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
     match *words {
         ["soak", seed, victim] => soak::run(seed.parse().unwrap(), victim.parse().ok()),
         ["mismatch"] => mismatch::run(),
+        ["roomy"] => roomy::served(),
+        ["roomy", prefix, room] => roomy::refused(prefix, room.parse().unwrap()),
         ["die-in", collective] => death::in_collective(collective),
         ["die-in-exchange", number, told] => {
             death::in_set_up(number.parse().unwrap(), told == "told")
@@ -21,6 +24,8 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
         ["leave-early"] => death::leave_early(),
         ["poll-seldom"] => late::poll_seldom(),
         ["stall", prefix] => late::stall(Some(prefix).filter(|prefix| !prefix.is_empty())),
+        ["move-during-report"] => late::move_during_report(),
+        ["abort-many", calls] => late::abort_many(calls.parse().unwrap()),
         ["stop-midway", then] => late::stop_midway(then == "go-on"),
         ["without-standard-descriptors"] => confined::without_standard_descriptors(),
         ["fork"] => confined::fork(),

@@ -5,6 +5,7 @@ mod late;
 mod limits;
 mod mismatch;
 mod places;
+mod roomy;
 
 use std::{ffi::CStr, process::Command, ptr::null, thread};
 
