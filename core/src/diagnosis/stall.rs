@@ -15,7 +15,10 @@ use super::{
     verdict::Verdict,
     view::View,
 };
-use crate::{Settings, team::CallId};
+use crate::{
+    Settings,
+    team::{CallId, TeamId},
+};
 
 /// How long members get to reply.
 const REPLY_TIME: Duration = Duration::from_millis(500);
@@ -33,6 +36,7 @@ pub(super) struct StallDetector {
 /// A report that waits for the members' replies.
 struct PendingReport {
     call: CallId,
+    team: TeamId,
     due: Duration,
     /// Those who were queried and have not been seen in the call, with what is known of them.
     missing: BTreeMap<Peer, Option<PeerStatus>>,
@@ -63,7 +67,12 @@ impl StallDetector {
         let others =
             awaited.chain(request.run.parts().comm().members().iter()).filter(|&peer| peer != own);
         let missing = others.take(MAX_QUERIED).map(|peer| (peer, None)).collect();
-        let report = PendingReport { call: request.id(), due: now + REPLY_TIME, missing };
+        let report = PendingReport {
+            call: request.id(),
+            team: request.team,
+            due: now + REPLY_TIME,
+            missing,
+        };
         Some((task, self.pending.insert(report).missing.keys().copied().collect()))
     }
 
@@ -86,20 +95,26 @@ impl StallDetector {
         None
     }
 
-    /// Makes the report if it is due: as a warning, or as a verdict. There is none unless the call is
-    /// still among the `waits`.
+    /// Makes the report if it is due: as a warning, or as a verdict. If the call has moved or ended
+    /// meanwhile, there is none, and the team's other calls may be reported instead.
     pub(super) fn report(
         &mut self,
         view: &View,
-        timers: &[Timer],
+        timers: &mut [Timer],
         waits: &[Wait],
         now: Duration,
     ) -> Option<Verdict> {
-        let PendingReport { call, missing, .. } =
+        let PendingReport { call, team, missing, .. } =
             self.pending.take_if(|report| report.due <= now)?;
-        let task =
-            waits.iter().map(|wait| wait.task).find(|&task| view.requests[task].id() == call)?;
-        let team = view.requests[task].team;
+        let is_still_stalled = |&task: &Task| {
+            view.requests[task].id() == call && now - timers[task as usize].moved >= self.time
+        };
+        let Some(task) = waits.iter().map(|wait| wait.task).find(is_still_stalled) else {
+            for ((_, request), timer) in view.requests.iter().zip(timers) {
+                timer.reported &= request.team != team;
+            }
+            return None;
+        };
         let describe = |(&peer, status): (&Peer, &Option<PeerStatus>)| {
             let name = view.name(team, peer);
             match status {
@@ -127,8 +142,13 @@ impl StallDetector {
         } else {
             ""
         };
-        let (call, waited) = (view.name_call(task), (now - timers[task as usize].moved).as_secs());
-        let error = error!(TimedOut, "stall: {call} has not moved for {waited} s. {cause}.{hint}");
+        let (call, waited) = (view.name_call(task), now - timers[task as usize].moved);
+        // `UCC_STALL_TIME` may be less than a second.
+        let (waited, decimals) = (waited.as_secs_f64(), usize::from(waited.as_secs() == 0));
+        let error = error!(
+            TimedOut,
+            "stall: {call} has not moved for {waited:.decimals$} s. {cause}.{hint}"
+        );
         match self.action {
             StallAction::Warn => log::warn!("{error}"),
             StallAction::Error => return Some(Verdict::new(view, task, error)),

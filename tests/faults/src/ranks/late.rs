@@ -33,6 +33,34 @@ pub(super) fn stall(prefix: Option<&str>) -> Result<()> {
     Ok(())
 }
 
+/// Rank 1 joins a barrier just as rank 0 is about to report it, and rank 2 much later.
+pub(super) fn move_during_report() -> Result<()> {
+    let world = super::join()?;
+    world.barrier().run()?;
+    thread::sleep(Duration::from_millis([0, 2300, 6000][world.rank()]));
+    world.barrier().run()
+}
+
+/// Rank 0 has many calls in flight when rank 1 aborts their team.
+pub(super) fn abort_many(calls: usize) -> Result<()> {
+    let world = super::join()?;
+    let (team, mut values) = (world.duplicate()?, vec![[0i32; 2]; calls]);
+    if world.rank() == 1 {
+        world.barrier().run()?;
+        team.abort("it has had enough");
+        return world.barrier().run();
+    }
+    plenum::scope(|scope| {
+        let start = |values| team.allreduce_in_place(values, Op::Sum).start(scope);
+        let pending =
+            values.iter_mut().map(|it| &mut it[..]).map(start).collect::<Result<Vec<_>>>()?;
+        world.barrier().run()?;
+        let failed = pending.into_iter().filter_map(|call| call.wait().err());
+        println!("aborted {}", failed.filter(|it| it.to_string().contains("had enough")).count());
+        world.barrier().run()
+    })
+}
+
 /// Pages of their own, which are never unmapped.
 fn pages(len: usize) -> &'static mut [u8] {
     let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANON);

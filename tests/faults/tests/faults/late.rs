@@ -44,6 +44,31 @@ fn a_stall_gets_one_warning_and_the_job_goes_on() {
 }
 
 #[test]
+fn a_call_that_has_just_moved_is_not_reported() {
+    let job = Running::start(3, |_| {
+        let mut rank = rank(Transport::Shm, &[], &["move-during-report"]);
+        rank.env("UCC_STALL_TIME", "2s");
+        rank
+    });
+    let ended = job.wait();
+    ended.assert_finished(3);
+    assert!(!ended.complaints().is_empty(), "rank 2 was late enough for a report");
+    for message in ended.complaints() {
+        let seconds = message.split_once("has not moved for ").expect(message).1.split(' ').next();
+        assert!(seconds.unwrap().parse::<f64>().unwrap() >= 2.0, "{message}");
+    }
+}
+
+#[test]
+fn a_failed_team_ends_all_of_many_calls() {
+    on_each_transport(|transport| {
+        let ended = start(transport, 2, &["abort-many", "40000"]).wait();
+        ended.assert_finished(2);
+        assert_eq!(ended.after("aborted "), ["40000"]);
+    });
+}
+
+#[test]
 fn under_open_mpi_the_warning_has_a_hint() {
     assert_says(&stall(Transport::Shm, "OMPI", "warn").1, &[HINT]);
 }
