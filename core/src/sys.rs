@@ -128,7 +128,7 @@ impl<T: Pod> Published<T> {
     pub(crate) fn new(label: &CStr) -> io::Result<Self> {
         const { assert!(align_of::<T>() <= 4096) };
         let file = segment::create_anonymous(label, size_of::<T>())?;
-        Ok(Self(Mapping::new(&file, size_of::<T>(), true)?, file, PhantomData))
+        Ok(Self(Mapping::new(&file, 0, size_of::<T>(), true)?, file, PhantomData))
     }
 
     pub(crate) fn get(&self) -> &T {

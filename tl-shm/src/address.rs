@@ -5,8 +5,7 @@ use std::fs::File;
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{Result, error};
 
-use crate::arena::{Arena, Geometry};
-use crate::segment;
+use crate::{arena::Arena, geometry::Geometry, segment};
 
 pub(crate) const LABEL: &std::ffi::CStr = c"plenum-shm";
 
@@ -21,16 +20,18 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    /// Maps a peer's arena. The file of a named one is kept: its lock shows whether the peer lives.
-    pub(crate) fn open(self) -> Result<(Arena, Option<File>)> {
+    /// Opens and maps a peer's arena, for a context that expects so many `peers`.
+    pub(crate) fn open(self, peers: usize) -> Result<(Arena, File)> {
         let Self { identity, pid, fd, geometry } = self;
-        let (file, folder) = match fd {
-            ..0 => (segment::open_named(identity), "/dev/shm".into()),
-            _ => (segment::open_anonymous(LABEL, pid, fd, true), format!("/proc/{pid}/fd")),
+        let (file, folder) = match self.is_named() {
+            true => (segment::open_named(identity), "/dev/shm".into()),
+            false => (segment::open_anonymous(LABEL, pid, fd, true), format!("/proc/{pid}/fd")),
         };
-        let map =
-            |file| Ok((Arena::map(&file, geometry, identity, false)?, (fd < 0).then_some(file)));
-        file.and_then(map)
+        file.and_then(|file| Ok((Arena::of_peer(&file, geometry, identity, peers)?, file)))
             .map_err(|cause| error!(NoResource, "cannot open a peer's memory in {folder}: {cause}"))
+    }
+
+    pub(crate) fn is_named(self) -> bool {
+        self.fd < 0
     }
 }

@@ -1,21 +1,36 @@
 //! Which chunks are free, and which peer still reads which. All of it is private to the sender.
 //!
-//! Sending a chunk to a peer costs one of that peer's credits, so no peer can drain the pool. A peer
-//! may hold on to all but one of its chunks for as long as it likes; the last it must copy out, and
-//! return the credit at once. So a peer that is polling can always be sent to, whatever other calls it
-//! has left waiting.
+//! Sending a chunk to a peer costs one of that peer's credits. A peer may hold on to all but one of its
+//! chunks for as long as it likes; the last it must copy out, and return the credit at once. So a peer that
+//! is polling can always be sent to, whatever other calls it has left waiting.
+//!
+//! On a large host there are fewer chunks than credits: they are *scarce*. Then the last free chunks may
+//! not be held either. Peers that do not poll can still keep them all, so each peer also has a *reserve
+//! chunk*, which is used only when no other has come back for a while.
 
 #![forbid(unsafe_code)]
 
-use std::collections::VecDeque;
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
 
 /// The most credits of one peer. With ping-pong buffers, seven peers then touch less than 8 MiB.
-const MAX_CREDITS: usize = 6;
+pub(crate) const MAX_CREDITS: usize = 6;
 
 /// The sender cycles through this many chunks, so that each has left its reader's private cache when it
 /// is written again: taking lines back from there costs most. For the same reason, short payloads
 /// also cycle through the pages of a chunk.
-const ROTATION: usize = if cfg!(test) { 1 } else { 12 };
+pub(crate) const ROTATION: usize = if cfg!(test) { 1 } else { 12 };
+
+/// So many scarce chunks are kept from being held.
+const NEVER_HELD: usize = if cfg!(test) { 1 } else { 2 };
+
+/// The number of a peer's reserve chunk.
+pub(crate) const RESERVE: u16 = u16::MAX;
+
+/// How long no chunk must have been free before reserve chunks are used. Each use costs page faults.
+const WAIT_BEFORE_RESERVE: Duration = Duration::from_millis(if cfg!(test) { 0 } else { 50 });
 
 /// A chunk that a peer may read.
 #[derive(Clone, Copy)]
@@ -25,6 +40,8 @@ pub(crate) struct ChunkRef {
     pub(crate) credit: u8,
     /// Whether the reader may keep the chunk beyond its next poll.
     pub(crate) may_hold: bool,
+    /// Whether others may be waiting for it, so that the reader must not leave the link with it unheld.
+    pub(crate) is_scarce: bool,
 }
 
 /// One peer's credits. Each has a bit in the masks.
@@ -37,45 +54,69 @@ pub(crate) struct Credits {
     pub(crate) count: u32,
     /// The spent credits whose chunks may be held.
     holdable: u32,
+    /// The spent credit that stands for the reserve chunk, if any.
+    reserve: u32,
     /// The peer's `returned` bits, when last seen.
     seen: u32,
 }
 
+impl Credits {
+    #[inline]
+    fn spend(&mut self, may_hold: bool) -> u32 {
+        let index = self.spent.trailing_ones();
+        self.spent |= 1 << index;
+        self.count += 1;
+        self.holdable |= u32::from(may_hold) << index;
+        index
+    }
+
+    /// Sends the peer its reserve chunk. [`Chunks::may_use_reserve`] must have said yes.
+    pub(crate) fn attach_reserve(&mut self) -> ChunkRef {
+        self.reserve = 1 << self.spend(false);
+        ChunkRef { chunk: RESERVE, credit: self.reserve as u8, may_hold: false, is_scarce: true }
+    }
+}
+
 /// The state of a context's chunks.
+#[derive(Default)]
 pub(crate) struct Chunks {
     /// For each chunk used so far, how many peers still read it. The rest were never touched.
     readers: Vec<u32>,
     free: VecDeque<u32>,
     capacity: usize,
     /// [`ROTATION`], or less. With one, a further chunk is used only if none is free.
-    pub(crate) rotation: usize,
+    rotation: usize,
     /// The credits of each peer.
     per_peer: u32,
     /// Counts the calls to `take`.
     taken: u32,
+    pub(crate) are_scarce: bool,
+    /// Whether the chunk that was taken last is one of those that are never held.
+    is_last_unholdable: bool,
+    /// When a send first found no free chunk, if none has been taken since.
+    exhausted_since: Option<Instant>,
 }
 
 impl Chunks {
-    pub(crate) fn new(capacity: usize) -> Self {
-        Self {
-            readers: Vec::with_capacity(capacity),
-            free: VecDeque::with_capacity(capacity),
-            capacity,
-            rotation: ROTATION.min(capacity),
-            per_peer: 0,
-            taken: 0,
-        }
+    /// Shares `capacity` chunks among `peers`, who have `credits` each. They cycle through at most `rotation`.
+    pub(crate) fn share(&mut self, capacity: usize, peers: usize, credits: usize, rotation: usize) {
+        self.readers.reserve(capacity - self.readers.len());
+        self.free.reserve(capacity - self.free.len());
+        (self.capacity, self.per_peer) = (capacity, credits as u32);
+        self.are_scarce = capacity < peers * credits;
+        self.rotation = rotation.min(capacity - if self.are_scarce { NEVER_HELD } else { 0 });
     }
 
-    /// Shares the pool among `peers`.
-    pub(crate) fn share_among(&mut self, peers: usize) {
-        self.per_peer = (self.capacity / peers).min(MAX_CREDITS) as u32;
-    }
-
-    /// Whether `take` would touch a chunk beyond the rotation, unless some are reclaimed first.
+    /// Whether `take` would give a chunk beyond the rotation, or one that may not be held, unless some are
+    /// reclaimed first.
     #[inline]
-    pub(crate) fn would_grow(&self) -> bool {
-        self.free.is_empty() && !self.has_fresh()
+    pub(crate) fn are_running_out(&self) -> bool {
+        (self.free.is_empty() && !self.has_fresh()) || self.has_only_unholdable()
+    }
+
+    #[inline]
+    fn has_only_unholdable(&self) -> bool {
+        self.are_scarce && self.in_use() + NEVER_HELD >= self.capacity
     }
 
     /// Whether some chunks of the rotation have never been used.
@@ -87,7 +128,18 @@ impl Chunks {
     #[inline]
     pub(crate) fn has_credit(&self, credits: &Credits) -> bool {
         credits.count < self.per_peer
-            && (!self.free.is_empty() || self.readers.len() < self.capacity)
+    }
+
+    #[inline]
+    pub(crate) fn has_free(&self) -> bool {
+        self.in_use() < self.capacity
+    }
+
+    /// Whether a peer that has a credit may be sent its reserve chunk, now that no other is free.
+    #[cold]
+    pub(crate) fn may_use_reserve(&mut self, credits: &Credits) -> bool {
+        let since = self.exhausted_since.get_or_insert_with(Instant::now);
+        credits.reserve == 0 && since.elapsed() >= WAIT_BEFORE_RESERVE
     }
 
     /// Whether the peer is down to its last credit, unless some are reclaimed first.
@@ -104,13 +156,14 @@ impl Chunks {
 
     #[inline]
     pub(crate) fn is_in_use(&self, chunk: u32) -> bool {
-        self.readers[chunk as usize] > 0
+        self.readers.get(chunk as usize).is_some_and(|&readers| readers > 0)
     }
 
-    /// A chunk that nobody reads. `has_credit` must have said yes.
+    /// A chunk that nobody reads. `has_free` must have said yes.
     #[inline]
     pub(crate) fn take(&mut self) -> u32 {
         self.taken = self.taken.wrapping_add(1);
+        (self.is_last_unholdable, self.exhausted_since) = (self.has_only_unholdable(), None);
         let used = if self.has_fresh() { None } else { self.free.pop_front() };
         used.unwrap_or_else(|| {
             self.readers.push(0);
@@ -129,17 +182,15 @@ impl Chunks {
             & span.saturating_sub(1)) as u16
     }
 
-    /// Makes a peer a reader of `chunk`, for one of its credits. `has_credit` must have said yes.
+    /// Makes a peer a reader of `chunk`, which was taken last. `has_credit` must have said yes.
     #[inline]
     pub(crate) fn attach(&mut self, chunk: u32, credits: &mut Credits) -> ChunkRef {
-        let index = credits.spent.trailing_ones();
-        let may_hold = credits.holdable.count_ones() + 1 < self.per_peer;
+        let may_hold =
+            credits.holdable.count_ones() + 1 < self.per_peer && !self.is_last_unholdable;
+        let index = credits.spend(may_hold);
         credits.chunks[index as usize] = chunk;
-        credits.spent |= 1 << index;
-        credits.count += 1;
-        credits.holdable |= u32::from(may_hold) << index;
         self.readers[chunk as usize] += 1;
-        ChunkRef { chunk: chunk as u16, credit: 1 << index, may_hold }
+        ChunkRef { chunk: chunk as u16, credit: 1 << index, may_hold, is_scarce: self.are_scarce }
     }
 
     /// Takes back the credits whose bits have flipped in `returned`, and frees chunks with no reader left.
@@ -149,6 +200,10 @@ impl Chunks {
         credits.seen ^= back;
         credits.spent &= !back;
         credits.holdable &= !back;
+        if back & credits.reserve != 0 {
+            back ^= std::mem::take(&mut credits.reserve);
+            credits.count -= 1;
+        }
         while back != 0 {
             let chunk = credits.chunks[back.trailing_zeros() as usize];
             back &= back - 1;
@@ -167,7 +222,7 @@ mod tests {
 
     #[test]
     fn short_payloads_cycle_through_the_span_and_long_ones_start_it() {
-        let mut chunks = Chunks::new(1);
+        let mut chunks = Chunks::default();
         for (pages, span, expected) in
             [(3, 16, vec![0, 4, 8, 12]), (9, 16, vec![0]), (20, 16, vec![0]), (2, 0, vec![0])]
         {

@@ -4,7 +4,7 @@
 
 use plenum_kernels::LINE;
 
-use crate::{arena::PAGE, chunks::ChunkRef, ping_pong::PingPong};
+use crate::{chunks::ChunkRef, geometry::PAGE, ping_pong::PingPong};
 
 /// Where a payload lies, as its receiver sees it.
 #[derive(Clone, Copy)]
@@ -25,10 +25,21 @@ impl Descriptor {
     #[inline]
     pub(crate) fn pack(self) -> [u8; 6] {
         let (index, credit, flag) = match self.buffer {
-            Buffer::Chunk(ChunkRef { chunk, credit, may_hold }) => (chunk, credit, may_hold),
-            Buffer::PingPong(PingPong { index, is_remote }) => (index, 0, is_remote),
+            Buffer::Chunk(ChunkRef { chunk, credit, may_hold, is_scarce }) => {
+                (chunk, credit, u8::from(may_hold) | u8::from(is_scarce) << 1)
+            }
+            Buffer::PingPong(PingPong { index, is_remote }) => (index, 0, is_remote.into()),
         };
-        bytemuck::cast([index, self.line, u16::from_ne_bytes([credit, flag.into()])])
+        bytemuck::cast([index, self.line, u16::from_ne_bytes([credit, flag])])
+    }
+
+    /// Its chunk, if that is scarce.
+    #[inline]
+    pub(crate) fn scarce(self) -> Option<ChunkRef> {
+        match self.buffer {
+            Buffer::Chunk(chunk) if chunk.is_scarce => Some(chunk),
+            _ => None,
+        }
     }
 
     /// The descriptor at the start of `bytes`.
@@ -37,7 +48,12 @@ impl Descriptor {
         let [index, line, last] = bytemuck::pod_read_unaligned::<[u16; 3]>(&bytes[..6]);
         let buffer = match last.to_ne_bytes() {
             [0, flag] => Buffer::PingPong(PingPong { index, is_remote: flag != 0 }),
-            [credit, flag] => Buffer::Chunk(ChunkRef { chunk: index, credit, may_hold: flag != 0 }),
+            [credit, flag] => Buffer::Chunk(ChunkRef {
+                chunk: index,
+                credit,
+                may_hold: flag & 1 != 0,
+                is_scarce: flag & 2 != 0,
+            }),
         };
         Self { buffer, line }
     }

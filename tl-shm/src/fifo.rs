@@ -1,32 +1,66 @@
 //! The FIFO of slots from one context to another, and the channel that is a pair of them.
 //!
-//! Every word has one writer. A slot's sequence flag is stored last, and shares a cache line with the
+//! Every word of a FIFO has one writer. A slot's sequence flag is stored last, and shares a cache line with the
 //! header and the first 32 bytes of payload, so a short message costs its reader one miss. The writer
 //! loads the reader's acknowledgement only when the FIFO seems full or it needs credits.
 //!
 //! While a long payload is being copied to its chunk, the flag may hold a watermark: how many bytes
 //! are there so far. A waiting reader can copy those out meanwhile.
 
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use plenum_components::link::{Header, Patience};
 use plenum_kernels::{self as kernels, LINE, Store, prefetch};
 
 use crate::primitive::{AtomicU32, UnsafeCell};
 
-pub(crate) const SLOTS: u32 = if cfg!(test) { 2 } else { 16 };
-
-/// Slots are acknowledged this many at a time, which spares most reads a store to another page.
-const ACK_PERIOD: u32 = SLOTS.div_ceil(4);
-
 /// The longest payload that travels in a slot.
 pub(crate) const INLINE: usize = if cfg!(test) { 8 } else { 608 };
 
 /// All that one context writes for one peer. All zeroes is the state before the first message.
-#[repr(C)]
+#[derive(Clone, Copy)]
 pub(crate) struct Fifo {
+    control: &'static Control,
+    slots: &'static [Slot],
+    /// One less than their number, which is a power of two.
+    mask: u32,
+    /// The doorbell of the context that writes it.
+    doorbell: &'static AtomicU32,
+}
+
+/// What comes before a FIFO's slots.
+#[repr(C)]
+struct Control {
     ack: Ack,
-    slots: [Slot; SLOTS as usize],
+    /// The bit of the doorbell that the peer is to set after each message, or zero. The peer loads it
+    /// that often, so it is not in the acknowledgement's line.
+    ring_with: AtomicU32,
+}
+
+impl Fifo {
+    /// The bytes of one with so many `slots`.
+    pub(crate) fn size(slots: usize) -> usize {
+        size_of::<Control>() + slots * size_of::<Slot>()
+    }
+
+    /// # Safety
+    /// The doorbell, and [`Self::size`] bytes at `start`, must be aligned and stay mapped while it is used.
+    pub(crate) unsafe fn at(start: *const u8, slots: usize, doorbell: *const AtomicU32) -> Self {
+        assert!(slots.is_power_of_two());
+        let (control, mask) = (start.cast::<Control>(), slots as u32 - 1);
+        // SAFETY: the caller's promise, and any bytes are valid.
+        unsafe {
+            let slots = std::slice::from_raw_parts(control.add(1).cast(), slots);
+            Self { control: &*control, slots, mask, doorbell: &*doorbell }
+        }
+    }
+
+    /// The slot of message number `count`.
+    #[inline(always)]
+    fn slot(&self, count: u32) -> &'static Slot {
+        // SAFETY: the mask is less than their number.
+        unsafe { self.slots.get_unchecked((count & self.mask) as usize) }
+    }
 }
 
 /// Acknowledges the messages of the opposite FIFO.
@@ -41,7 +75,7 @@ struct Ack {
 /// Aligned to a pair of cache lines, which processors fetch together.
 #[repr(C, align(128))]
 struct Slot {
-    /// The sequence flag. From the top: 8 bits of [`lap`], the [`WATERMARK`] bit, and a length.
+    /// The sequence flag. From the top: 8 bits of [`sequence`], the [`WATERMARK`] bit, and a length.
     flag: AtomicU32,
     body: UnsafeCell<Body>,
 }
@@ -65,7 +99,7 @@ impl Body {
 }
 
 // SAFETY: the flag and the ack hand each body back and forth between its two users.
-unsafe impl Sync for Fifo {}
+unsafe impl Sync for Slot {}
 
 /// The bytes of a slot before its payload.
 const HEAD: usize = size_of::<u32>() + std::mem::offset_of!(Body, inline);
@@ -75,19 +109,21 @@ const WATERMARK: u32 = 1 << LEN_BITS;
 
 /// The top bits of the flag of message number `count`. They tell it from the slot's previous message.
 #[inline]
-fn lap(count: u32) -> u32 {
-    (count / SLOTS).wrapping_add(1) << (LEN_BITS + 1)
+fn sequence(count: u32) -> u32 {
+    count.wrapping_add(1) << (LEN_BITS + 1)
 }
 
 /// One context's end of a pair of FIFOs.
 pub(crate) struct Channel {
     /// Not truly static: no reference into either is handed out for longer than a borrow of `self`.
-    ours: &'static Fifo,
-    theirs: &'static Fifo,
+    ours: Fifo,
+    theirs: Fifo,
     written: u32,
     /// The peer's `consumed`, when last seen.
     acknowledged: u32,
     read: u32,
+    /// Slots are acknowledged a quarter at a time, which spares most reads a store to another page.
+    ack_mask: u32,
     /// Our own `returned`.
     returned: u32,
 }
@@ -96,16 +132,24 @@ impl Channel {
     /// # Safety
     /// Both must stay mapped until the channel is dropped. Nothing else may write `ours`, and only the
     /// peer's channel `theirs`.
-    pub(crate) unsafe fn new(ours: &'static Fifo, theirs: &'static Fifo) -> Self {
-        Self { ours, theirs, written: 0, acknowledged: 0, read: 0, returned: 0 }
+    pub(crate) unsafe fn new(ours: Fifo, theirs: Fifo) -> Self {
+        Self {
+            ours,
+            theirs,
+            written: 0,
+            acknowledged: 0,
+            read: 0,
+            ack_mask: theirs.mask / 4,
+            returned: 0,
+        }
     }
 
     #[inline(always)]
     pub(crate) fn has_room(&mut self) -> bool {
-        if self.written.wrapping_sub(self.acknowledged) >= SLOTS {
-            self.acknowledged = self.theirs.ack.consumed.load(Acquire);
+        if self.written.wrapping_sub(self.acknowledged) > self.ours.mask {
+            self.acknowledged = self.theirs.control.ack.consumed.load(Acquire);
         }
-        self.written.wrapping_sub(self.acknowledged) < SLOTS
+        self.written.wrapping_sub(self.acknowledged) <= self.ours.mask
     }
 
     /// Writes the next slot, for which there must be room.
@@ -117,24 +161,32 @@ impl Channel {
     /// Begins the next slot, for which there must be room.
     #[inline(always)]
     pub(crate) fn begin<'a>(&'a mut self, header: &'a Header, inline: &'a [u8]) -> SlotWriter<'a> {
-        assert!(self.written.wrapping_sub(self.acknowledged) < SLOTS && inline.len() <= INLINE);
+        assert!(self.written.wrapping_sub(self.acknowledged) <= self.ours.mask);
+        assert!(inline.len() <= INLINE);
         SlotWriter { channel: self, header, inline, has_body: false }
     }
 
     #[inline(always)]
     fn to_write(&self) -> &'static Slot {
-        &self.ours.slots[(self.written % SLOTS) as usize]
+        self.ours.slot(self.written)
     }
 
     /// Whether the peer has written the next slot.
     #[inline(always)]
     pub(crate) fn has_message(&self) -> bool {
-        self.to_read().flag.load(Acquire) >> LEN_BITS << LEN_BITS == lap(self.read)
+        self.next_len().is_some()
+    }
+
+    /// The length of the payload in the next slot, if the peer has written that.
+    #[inline(always)]
+    pub(crate) fn next_len(&self) -> Option<usize> {
+        let len = self.to_read().flag.load(Acquire) ^ sequence(self.read);
+        (len >> LEN_BITS == 0).then_some(len as usize)
     }
 
     #[inline(always)]
     fn to_read(&self) -> &'static Slot {
-        &self.theirs.slots[(self.read % SLOTS) as usize]
+        self.theirs.slot(self.read)
     }
 
     /// Waits, while `patience` lasts, until the next slot is complete. Whenever it has a watermark and
@@ -148,7 +200,7 @@ impl Channel {
     ) {
         let slot = self.to_read();
         loop {
-            let flag = slot.flag.load(Acquire) ^ lap(self.read);
+            let flag = slot.flag.load(Acquire) ^ sequence(self.read);
             let has_moved = match flag >> LEN_BITS {
                 0 => return,
                 1 => {
@@ -180,7 +232,7 @@ impl Channel {
         let second_line = std::ptr::from_ref(slot).cast::<u8>().wrapping_add(LINE);
         let len = loop {
             prefetch::for_reading(second_line, (HEAD + expected).saturating_sub(LINE));
-            let len = slot.flag.load(Acquire) ^ lap(read);
+            let len = slot.flag.load(Acquire) ^ sequence(read);
             if len >> LEN_BITS == 0 {
                 break len;
             } else if !patience.lasts() {
@@ -193,24 +245,44 @@ impl Channel {
         if !wanted(&header, &body.inline) {
             return None;
         }
-        if read.is_multiple_of(ACK_PERIOD) {
-            self.ours.ack.consumed.store(read, Release);
+        if read & self.ack_mask == 0 {
+            self.ours.control.ack.consumed.store(read, Release);
         }
         self.read = read.wrapping_add(1);
         Some((header, &body.inline))
+    }
+
+    /// How many messages have been read, modulo 2^32.
+    pub(crate) fn messages_read(&self) -> u32 {
+        self.read
+    }
+
+    /// Asks the peer to set `bit` of our doorbell after each message. Zero asks it to stop.
+    pub(crate) fn ask_to_ring(&mut self, bit: u32) {
+        // A store of the same value would take the line from the peer for nothing.
+        if self.ours.control.ring_with.load(Relaxed) != bit {
+            self.ours.control.ring_with.store(bit, Relaxed);
+        }
+    }
+
+    /// Clears our doorbell, which all channels share, and gives the bits that were set.
+    #[inline(always)]
+    pub(crate) fn take_rings(&self) -> u32 {
+        let doorbell = self.ours.doorbell;
+        if doorbell.load(Relaxed) == 0 { 0 } else { doorbell.swap(0, Acquire) }
     }
 
     /// Tells the peer that the chunk with this `credit` bit is no longer read.
     #[inline(always)]
     pub(crate) fn return_credit(&mut self, credit: u8) {
         self.returned ^= u32::from(credit);
-        self.ours.ack.returned.store(self.returned, Release);
+        self.ours.control.ack.returned.store(self.returned, Release);
     }
 
     /// The bits that the peer flips with [`Self::return_credit`].
     #[inline(always)]
     pub(crate) fn returned_credits(&self) -> u32 {
-        self.theirs.ack.returned.load(Acquire)
+        self.theirs.control.ack.returned.load(Acquire)
     }
 }
 
@@ -234,6 +306,10 @@ impl SlotWriter<'_> {
     pub(crate) fn finish(mut self) {
         self.publish(self.header.len);
         self.channel.written = self.channel.written.wrapping_add(1);
+        let theirs = &self.channel.theirs;
+        if let bit @ 1.. = theirs.control.ring_with.load(Relaxed) {
+            theirs.doorbell.fetch_or(bit, Release);
+        }
         // The next message is likely as long. With its lines taken from the reader now, it need not wait.
         let next = std::ptr::from_ref(self.channel.to_write());
         prefetch::for_writing(next.cast(), HEAD + self.inline.len());
@@ -256,17 +332,22 @@ impl SlotWriter<'_> {
                     (header.kind_and_bytes, header.type_and_root);
             });
         }
-        slot.flag.store(lap(self.channel.written) | len, Release);
+        slot.flag.store(sequence(self.channel.written) | len, Release);
     }
 }
 
-/// Both ends of a new channel, on the heap.
+/// Both ends of a new channel with two slots each way, on the heap.
 #[cfg(test)]
 pub(crate) fn connected() -> (Channel, Channel) {
     let body = || Body { type_and_root: 0, kind_and_bytes: 0, call: 0, step: 0, inline: [0; _] };
     let slot = |_| Slot { flag: AtomicU32::new(0), body: UnsafeCell::new(body()) };
     let ack = || Ack { consumed: AtomicU32::new(0), returned: AtomicU32::new(0) };
-    let fifo = || &*Box::leak(Box::new(Fifo { ack: ack(), slots: std::array::from_fn(slot) }));
+    let fifo = || Fifo {
+        control: Box::leak(Box::new(Control { ack: ack(), ring_with: AtomicU32::new(0) })),
+        slots: Vec::leak((0..2).map(slot).collect()),
+        mask: 1,
+        doorbell: Box::leak(Box::new(AtomicU32::new(0))),
+    };
     let (one, other) = (fifo(), fifo());
     // SAFETY: they are never freed, and each has one writer.
     unsafe { (Channel::new(one, other), Channel::new(other, one)) }

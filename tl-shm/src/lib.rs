@@ -19,13 +19,20 @@
 //! *chunk* (`send_pool.rs`, `chunks.rs`) is written once, however many peers read it. A *ping-pong
 //! buffer* (`ping_pong.rs`) passes between two peers that answer each other. `peer.rs` reads both.
 //!
+//! # Large hosts
+//!
+//! `geometry.rs` shrinks the FIFOs and the pool of chunks as the host grows, and `active.rs` keeps a poll
+//! from looking at every peer.
+//!
 //! This crate is a part of `plenum`, and has no stable API of its own.
 
+mod active;
 mod address;
 mod arena;
 mod chunks;
 mod descriptor;
 mod fifo;
+mod geometry;
 mod link;
 #[cfg(test)]
 mod models;
@@ -35,5 +42,5 @@ mod primitive;
 pub mod segment;
 mod send_pool;
 
-pub use arena::MAX_PEERS;
+pub use geometry::{MAX_PAYLOAD, MAX_PEERS};
 pub use link::Shm;

@@ -12,10 +12,12 @@ use plenum_components::{
 };
 use plenum_kernels::AdaptiveCopy;
 
+use crate::active::ActivePeers;
 use crate::address::{Address, LABEL};
-use crate::arena::{Arena, Geometry};
+use crate::arena::Arena;
 use crate::descriptor::Descriptor;
 use crate::fifo::INLINE;
+use crate::geometry::Geometry;
 use crate::peer::LocalPeer;
 use crate::segment::{self, Name};
 use crate::send_pool::{SendPool, USUAL_FRAGMENT};
@@ -28,13 +30,17 @@ pub struct Shm {
     peers: Vec<LocalPeer>,
     /// For each [`Peer`], its index in `peers`.
     indices: Vec<u16>,
-    /// The peers that calls have waited for. A poll looks at all of these, and at one of the others.
-    active: Vec<usize>,
-    next_inactive: usize,
+    /// How many peers the host is thought to have.
+    expected_peers: usize,
+    active: ActivePeers,
+    /// The indices of the peers that may have chunks.
+    readers: Vec<usize>,
+    /// The payload of the last poll, if it could not stay in its chunk.
+    copy: Vec<u8>,
     pool: SendPool,
     arena: Arc<Arena>,
     address: Address,
-    _file: File,
+    file: File,
 }
 
 /// What the `u64` handle of a held payload contains.
@@ -56,35 +62,47 @@ impl Shm {
 
     /// A link for `peers` peers whose arena is in `/dev/shm`. Drop the name once they have connected.
     pub fn named(identity: u64, peers: usize) -> Result<(Self, Name)> {
-        let geometry = Geometry::compact(peers);
-        let kib = geometry.len() >> 10;
-        segment::create_named(identity, geometry.len())
+        let geometry = match Self::has_room_for_named(peers) {
+            true => Geometry::allocated(peers),
+            false => Geometry::compact(peers),
+        };
+        let allocated = geometry.len_without_reserves();
+        let kib = allocated >> 10;
+        segment::create_named(identity, geometry.len(), allocated)
             .and_then(|(file, name)| Ok((Self::new(identity, -1, geometry, file)?, name)))
             .map_err(|cause| error!(NoResource, "cannot reserve {kib} KiB in /dev/shm: {cause}"))
     }
 
-    /// Sets whether chunks are written with streaming stores; `None` measures it. On a `crowded` host,
-    /// where ranks outnumber cores and so share all caches, the link touches as little memory as it can.
+    /// Whether full arenas for a context and its `peers` would leave three quarters of the free space in
+    /// `/dev/shm` to others. If not, a named arena is compact, and slower.
+    pub fn has_room_for_named(peers: usize) -> bool {
+        let needed = Geometry::allocated(peers).len_without_reserves() * (peers + 1);
+        needed as u64 <= segment::free_for_named() / 4
+    }
+
+    /// Sets, before any peer is connected, how many `peers` are expected, and whether chunks are written with
+    /// streaming stores; `None` measures it. On a `crowded` host, where ranks outnumber cores and so share
+    /// all caches, the link touches as little memory as it can.
     #[must_use]
-    pub fn tuned(mut self, bypass_cache: Option<bool>, crowded: bool) -> Self {
-        self.pool.copier = AdaptiveCopy::new(bypass_cache);
-        if crowded {
-            (self.pool.chunks.rotation, self.pool.span) = (1, 0);
-        }
+    pub fn tuned(mut self, peers: usize, bypass_cache: Option<bool>, crowded: bool) -> Self {
+        self.expected_peers = peers.max(1);
+        (self.pool.copier, self.pool.is_crowded) = (AdaptiveCopy::new(bypass_cache), crowded);
         self
     }
 
     fn new(identity: u64, fd: i32, geometry: Geometry, file: File) -> std::io::Result<Self> {
-        let arena = Arc::new(Arena::map(&file, geometry, identity, true)?);
+        let arena = Arc::new(Arena::own(&file, geometry, identity)?);
         Ok(Self {
             peers: Vec::new(),
             indices: Vec::new(),
-            active: Vec::new(),
-            next_inactive: 0,
+            expected_peers: 1,
+            active: ActivePeers::default(),
+            readers: Vec::new(),
+            copy: Vec::new(),
             pool: SendPool::new(arena.clone()),
             arena,
             address: Address { identity, pid: std::process::id(), fd, geometry },
-            _file: file,
+            file,
         })
     }
 
@@ -93,16 +111,29 @@ impl Shm {
         self.indices[peer].into()
     }
 
-    /// Whether a chunk can be sent to the peer, after reclaiming credits if need be.
+    /// Whether the peer has a credit, after reclaiming those that it has returned if need be.
     #[inline(always)]
     fn has_credit(&mut self, index: usize) -> bool {
-        let chunks = &mut self.pool.chunks;
-        if chunks.would_grow() {
-            self.peers.iter_mut().for_each(|peer| peer.reclaim(chunks));
-        } else if chunks.is_last_credit(&self.peers[index].credits) {
-            self.peers[index].reclaim(chunks);
+        let (peer, chunks) = (&mut self.peers[index], &mut self.pool.chunks);
+        if chunks.is_last_credit(&peer.credits) {
+            peer.reclaim(chunks);
         }
-        chunks.has_credit(&self.peers[index].credits)
+        chunks.has_credit(&peer.credits)
+    }
+
+    /// Whether a chunk is free, after reclaiming those of all peers if need be.
+    #[inline(always)]
+    fn has_free_chunk(&mut self) -> bool {
+        let chunks = &mut self.pool.chunks;
+        if chunks.are_running_out() {
+            self.readers.retain(|&index| {
+                let peer = &mut self.peers[index];
+                peer.reclaim(chunks);
+                peer.is_reader = peer.credits.count > 0;
+                peer.is_reader
+            });
+        }
+        chunks.has_free()
     }
 
     /// The general case of `send`.
@@ -128,7 +159,7 @@ impl Shm {
         room: &'a mut [u8],
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
-        self.activate(index);
+        self.active.activate(&mut self.peers, index);
         let peer = &mut self.peers[index];
         peer.begin_read();
         match header.len as usize {
@@ -145,35 +176,32 @@ impl Shm {
         {
             return Ok(Sent::Done);
         }
+        let (len, limit) = (message.payload.len(), self.arena.geometry.chunk_size());
+        if len > limit {
+            return Err(error!(
+                Unsupported,
+                "an element of {len} bytes exceeds the chunk size, {limit}"
+            ));
+        }
         if !self.has_credit(index) {
             return Ok(Sent::Full);
         }
-        let LocalPeer { channel, credits, .. } = &mut self.peers[index];
-        self.pool.send(message, credits, channel).map(|()| Sent::Done)
-    }
-
-    /// Has every poll look at the peer from now on.
-    #[inline(always)]
-    fn activate(&mut self, index: usize) -> usize {
-        if !std::mem::replace(&mut self.peers[index].is_active, true) {
-            self.active.push(index);
+        let has_chunk = self.pool.fits_last_chunk(message) || self.has_free_chunk();
+        let peer = &mut self.peers[index];
+        if has_chunk {
+            self.pool.send(message, &mut peer.credits, &mut peer.channel);
+        } else if self.pool.chunks.may_use_reserve(&peer.credits) {
+            self.pool.forget_last();
+            peer.send_in_reserve(message, &self.file).map_err(|cause| {
+                error!(NoMemory, "no shared memory is left for a message: {cause}")
+            })?;
+        } else {
+            return Ok(Sent::Full);
         }
-        index
-    }
-
-    /// A peer that has sent a message: an active one, or the next of the others, round robin.
-    fn find_message(&mut self) -> Option<usize> {
-        let has_message = |index: &usize| self.peers[*index].begin_read().has_message();
-        if let Some(index) = self.active.iter().copied().find(has_message) {
-            return Some(index);
+        if !std::mem::replace(&mut peer.is_reader, true) {
+            self.readers.push(index);
         }
-        if self.active.len() < self.peers.len() {
-            if self.peers[self.next_inactive].begin_read().has_message() {
-                return Some(self.next_inactive);
-            }
-            self.next_inactive = (self.next_inactive + 1) % self.peers.len();
-        }
-        None
+        Ok(Sent::Done)
     }
 }
 
@@ -194,13 +222,16 @@ impl Link for Shm {
         if self.peers.iter().any(|known| known.identity == address.identity) {
             return Ok(());
         }
-        let (index, (arena, named)) = (self.peers.len(), address.open()?);
-        let fifos = self.arena.geometry.fifos;
-        let full = || error!(NoResource, "shared memory has room for only {fifos} peers on a host");
-        self.peers.push(LocalPeer::new(self.arena.clone(), arena, named).ok_or_else(full)?);
+        let (index, (arena, file)) = (self.peers.len(), address.open(self.expected_peers)?);
+        self.pool.share(index + 1, self.expected_peers);
+        let mut local = LocalPeer::new((self.arena.clone(), &self.file), (arena, &file))
+            .map_err(|cause| error!(NoResource, "cannot map shared memory: {cause}"))?;
+        local.named = address.is_named().then_some(file);
+        self.peers.push(local);
+        // It does not ring until it is asked to.
+        self.active.activate(&mut self.peers, index);
         self.indices.resize(self.indices.len().max(peer + 1), u16::MAX);
         self.indices[peer] = index as u16;
-        self.pool.chunks.share_among(self.peers.len());
         Ok(())
     }
 
@@ -216,18 +247,21 @@ impl Link for Shm {
 
     fn has_room(&mut self, peer: Peer) -> bool {
         let index = self.index(peer);
-        self.peers[index].channel.has_room() && self.has_credit(index)
+        self.peers[index].channel.has_room()
+            && self.has_credit(index)
+            && (self.has_free_chunk()
+                || self.pool.chunks.may_use_reserve(&self.peers[index].credits))
     }
 
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>> {
         let index = match from {
-            None => self.find_message()?,
-            Some(peer) => self.activate(self.index(peer)),
+            None => self.active.find_message(&mut self.peers)?,
+            Some(peer) => self.active.activate(&mut self.peers, self.indices[peer].into()),
         };
         let hold = |descriptor: Descriptor| {
             bytemuck::cast(Hold { index: index as u16, descriptor: descriptor.pack() })
         };
-        let (header, payload) = self.peers[index].receive(hold)?;
+        let (header, payload) = self.peers[index].receive(hold, &mut self.copy)?;
         Some(Event::Arrived(header, payload))
     }
 

@@ -1,4 +1,5 @@
-//! Loom models of the FIFO, watermark, chunk and ping-pong protocols: the shipped code, with two slots.
+//! Loom models of the FIFO, doorbell, watermark, chunk and ping-pong protocols: the shipped code, with two
+//! slots.
 //!
 //! Loom fails a model if a slot or chunk is written while it may still be read, or read before its
 //! write is visible.
@@ -13,7 +14,7 @@ use plenum_components::link::{Header, Patience};
 
 use crate::chunks::{ChunkRef, Chunks, Credits};
 use crate::descriptor::{Buffer, Descriptor};
-use crate::fifo::{Channel, INLINE, SLOTS, connected};
+use crate::fifo::{Channel, INLINE, connected};
 use crate::ping_pong::PingPongs;
 
 fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
@@ -45,7 +46,7 @@ fn receive(channel: &mut Channel) -> (u64, [u8; INLINE]) {
 
 #[test]
 fn slots_arrive_whole_and_in_order_over_several_laps() {
-    const MESSAGES: u64 = 2 * SLOTS as u64 + 1;
+    const MESSAGES: u64 = 5;
     check(3, || {
         let (mut writer, mut reader) = connected();
         let writing = thread::spawn(move || {
@@ -68,8 +69,8 @@ impl Pool {
 
     /// Sends each message in one chunk to all `channels`.
     fn multicast(&self, mut channels: Vec<Channel>, messages: u64, mut sent: impl FnMut(u64)) {
-        let mut chunks = Chunks::new(2 * channels.len());
-        chunks.share_among(channels.len());
+        let mut chunks = Chunks::default();
+        chunks.share(2 * channels.len(), channels.len(), 2, 1);
         let mut all_credits: Vec<_> = channels.iter().map(|_| Credits::default()).collect();
         for step in 0..messages {
             loop {
@@ -139,6 +140,54 @@ fn a_reader_that_holds_all_it_may_still_gets_every_message() {
         assert_eq!(held.len(), 1);
         held.into_iter().for_each(|(step, chunk)| pool.read(&mut reader, step, chunk));
         writing.join().unwrap();
+    });
+}
+
+#[test]
+fn a_peer_that_keeps_all_scarce_chunks_does_not_stop_another() {
+    const MESSAGES: u64 = 3;
+    check(3, || {
+        let (pool, (mut writer, mut reader)) = (Pool::new(), connected());
+        // The last cell is the reader's reserve chunk.
+        let cell = |chunk: ChunkRef| &pool.0[usize::from(chunk.chunk).min(3)];
+        let writing = thread::spawn(move || {
+            let (mut chunks, [mut absent, mut credits]) = <(Chunks, [Credits; 2])>::default();
+            chunks.share(2, 2, 2, 1);
+            for may_hold in [true, false] {
+                let chunk = chunks.take();
+                assert_eq!(chunks.attach(chunk, &mut absent).may_hold, may_hold);
+            }
+            for step in 0..MESSAGES {
+                while !chunks.may_use_reserve(&credits) {
+                    thread::yield_now();
+                    chunks.reclaim(&mut credits, writer.returned_credits());
+                }
+                assert!(chunks.has_credit(&credits) && !chunks.has_free());
+                let chunk = credits.attach_reserve();
+                cell(chunk).set(step);
+                send(&mut writer, step, &descriptor(Buffer::Chunk(chunk)));
+            }
+        });
+        for step in 0..MESSAGES {
+            let chunk = next_chunk(&mut reader);
+            // The reader writes it too, when it frees its pages.
+            assert_eq!(cell(chunk).replace(u64::MAX), step);
+            reader.return_credit(chunk.credit);
+        }
+        writing.join().unwrap();
+    });
+}
+
+#[test]
+fn a_ring_shows_its_message_and_comes_once_it_is_asked_for() {
+    check(3, || {
+        let (mut writer, mut reader) = connected();
+        reader.ask_to_ring(4);
+        let writing = thread::spawn(move || send(&mut writer, 0, &[]));
+        let early = reader.take_rings();
+        assert!(early == 0 || reader.has_message());
+        writing.join().unwrap();
+        assert_eq!(early ^ reader.take_rings(), 4);
     });
 }
 

@@ -1,47 +1,83 @@
 //! What a context keeps for each peer on its host, and how it receives that peer's messages.
 
-use std::{fs::File, ops::Range, slice, sync::Arc};
+use std::{fs::File, io, ops::Range, slice, sync::Arc};
 
 use plenum_components::link::{Header, Held, Outgoing, Patience, Payload};
 use plenum_kernels::{self as kernels, Store, prefetch};
 
-use crate::arena::Arena;
-use crate::chunks::{Chunks, Credits};
+use crate::arena::{Arena, PeerArea};
+use crate::chunks::{ChunkRef, Chunks, Credits, RESERVE};
 use crate::descriptor::{Buffer, Descriptor, stagger};
-use crate::fifo::Channel;
+use crate::fifo::{Channel, Fifo, INLINE};
+use crate::geometry::MAX_PAYLOAD;
 use crate::ping_pong::{PingPong, PingPongs};
+use crate::segment;
 
 pub(crate) struct LocalPeer {
     /// It points into the arenas, so it is declared and dropped before `buffers`.
     pub(crate) channel: Channel,
-    /// Whether every poll looks at this peer.
-    pub(crate) is_active: bool,
+    pub(crate) activity: Activity,
+    /// The messages that had been read at the last [`Self::has_been_silent`].
+    read_before: u32,
     pub(crate) identity: u64,
     pub(crate) credits: Credits,
+    /// Whether the link lists it among the peers that may have chunks.
+    pub(crate) is_reader: bool,
     buffers: Buffers,
-    /// The file of its arena, if that is named.
+    /// The file of its arena, if that is named. Its lock shows whether the peer lives.
     pub(crate) named: Option<File>,
+}
+
+/// Whether every poll looks at a peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Active,
+    /// It does so for a little longer, and the peer has been asked to ring the doorbell.
+    Leaving,
+    Inactive,
 }
 
 /// The memory that the descriptors of this peer's messages can name.
 struct Buffers {
     own: Arc<Arena>,
     theirs: Arena,
+    /// In our arena and in theirs.
+    outgoing: PeerArea,
+    incoming: PeerArea,
     ping_pongs: PingPongs,
     /// The credit bit of a chunk whose payload the caller has until the next read, or zero.
     borrowed: u8,
 }
 
 impl LocalPeer {
-    /// `None` if either arena has no FIFO left. A link makes only one for each peer.
-    pub(crate) fn new(own: Arc<Arena>, theirs: Arena, named: Option<File>) -> Option<Self> {
+    /// Connects two arenas, each given with its file. A link does so only once for each peer.
+    pub(crate) fn new(own: (Arc<Arena>, &File), theirs: (Arena, &File)) -> io::Result<Self> {
+        let outgoing = own.0.area_for(own.1, theirs.0.identity)?;
+        let incoming = theirs.0.area_for(theirs.1, own.0.identity)?;
+        let (own, theirs) = (own.0, theirs.0);
+        // SAFETY: FIFOs and doorbells are aligned in an arena, and `buffers` keeps them mapped. Each FIFO
+        // is claimed for one peer, and this is the only channel made for it.
+        let channel = unsafe {
+            let fifo = |area: &PeerArea, doorbell| Fifo::at(area.fifo.at(0), area.slots, doorbell);
+            Channel::new(fifo(&outgoing, own.doorbell()), fifo(&incoming, theirs.doorbell()))
+        };
         let (identity, (credits, ping_pongs)) = (theirs.identity, Default::default());
-        // SAFETY: a FIFO in an arena is aligned, and valid whatever its bytes. `buffers` keeps both
-        // mapped. Each is claimed for one peer, and this is the only channel made for it.
-        let channel =
-            unsafe { Channel::new(&*own.fifo_to(identity)?, &*theirs.fifo_to(own.identity)?) };
-        let buffers = Buffers { own, theirs, ping_pongs, borrowed: 0 };
-        Some(Self { channel, is_active: false, identity, credits, buffers, named })
+        Ok(Self {
+            channel,
+            activity: Activity::Inactive,
+            read_before: 0,
+            identity,
+            credits,
+            is_reader: false,
+            buffers: Buffers { own, theirs, outgoing, incoming, ping_pongs, borrowed: 0 },
+            named: None,
+        })
+    }
+
+    /// Whether it has sent nothing since this was last asked.
+    pub(crate) fn has_been_silent(&mut self) -> bool {
+        let read = self.begin_read().messages_read();
+        std::mem::replace(&mut self.read_before, read) == read && !self.channel.has_message()
     }
 
     /// The channel, about to be read from. Returns the credit of the chunk that the last read borrowed.
@@ -56,27 +92,35 @@ impl LocalPeer {
     /// Whether the peer is active, and [`Self::begin_read`] would have nothing to do.
     #[inline(always)]
     pub(crate) fn is_ready(&self) -> bool {
-        self.is_active && self.buffers.borrowed == 0
+        self.activity == Activity::Active && self.buffers.borrowed == 0
     }
 
-    /// The next message, if it has come. `hold` makes the handle of a payload that stays where it is.
+    /// The next message, if it has come. `hold` makes the handle of a payload that stays where it is. One
+    /// in a scarce chunk that may not be held is moved to `copy`.
     #[inline]
-    pub(crate) fn receive(
-        &mut self,
+    pub(crate) fn receive<'a>(
+        &'a mut self,
         hold: impl FnOnce(Descriptor) -> u64,
-    ) -> Option<(Header, Payload<'_>)> {
-        self.begin_read();
-        let (header, inline) =
-            self.channel.read(self.identity, 0, &mut Patience::default(), |_, _| true)?;
-        let len = header.len as usize;
-        if let Some(payload) = inline.get(..len) {
-            return Some((header, Payload::Borrowed(payload)));
+        copy: &'a mut Vec<u8>,
+    ) -> Option<(Header, Payload<'a>)> {
+        let (len, patience) = (self.begin_read().next_len()?, &mut Patience::default());
+        if len <= INLINE {
+            let (header, inline) = self.channel.read(self.identity, 0, patience, |_, _| true)?;
+            return Some((header, Payload::Borrowed(&inline[..len])));
         }
+        let (header, inline) = self.channel.read(self.identity, 0, patience, |_, _| true)?;
         let descriptor = Descriptor::unpack(inline);
         let start = self.buffers.locate(descriptor, len).inspect(|&start| look_ahead(start, len));
         let payload = match (start, descriptor.buffer) {
             // A corrupt descriptor gives no payload, which the caller reports as a wrong length.
             (None, _) => Payload::Borrowed(&[]),
+            (Some(start), Buffer::Chunk(chunk)) if !chunk.may_hold && chunk.is_scarce => {
+                copy.clear();
+                // SAFETY: it lies in an arena, and nobody writes it until its credit is returned.
+                copy.extend_from_slice(unsafe { slice::from_raw_parts(start, len) });
+                self.return_scarce(chunk);
+                Payload::Borrowed(copy)
+            }
             (Some(start), Buffer::Chunk(chunk)) if !chunk.may_hold => {
                 self.buffers.release_later(descriptor);
                 // SAFETY: it lies in an arena, and only a later call lets anybody write it.
@@ -102,6 +146,9 @@ impl LocalPeer {
 
     /// As [`Self::expect_inline`], for a payload that does not fit. If it is wanted in `room`, the part
     /// below the watermark is copied there at once, so that the copies in and out overlap in time.
+    ///
+    /// The caller may not call the link again for long, so a scarce chunk is never lent to it. Without
+    /// `room`, that message is left for a poll.
     pub(crate) fn expect_long<'a>(
         &'a mut self,
         header: &Header,
@@ -128,18 +175,32 @@ impl LocalPeer {
         }
         channel.read(header.sender, 0, patience, |found, inline| {
             located = (found == header).then(|| locate(inline)).flatten();
+            located.take_if(|(descriptor, _)| descriptor.scarce().is_some() && room.len() != len);
             located.is_some()
         })?;
         let (descriptor, start) = located?;
-        self.buffers.release_later(descriptor);
-        if copied == 0 {
+        if copied == 0 && descriptor.scarce().is_none() {
+            self.buffers.release_later(descriptor);
             look_ahead(start, len);
             // SAFETY: it lies in an arena, and only a later call lets anybody write it.
             return Some(unsafe { slice::from_raw_parts(start, len) });
         }
         // SAFETY: the slot is complete, so all of the payload is written.
         unsafe { copy_out(room, start, copied..len) };
+        match descriptor.scarce() {
+            Some(chunk) => self.return_scarce(chunk),
+            None => self.buffers.release_later(descriptor),
+        }
         Some(room)
+    }
+
+    /// Gives back a scarce chunk that has been read. The reserve chunk takes memory only while in use.
+    fn return_scarce(&mut self, chunk: ChunkRef) {
+        if let (RESERVE, Some(reserve)) = (chunk.chunk, &self.buffers.incoming.reserve) {
+            // SAFETY: it has been copied out, and the peer waits for the credit to write it again.
+            unsafe { reserve.free_pages() };
+        }
+        self.channel.return_credit(chunk.credit);
     }
 
     /// Ends the hold on a payload.
@@ -172,6 +233,25 @@ impl LocalPeer {
         Some(())
     }
 
+    /// Sends the payload in the peer's reserve chunk, which lies in `file`. The channel must have room, and
+    /// [`Chunks::may_use_reserve`] must have said yes.
+    #[cold]
+    pub(crate) fn send_in_reserve(
+        &mut self,
+        message: &Outgoing<'_>,
+        file: &File,
+    ) -> io::Result<()> {
+        let (payload, PeerArea { index, reserve, .. }) = (message.payload, &self.buffers.outgoing);
+        let reserve = reserve.as_ref().expect("the chunks of a compact arena are never scarce");
+        assert!(payload.len() <= MAX_PAYLOAD);
+        segment::allocate(file, self.buffers.own.geometry.reserve_offset(*index), payload.len())?;
+        // SAFETY: it is long enough, writable, and ours until its descriptor is in a slot.
+        unsafe { kernels::copy(reserve.at(0), payload.as_ptr(), payload.len(), Store::Cached) };
+        let buffer = Buffer::Chunk(self.credits.attach_reserve());
+        self.channel.write(message.header, &Descriptor { buffer, line: 0 }.pack());
+        Ok(())
+    }
+
     /// Takes back the credits and chunks that the peer has finished with.
     #[inline]
     pub(crate) fn reclaim(&mut self, chunks: &mut Chunks) {
@@ -191,6 +271,12 @@ impl Buffers {
     #[inline]
     fn locate(&self, Descriptor { buffer, line }: Descriptor, len: usize) -> Option<*const u8> {
         let start = match buffer {
+            Buffer::Chunk(ChunkRef { chunk: RESERVE, .. }) => self
+                .incoming
+                .reserve
+                .as_ref()
+                .filter(|_| len <= MAX_PAYLOAD)
+                .map(|chunk| chunk.at(0)),
             Buffer::Chunk(chunk) => self.theirs.chunk(chunk.chunk, line, len),
             Buffer::PingPong(buffer) if !self.ping_pongs.knows(buffer) => None,
             Buffer::PingPong(buffer) => self.arena_of(buffer).ping_pong(buffer.index, line, len),

@@ -65,18 +65,42 @@ pub(crate) fn open_named(identity: u64) -> io::Result<File> {
     File::options().read(true).write(true).open(named_path(identity))
 }
 
-/// A file with all its pages reserved, so that a full `/dev/shm` is an error and not a SIGBUS.
-/// It stays locked for as long as its owner has it open.
-pub(crate) fn create_named(identity: u64, len: usize) -> io::Result<(File, Name)> {
+/// A file of `len` bytes, of which the first are `allocated`. It stays locked for as long as its owner
+/// has it open.
+pub(crate) fn create_named(
+    identity: u64,
+    len: usize,
+    allocated: usize,
+) -> io::Result<(File, Name)> {
     within_file_size_limit(len)?;
     let path = named_path(identity);
     let file = File::options().read(true).write(true).create_new(true).mode(0o600).open(&path)?;
     let name = Name(path);
     whole_file_lock(&file, libc::F_OFD_SETLK)?;
-    // SAFETY: the descriptor is open.
-    match unsafe { libc::posix_fallocate(file.as_raw_fd(), 0, len as libc::off_t) } {
-        0 => Ok((file, name)),
-        code => Err(io::Error::from_raw_os_error(code)),
+    allocate(&file, 0, allocated)?;
+    file.set_len(len as u64)?;
+    Ok((file, name))
+}
+
+/// Gives a range of a file its pages, so that a full `/dev/shm` is an error and not a SIGBUS.
+pub(crate) fn allocate(file: &File, offset: usize, len: usize) -> io::Result<()> {
+    loop {
+        // SAFETY: the descriptor is open.
+        match unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as _, len as _) } {
+            0 => return Ok(()),
+            libc::EINTR => {}
+            code => return Err(io::Error::from_raw_os_error(code)),
+        }
+    }
+}
+
+/// The bytes that are free in `/dev/shm`, or zero if there is none.
+pub(crate) fn free_for_named() -> u64 {
+    // SAFETY: the path is a C string, and the call only fills the zeroed record.
+    unsafe {
+        let mut about = std::mem::zeroed();
+        libc::statvfs(c"/dev/shm".as_ptr(), &mut about);
+        about.f_bavail.saturating_mul(about.f_frsize)
     }
 }
 
@@ -103,10 +127,12 @@ fn within_file_size_limit(len: usize) -> io::Result<()> {
     if fits { Ok(()) } else { Err(io::ErrorKind::FileTooLarge.into()) }
 }
 
-/// A whole file, mapped shared.
+/// A range of a file, mapped shared.
 pub struct Mapping {
     start: *mut u8,
     len: usize,
+    /// The bytes of the first page that lie before the range.
+    skipped: usize,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
@@ -115,32 +141,36 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    /// Maps `file`, which must be `len` bytes long.
-    pub fn new(file: &File, len: usize, writable: bool) -> io::Result<Self> {
-        if file.metadata()?.len() != len as u64 {
+    /// Maps `len` bytes of `file`, from `offset` on.
+    pub fn new(file: &File, offset: usize, len: usize, writable: bool) -> io::Result<Self> {
+        if file.metadata()?.len() < (offset + len) as u64 {
             return Err(io::Error::other("it has an unexpected size"));
         }
         let access = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
+        // SAFETY: it only gives a number.
+        let skipped = offset % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let (first, whole) = ((offset - skipped) as libc::off_t, skipped + len.max(1));
+        let (anywhere, fd) = (std::ptr::null_mut(), file.as_raw_fd());
         // SAFETY: a new mapping at an address of the kernel's choice disturbs nothing.
-        let start = unsafe {
-            libc::mmap(std::ptr::null_mut(), len, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
-        };
+        let start = unsafe { libc::mmap(anywhere, whole, access, libc::MAP_SHARED, fd, first) };
         if start == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
         // SAFETY: the range was just mapped. It is left out of core dumps, which would fill in every page.
-        unsafe { libc::madvise(start, len, libc::MADV_DONTDUMP) };
-        Ok(Self { start: start.cast(), len })
+        unsafe { libc::madvise(start, whole, libc::MADV_DONTDUMP) };
+        Ok(Self { start: start.cast::<u8>().wrapping_add(skipped), len, skipped })
     }
 
-    /// Makes the first `len` bytes writable.
-    pub(crate) fn allow_writing(&self, len: usize) -> io::Result<()> {
-        let (start, access) = (self.start.cast(), libc::PROT_READ | libc::PROT_WRITE);
-        // SAFETY: the range is within the mapping, and stays readable.
-        checked(unsafe { libc::mprotect(start, len.min(self.len), access) }).map(drop)
+    /// Gives the pages back to the kernel, unless they are locked. They then read as zeroes.
+    ///
+    /// # Safety
+    /// No process may be using them.
+    pub(crate) unsafe fn free_pages(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { libc::madvise(self.start.cast(), self.len, libc::MADV_REMOVE) };
     }
 
-    /// The address `offset` bytes into the file.
+    /// The address `offset` bytes into the range.
     #[inline]
     pub fn at(&self, offset: usize) -> *mut u8 {
         self.start.wrapping_add(offset)
@@ -156,7 +186,8 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        let first = self.start.wrapping_sub(self.skipped);
         // SAFETY: this is the range that `new` mapped, and its users are gone.
-        unsafe { libc::munmap(self.start.cast(), self.len) };
+        unsafe { libc::munmap(first.cast(), self.skipped + self.len.max(1)) };
     }
 }

@@ -1,10 +1,11 @@
 //! The built-in and plug-in transports: which there are, and what each can run here.
 
-use plenum::Library;
+use plenum::{Library, Machine};
 use plenum_collectives::{
     Algorithm,
     select::{HIERARCHY, SHM_SCORE},
 };
+use plenum_tl_shm::Shm;
 
 use crate::output::table;
 
@@ -35,7 +36,19 @@ pub(super) fn describe(library: &Library) -> String {
         [] => "\n  No plug-in was found, so jobs stay on one host. `make install` adds them.",
         _ => "",
     };
-    table(["Name", ">Score", "File", "State"], rows) + hint
+    table(["Name", ">Score", "File", "State"], rows) + hint + &small_segment_hint()
+}
+
+/// Says so if a rank for each CPU could not share memory at full speed from inside containers.
+fn small_segment_hint() -> String {
+    let ranks = Machine::detect().cpus.len().max(2);
+    match Shm::has_room_for_named(ranks - 1) {
+        true => String::new(),
+        false => format!(
+            "\n  /dev/shm is small: {ranks} ranks in user or PID namespaces of their own, as under Apptainer, \
+             would get a small segment, and slower long messages."
+        ),
+    }
 }
 
 /// The name and score of each plug-in for host memory that can run here and that `UCC_TLS` allows.

@@ -78,8 +78,9 @@ impl ContextState {
         let (job, size) = (membership.job, membership.peers.len());
         (self.peers.job, self.peers.job_size) = (job, size);
         self.recorder.open(self.peers.identity, job, rank, size);
+        let note = membership.config.as_ref().and_then(AgreedConfig::small_segment_note);
         let group = self.group_of(membership);
-        self.summary = group.settings().summary.then(|| Box::new(Summary::new(size)));
+        self.summary = group.settings().summary.then(|| Box::new(Summary::new(size, note)));
         self.observes_posts |= self.summary.is_some();
         if group.settings().caller().is_mpi() && !group.settings().strict_counts {
             self.matcher.allow_roomy();

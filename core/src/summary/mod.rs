@@ -54,9 +54,10 @@ fn own_bytes(collective: &Collective) -> Option<usize> {
 }
 
 impl Summary {
-    pub(crate) fn new(ranks: usize) -> Self {
+    /// The `note` is printed below the tables.
+    pub(crate) fn new(ranks: usize, note: Option<String>) -> Self {
         let (started, calls, unsampled, waited, blamed) = Default::default();
-        let (last_poll, reports) = (Instant::now(), Reports::new(ranks));
+        let (last_poll, reports) = (Instant::now(), Reports::new(ranks, note));
         Self { started, calls, last_poll, unsampled, waited, blamed, reports }
     }
 

@@ -58,11 +58,12 @@ pub(crate) struct Reports {
     ended: FxHashSet<Peer>,
     /// When rank 0 itself ended.
     own_end: Option<Instant>,
+    note: Option<String>,
 }
 
 impl Reports {
-    pub(super) fn new(ranks: usize) -> Self {
-        Self { ranks, ..Self::default() }
+    pub(super) fn new(ranks: usize, note: Option<String>) -> Self {
+        Self { ranks, note, ..Self::default() }
     }
 
     /// Takes in part of the report of `sender`.
@@ -81,7 +82,9 @@ impl Reports {
     }
 
     pub(crate) fn print(&self, peers: &Peers) {
-        for line in self.call_table().into_iter().chain(self.rank_table(peers)) {
+        for line in
+            self.call_table().into_iter().chain(self.rank_table(peers)).chain(self.note.clone())
+        {
             logging::print_to_stderr("SUMMARY", format_args!("{line}"));
         }
     }

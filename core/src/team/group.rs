@@ -36,6 +36,18 @@ pub(crate) struct AgreedConfig {
 }
 
 impl AgreedConfig {
+    /// What users should know if some host's shared memory is a small segment.
+    pub(crate) fn small_segment_note(&self) -> Option<String> {
+        let longest = self.transports.iter().find(|transport| transport.one_host)?.sizes.largest;
+        ((longest as usize) < plenum_tl_shm::MAX_PAYLOAD).then(|| {
+            format!(
+                "shared memory is a small segment, so long messages are slower, in fragments of {} KiB: \
+                 ranks in user or PID namespaces of their own need a larger /dev/shm",
+                longest >> 10
+            )
+        })
+    }
+
     pub(crate) fn uses_plugins(&self) -> bool {
         !self.devices.is_empty() || self.transports.iter().any(|transport| !transport.one_host)
     }

@@ -37,10 +37,12 @@ impl Connector<'_, '_> {
     pub(super) async fn open_shm(&mut self, backing: Backing, crowded: bool) -> Result<Opened> {
         let own = self.exchange.infos[self.exchange.bootstrap.rank()];
         let bypass = self.shared.settings.tl_shm_bypass_cache;
+        let neighbours =
+            self.exchange.infos.iter().filter(|info| info.host == own.host).count() - 1;
         let mut reasons = Vec::new();
         if backing != Backing::Named {
             let candidate = self.candidate(SHM, || {
-                Ok(Box::new(Shm::anonymous(own.identity)?.tuned(bypass, crowded)))
+                Ok(Box::new(Shm::anonymous(own.identity)?.tuned(neighbours, bypass, crowded)))
             });
             match self.connect(SHM, SHM_SCORE, candidate).await? {
                 Ok(transport) => return Ok(Ok(transport)),
@@ -48,12 +50,10 @@ impl Connector<'_, '_> {
             }
         }
         if backing != Backing::Memfd {
-            let neighbours =
-                self.exchange.infos.iter().filter(|info| info.host == own.host).count() - 1;
             // The name is unlinked once all have connected, so no later wire-up can use this link.
             let (candidate, _name) = match Shm::named(own.identity, neighbours) {
                 Ok((link, name)) => {
-                    let link = Box::new(link.tuned(bypass, crowded));
+                    let link = Box::new(link.tuned(neighbours, bypass, crowded));
                     (Ok(Candidate::Fresh { link, reusable: false }), Some(name))
                 }
                 Err(reason) => (Err(reason), None),

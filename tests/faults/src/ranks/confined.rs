@@ -7,7 +7,7 @@ use std::{
 };
 
 use plenum::{
-    Context, Library, MAX_REQUESTS, Machine, Op, Result, launch,
+    Context, Custom, Library, MAX_REQUESTS, Machine, Op, Result, Team, launch,
     raw::{Barrier, Collective, Options},
 };
 
@@ -89,6 +89,45 @@ pub(super) fn without_process_vm() -> Result<()> {
     }
     assert_eq!(io::Error::last_os_error().raw_os_error(), Some(EPERM));
     soak::run(0, None)
+}
+
+/// Allocates so many MiB of its own once it has joined.
+pub(super) fn allocate(mib: usize) -> Result<()> {
+    let world = super::join()?;
+    let mut own = Vec::<u8>::new();
+    own.try_reserve(mib << 20).unwrap();
+    std::hint::black_box(&own);
+    sum_long_vectors(&world)
+}
+
+/// Locks its present and future memory, and prints how much shared memory is then resident.
+pub(super) fn lock_memory() -> Result<()> {
+    // SAFETY: it changes no memory's contents.
+    assert_eq!(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) }, 0);
+    let world = super::join()?;
+    sum_long_vectors(&world)?;
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let resident = status.split_whitespace().skip_while(|&word| word != "RssShmem:").nth(1);
+    println!("shared KiB {}", resident.unwrap());
+    Ok(())
+}
+
+/// Reduces one element of 64 KiB, which a small segment cannot carry.
+pub(super) fn wide_element() -> Result<()> {
+    type Wide = [[u64; 128]; 64];
+    let world = super::join()?;
+    sum_long_vectors(&world)?;
+    let mut element = vec![[[world.rank() as u64; 128]; 64]];
+    world.allreduce_in_place(&mut element, &Custom::new(Wide::max)).run()?;
+    assert!(element[0] == [[world.size() as u64 - 1; 128]; 64]);
+    Ok(())
+}
+
+fn sum_long_vectors(world: &Team) -> Result<()> {
+    let mut values = Vec::from_iter(0..1 << 17);
+    world.allreduce_in_place(&mut values, Op::Sum).run()?;
+    assert!(values.iter().enumerate().all(|(at, &sum)| sum == at * world.size()));
+    Ok(())
 }
 
 pub(super) fn under_quota() -> Result<()> {

@@ -38,7 +38,7 @@ fn too_many_requests_are_refused() {
 
 #[test]
 fn too_many_peers_on_a_host_are_refused() {
-    let mut link = Shm::anonymous(u64::MAX).unwrap();
+    let mut link = Shm::anonymous(u64::MAX).unwrap().tuned(MAX_PEERS, None, false);
     let mut connect = |peer| link.connect(peer, &Shm::anonymous(peer as u64 + 1)?.address());
     (0..MAX_PEERS).for_each(|peer| connect(peer).unwrap());
     assert_says(&connect(MAX_PEERS).unwrap_err().to_string(), &["only 1024 peers on a host"]);

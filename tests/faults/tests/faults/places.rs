@@ -125,11 +125,58 @@ fn one_rank_has_few_descriptors() {
 }
 
 #[test]
-fn an_address_space_too_small_for_sparse_arenas() {
+fn a_limit_on_the_address_space() {
     if private_dev_shm(c"size=64m") {
-        assert_worked_on(&work(3, &["prlimit", "--as=500000000"], "all"), "shm");
+        // The second is what `ulimit -v 5000000` sets.
+        for (bytes, mib) in [("--as=500000000", "100"), ("--as=5120000000", "1000")] {
+            let limited = |_| rank(Transport::Shm, &["prlimit", bytes], &["allocate", mib]);
+            assert_worked_on(&Running::start(8, limited).wait(), "shm");
+        }
         // This has room for a rank's own arena, but not for its peers'.
-        assert_worked_on(&work(3, &["prlimit", "--as=1000000000"], "all"), "shm");
+        assert_worked_on(&work(8, &["prlimit", "--as=100000000"], "all"), "shm");
+    }
+}
+
+#[test]
+fn a_caller_that_locks_all_its_memory() {
+    // SAFETY: it only reads this process's user.
+    if unsafe { libc::geteuid() } != 0 {
+        return left_out("locking more than a few MiB needs root");
+    }
+    let ended = start(Transport::Shm, 2, &["lock-memory"]).wait();
+    assert_worked_on(&ended, "shm");
+    let resident = ended.after("shared KiB");
+    assert!(
+        resident.len() == 2 && resident.iter().all(|kib| kib.parse::<u32>().unwrap() < 24 << 10)
+    );
+}
+
+/// Such ranks may not open each other's files through `/proc`.
+#[test]
+fn ranks_in_user_namespaces_of_their_own() {
+    for (size, is_small) in [(c"size=256m", false), (c"size=16m", true)] {
+        if !private_dev_shm(size) {
+            return;
+        }
+        let run = |backing| {
+            let confined = |_| {
+                let mut rank =
+                    rank(Transport::Shm, &["unshare", "--map-root-user"], &["wide-element"]);
+                rank.env("UCC_SUMMARY", "y").env("UCC_TL_SHM_BACKING", backing);
+                rank
+            };
+            Running::start(4, confined).wait()
+        };
+        assert_refused_alike(&run("memfd"), &["/proc", "Permission denied"]);
+        let ended = run("auto");
+        ended.assert_ready_on("shm");
+        assert_eq!(ended.log.contains("SUMMARY shared memory is a small segment"), is_small);
+        if is_small {
+            assert_says(&ended.log, &["exceeds the chunk size, 32768"]);
+        } else {
+            ended.assert_finished(4);
+        }
+        assert_dev_shm_is_empty();
     }
 }
 
