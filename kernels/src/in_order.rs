@@ -2,86 +2,94 @@
 //!
 //! Given two NaNs, these instructions return the first. The compiler takes them to commute, and swaps
 //! the operands in some loops, so that an element's bits would depend on which loop it falls in. It
-//! cannot do that to assembly, which costs no more than the instruction that it would have chosen.
+//! cannot do that to assembly.
 
 use std::arch::{asm, x86_64::*};
 
 use crate::loops::Step;
 use crate::ops::{Prod, Sum};
 
-/// One instruction at each width. The vectors' types only say which registers to use.
-pub(crate) trait InOrder {
-    fn on_16_bytes(a: __m128, b: __m128) -> __m128;
+/// An operation on all elements of a vector, whose type only says how wide it is.
+pub(crate) trait InOrder<V> {
     /// # Safety
-    /// The CPU has AVX.
-    unsafe fn on_32_bytes(a: __m256, b: __m256) -> __m256;
-    /// # Safety
-    /// The CPU has AVX-512.
-    unsafe fn on_64_bytes(a: __m512, b: __m512) -> __m512;
+    /// The CPU has such vectors.
+    unsafe fn apply(a: V, b: V) -> V;
 }
 
-macro_rules! in_order {
-    ($($operation:ident<$type:ty> => $instruction:literal;)*) => {$(
-        impl InOrder for $operation<$type> {
-            #[inline(always)]
-            fn on_16_bytes(mut a: __m128, b: __m128) -> __m128 {
-                in_order!(@ concat!($instruction, " {0}, {1}"), xmm_reg, a, b)
-            }
+/// Implements [`InOrder`] for one width of vector, which has these registers and instructions.
+macro_rules! width {
+    ($vector:ty, $features:literal, $class:ident, $prefix:literal, $operands:literal, $shuffle:ident, $xor:ident) => {
+        width!(@real $vector, $features, $class, Sum<f32>, concat!($prefix, "addps ", $operands));
+        width!(@real $vector, $features, $class, Sum<f64>, concat!($prefix, "addpd ", $operands));
+        width!(@real $vector, $features, $class, Prod<f32>, concat!($prefix, "mulps ", $operands));
+        width!(@real $vector, $features, $class, Prod<f64>, concat!($prefix, "mulpd ", $operands));
+        width!(@complex $vector, $features, $shuffle, $xor, f32, 0b10_10_00_00, 0b11_11_01_01, 0b10_11_00_01);
+        width!(@complex $vector, $features, $shuffle, $xor, f64, 0b01_00_01_00, 0b11_10_11_10, 0b01_00_11_10);
+    };
+    (@real $vector:ty, $features:literal, $class:ident, $operation:ty, $instruction:expr) => {
+        impl InOrder<$vector> for $operation {
             #[inline]
-            #[target_feature(enable = "avx")]
-            unsafe fn on_32_bytes(mut a: __m256, b: __m256) -> __m256 {
-                in_order!(@ concat!("v", $instruction, " {0}, {0}, {1}"), ymm_reg, a, b)
-            }
-            #[inline]
-            #[target_feature(enable = "avx512f")]
-            unsafe fn on_64_bytes(mut a: __m512, b: __m512) -> __m512 {
-                in_order!(@ concat!("v", $instruction, " {0}, {0}, {1}"), zmm_reg, a, b)
+            #[target_feature(enable = $features)]
+            unsafe fn apply(mut a: $vector, b: $vector) -> $vector {
+                // SAFETY: it touches only the two registers.
+                unsafe { asm!($instruction, inout($class) a, in($class) b, options(pure, nomem, nostack)) };
+                a
             }
         }
+    };
+    // The three shuffles give each number's real part twice, its imaginary part twice, and both swapped.
+    (@complex $vector:ty, $features:literal, $shuffle:ident, $xor:ident, $part:ty, $real:literal, $imaginary:literal, $swapped:literal) => {
+        impl InOrder<$vector> for Prod<[$part; 2]> {
+            /// `(a, b) (c, d) = (a, a) (c, d) + (-1, 1) (b, b) (d, c)`, part by part.
+            #[inline]
+            #[target_feature(enable = $features)]
+            unsafe fn apply(x: $vector, y: $vector) -> $vector {
+                const SIGNS: &[[$part; 2]] = &[[-0.0, 0.0]; 8];
+                // SAFETY: the caller's promise, and `SIGNS` fills the widest vector.
+                unsafe {
+                    let signs = load(SIGNS.as_ptr().cast(), size_of::<$vector>());
+                    let straight = Prod::<$part>::apply($shuffle::<$real>(x, x), y);
+                    let crossed = Prod::<$part>::apply($shuffle::<$imaginary>(x, x), $shuffle::<$swapped>(y, y));
+                    Sum::<$part>::apply(straight, $xor(crossed, signs))
+                }
+            }
+        }
+    };
+}
+width!(__m128, "sse2", xmm_reg, "", "{0}, {1}", _mm_shuffle_ps, _mm_xor_ps);
+width!(__m256, "avx", ymm_reg, "v", "{0}, {0}, {1}", _mm256_shuffle_ps, _mm256_xor_ps);
+width!(__m512, "avx512dq", zmm_reg, "v", "{0}, {0}, {1}", _mm512_shuffle_ps, _mm512_xor_ps);
 
-        impl Step for $operation<$type> {
-            const SIZE: usize = size_of::<$type>();
+macro_rules! steps {
+    ($($operation:ident<$element:ty>),*) => {$(
+        impl Step for $operation<$element> {
+            const SIZE: usize = size_of::<$element>();
 
             #[inline(always)]
             unsafe fn step<const VECTOR: usize>(results: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
                 // SAFETY: the caller's promise.
-                unsafe { by_vectors::<Self>(results, a, b, bytes, VECTOR.min(bytes)) }
+                unsafe {
+                    match VECTOR {
+                        64 => by_vectors::<Self, __m512>(results, a, b, bytes),
+                        32 => by_vectors::<Self, __m256>(results, a, b, bytes),
+                        _ => by_vectors::<Self, __m128>(results, a, b, bytes),
+                    }
+                }
             }
         }
     )*};
-    (@ $text:expr, $class:ident, $a:ident, $b:ident) => {{
-        // SAFETY: it touches only the two registers, and the function has the instruction set.
-        unsafe { asm!($text, inout($class) $a, in($class) $b, options(pure, nomem, nostack)) };
-        $a
-    }};
 }
-in_order! {
-    Sum<f32> => "addps";
-    Sum<f64> => "addpd";
-    Prod<f32> => "mulps";
-    Prod<f64> => "mulpd";
-}
+steps!(Sum<f32>, Sum<f64>, Prod<f32>, Prod<f64>, Prod<[f32; 2]>, Prod<[f64; 2]>);
 
-/// [`Step::step`], `width` bytes at a time.
+/// [`Step::step`], with vectors of type `V`.
 #[inline(always)]
-unsafe fn by_vectors<O: InOrder>(
-    results: *mut u8,
-    a: *const u8,
-    b: *const u8,
-    bytes: usize,
-    width: usize,
-) {
-    let mut at = 0;
+unsafe fn by_vectors<O: InOrder<V>, V>(results: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
+    let (width, mut at) = (size_of::<V>().min(bytes), 0);
     while at < bytes {
-        // SAFETY: `width` divides the caller's `bytes`, and the CPU has vectors of that width.
+        // SAFETY: `width` divides the caller's `bytes`, and the CPU has such vectors.
         unsafe {
-            let (to, a, b) = (results.add(at), a.add(at), b.add(at));
-            match width {
-                64 => store(to, O::on_64_bytes(load(a, width), load(b, width)), width),
-                32 => store(to, O::on_32_bytes(load(a, width), load(b, width)), width),
-                _ => store(to, O::on_16_bytes(load(a, width), load(b, width)), width),
-            }
-        }
+            store(results.add(at), O::apply(load(a.add(at), width), load(b.add(at), width)), width)
+        };
         at += width;
     }
 }

@@ -10,8 +10,8 @@
 //! - Float16 and bfloat16 are accumulated in float32 and rounded once for each call, to nearest even.
 //! - Min and max give NaN if any input is NaN, and order -0 below +0.
 //! - A complex product is (ac - bd, ad + bc), without C's recovery of infinities from NaN.
-//! - Of two NaNs, a sum or product gives the first, made quiet. But all NaNs from a complex product
-//!   are the same, as are all of bfloat16, and `long double` follows the x87's rule.
+//! - Of two NaNs, a sum or product gives the first, made quiet. But bfloat16 gives one fixed NaN, and
+//!   `long double` follows the x87's rule.
 //! - Nothing is fused or reordered. So the bits depend on the inputs and their order alone, not on
 //!   the level, the length, the alignment or the kind of store.
 

@@ -179,9 +179,6 @@ unsafe fn by_words<O: Step>(dst: *mut u8, a: *const u8, b: *const u8, bytes: usi
 }
 
 /// Combines `STEP` bytes (or one element, if larger) at a time, and returns how far it got.
-///
-/// A step reads all its inputs before it writes. So the compiler can make vectors of it without
-/// asking whether `dst` is an input, which would send in-place calls down a scalar path.
 #[inline(always)]
 unsafe fn in_steps<O: Step, const STEP: usize, const VECTOR: usize>(
     dst: *mut u8,
@@ -192,23 +189,41 @@ unsafe fn in_steps<O: Step, const STEP: usize, const VECTOR: usize>(
     let step = if STEP > O::SIZE { STEP } else { O::SIZE };
     let end = bytes - bytes % step;
     let mut at = 0;
-    while at < end {
-        if STEP == LINE {
-            prefetch::ahead(a, at, bytes);
-            prefetch::ahead(b, at, bytes);
+    // SAFETY: each step lies within the caller's range, and fits in a line.
+    unsafe {
+        // Two loops, so that no step has to ask whether there is more to prefetch.
+        while STEP == LINE && at + prefetch::AHEAD < end {
+            prefetch::ahead(a, at, end);
+            prefetch::ahead(b, at, end);
+            one_step::<O, VECTOR>(dst.add(at), a.add(at), b.add(at), step);
+            at += step;
         }
-        let mut line = Line::UNINIT;
-        let results = line.0.as_mut_ptr().cast::<u8>();
-        // SAFETY: `at + step` is within the caller's range, and a step fits in `line`.
-        unsafe {
-            O::step::<VECTOR>(results, a.add(at), b.add(at), step);
-            dst.add(at).copy_from_nonoverlapping(results, step);
+        while at < end {
+            one_step::<O, VECTOR>(dst.add(at), a.add(at), b.add(at), step);
+            at += step;
         }
-        // Emits nothing, but stops the compiler from vectorising across steps too.
-        compiler_fence(Ordering::Release);
-        at += step;
     }
     end
+}
+
+/// A step reads all its inputs before it writes. So the compiler can make vectors of it without
+/// asking whether `dst` is an input, which would send in-place calls down a scalar path.
+#[inline(always)]
+unsafe fn one_step<O: Step, const VECTOR: usize>(
+    dst: *mut u8,
+    a: *const u8,
+    b: *const u8,
+    bytes: usize,
+) {
+    let mut line = Line::UNINIT;
+    let results = line.0.as_mut_ptr().cast::<u8>();
+    // SAFETY: the caller's `bytes` fit in `line`.
+    unsafe {
+        O::step::<VECTOR>(results, a, b, bytes);
+        dst.copy_from_nonoverlapping(results, bytes);
+    }
+    // Emits nothing, but stops the compiler from vectorising across steps too.
+    compiler_fence(Ordering::Release);
 }
 
 /// The [`Divide`] loop. Used without [`divide`], it is compiled for the baseline only.

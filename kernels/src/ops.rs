@@ -3,7 +3,6 @@
 #![forbid(unsafe_code)]
 
 use std::marker::PhantomData;
-use std::ops::{Add, Mul, Sub};
 
 use half::{bf16, f16};
 
@@ -29,7 +28,7 @@ pub(crate) trait Conversion {
 macro_rules! operations {
     ($($name:ident)*) => {$(pub(crate) struct $name<T>(PhantomData<T>);)*};
 }
-operations!(Sum Prod Min Max Land Lor Lxor Band Bor Bxor ComplexProd Widen Narrow);
+operations!(Sum Prod Min Max Land Lor Lxor Band Bor Bxor Widen Narrow);
 
 /// Implements [`BinaryOp`] for an operation on each of some types.
 macro_rules! binary_op {
@@ -57,12 +56,29 @@ binary_op!(Band for u8: |a, b| a & b);
 binary_op!(Bor for u8: |a, b| a | b);
 binary_op!(Bxor for u8: |a, b| a ^ b);
 
-// Given two NaNs, the CPU picks one by the order of the operands, which the compiler may swap in one loop
-// and not in another. So the first is given twice. On x86-64, `in_order` does without the comparison.
+/// Given two NaNs, the CPU picks one by the order of the operands, which the compiler may swap in one
+/// loop and not in another. So the first is given twice. `in_order` does without the comparison.
 #[cfg(not(target_arch = "x86_64"))]
-binary_op!(Sum for f32, f64: |a, b| a + if a.is_nan() { a } else { b });
-#[cfg(not(target_arch = "x86_64"))]
-binary_op!(Prod for f32, f64: |a, b| a * if a.is_nan() { a } else { b });
+mod portable {
+    use super::*;
+
+    binary_op!(Sum for f32, f64: |a, b| a + if a.is_nan() { a } else { b });
+    binary_op!(Prod for f32, f64: |a, b| a * if a.is_nan() { a } else { b });
+
+    impl<T: Copy + std::ops::Neg<Output = T>> BinaryOp for Prod<[T; 2]>
+    where
+        Sum<T>: BinaryOp<Element = T>,
+        Prod<T>: BinaryOp<Element = T>,
+    {
+        type Element = [T; 2];
+        #[inline(always)]
+        fn apply([a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2] {
+            let (plus, times) = (Sum::<T>::apply, Prod::<T>::apply);
+            [plus(times(a, c), -times(b, d)), plus(times(a, d), times(b, c))]
+        }
+    }
+}
+
 // `one` and `other` differ only for zeros of both signs or a NaN. Their OR is then -0 or a NaN.
 binary_op!(Min for f32, f64: |a, b| {
     let one = if a < b { a } else { b };
@@ -70,34 +86,6 @@ binary_op!(Min for f32, f64: |a, b| {
     Self::Element::from_bits(one.to_bits() | other.to_bits())
 });
 binary_op!(Max for f32, f64: |a, b| -Min::<Self::Element>::apply(-a, -b));
-
-/// The real or imaginary part of a complex number.
-pub(crate) trait Part:
-    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
-{
-    /// The same value, but with one fixed NaN for any whose bits the compiler's choices could affect.
-    fn canonical(self) -> Self;
-}
-
-macro_rules! part {
-    ($($type:ty),+) => {$(
-        impl Part for $type {
-            #[inline(always)]
-            fn canonical(self) -> Self {
-                if self.is_nan() { Self::from_bits(!0) } else { self }
-            }
-        }
-    )+};
-}
-part!(f32, f64);
-
-impl<T: Part> BinaryOp for ComplexProd<T> {
-    type Element = [T; 2];
-    #[inline(always)]
-    fn apply([a, b]: [T; 2], [c, d]: [T; 2]) -> [T; 2] {
-        [(a * c - b * d).canonical(), (a * d + b * c).canonical()]
-    }
-}
 
 /// Implements [`Divisible`] by dividing in a type that is wide enough for the divisor too.
 macro_rules! divisible {

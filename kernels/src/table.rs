@@ -110,7 +110,7 @@ pub(crate) fn kernel(datatype: Datatype, op: Op, level: Level) -> Option<Kernel>
         ($type:ty, $loops:ident, $normalise:expr, $divide:expr) => {{
             let combine = match (op, complex) {
                 (Op::Sum | Op::Avg, _) => $loops::<Sum<$type>>(level),
-                (Op::Prod, true) => $loops::<ComplexProd<$type>>(level),
+                (Op::Prod, true) => $loops::<Prod<[$type; 2]>>(level),
                 (Op::Prod, false) => $loops::<Prod<$type>>(level),
                 (Op::Max, false) => $loops::<Max<$type>>(level),
                 (Op::Min, false) => $loops::<Min<$type>>(level),

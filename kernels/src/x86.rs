@@ -5,7 +5,7 @@ use std::arch::{asm, x86_64::*};
 use std::ops::{Add, Mul, Sub};
 
 use crate::in_order::{self, InOrder};
-use crate::ops::{BinaryOp, Divisible, Max, Min, Part, Prod, Sum, binary_op};
+use crate::ops::{BinaryOp, Divisible, Max, Min, Prod, Sum, binary_op};
 
 /// An 80-bit float in 16 bytes. The padding is ignored in inputs and zero in results.
 #[derive(Clone, Copy)]
@@ -53,12 +53,6 @@ operator!(Add, add, "faddp");
 operator!(Sub, sub, "fsubp");
 operator!(Mul, mul, "fmulp");
 
-impl Part for LongDouble {
-    fn canonical(self) -> Self {
-        self
-    }
-}
-
 impl Divisible for LongDouble {
     fn divided_by(self, divisor: usize) -> Self {
         compute!(self, "fild qword", divisor, "fdivp")
@@ -89,6 +83,10 @@ impl LongDouble {
 
 binary_op!(Sum for LongDouble: |a, b| a + b);
 binary_op!(Prod for LongDouble: |a, b| a * b);
+binary_op!(Prod for [LongDouble; 2]: |x, y| {
+    let ([a, b], [c, d]) = (x, y);
+    [a * c - b * d, a * d + b * c]
+});
 binary_op!(Min for LongDouble: |a, b| a.choose(a.sort_key() < b.sort_key(), b));
 binary_op!(Max for LongDouble: |a, b| a.choose(a.sort_key() > b.sort_key(), b));
 
@@ -141,12 +139,15 @@ pub(crate) unsafe fn narrow_f16(dst: *mut u8, src: *const u8, count: usize) {
 
 #[target_feature(enable = "avx2,f16c")]
 pub(crate) unsafe fn sum_f16(dst: *mut u8, a: *const u8, b: *const u8, bytes: usize) {
-    // SAFETY: the two loops divide the caller's `bytes`, and the CPU has AVX.
+    // SAFETY: the three loops divide the caller's `bytes`, and the CPU has AVX.
     unsafe {
-        let add = |a, b| Sum::<f32>::on_32_bytes(a, b);
-        for at in (0..bytes / 16).map(|vector| 16 * vector) {
-            store::<8>(dst.add(at), add(load::<8>(a.add(at)), load::<8>(b.add(at))));
+        let add = |a, b| <Sum<f32> as InOrder<__m256>>::apply(a, b);
+        let sum = |at| store::<8>(dst.add(at), add(load::<8>(a.add(at)), load::<8>(b.add(at))));
+        // The compiler does not unroll a loop that holds assembly.
+        for line in 0..bytes / 64 {
+            [0, 16, 32, 48].into_iter().for_each(|at| sum(64 * line + at));
         }
+        (bytes / 64 * 4..bytes / 16).for_each(|vector| sum(16 * vector));
         for at in (bytes - bytes % 16..bytes).step_by(2) {
             store::<1>(dst.add(at), add(load::<1>(a.add(at)), load::<1>(b.add(at))));
         }
