@@ -13,6 +13,7 @@ use crate::files::read_text;
 const LARGEST: f64 = 1e15;
 const FORMAT: &str = "plenum-perftest";
 const VERSION: u32 = 1;
+const FOREIGN: &str = "it is not a whole run from perftest --json or --csv";
 
 /// One size of one collective. What does not apply is `None`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,10 +85,9 @@ impl FormatTag {
         Self { format: FORMAT.into(), version: VERSION }
     }
 
-    fn check(tag: Option<Self>) -> Result<()> {
-        let tag = tag.filter(|tag| tag.format == FORMAT);
-        let Self { version, .. } =
-            tag.context("it is not a whole run from perftest --json or --csv")?;
+    fn check(tag: Result<Self>) -> Result<()> {
+        let Self { format, version } = tag.context(FOREIGN)?;
+        ensure!(format == FORMAT, FOREIGN);
         ensure!(
             (1..=VERSION).contains(&version),
             "it has format version {version}, and this tool reads up to {VERSION}"
@@ -110,7 +110,9 @@ pub(crate) fn to_csv(rows: &[Row]) -> Result<String> {
 /// The rows of a file in either format.
 pub(crate) fn load(path: &Path) -> Result<Vec<Row>> {
     let read = || {
-        let rows = parse(&read_text(path)?)?;
+        let text = read_text(path)?;
+        let rows =
+            if text.trim_start().starts_with('{') { parse_json(&text) } else { parse_csv(&text) }?;
         for (number, row) in (1..).zip(&rows) {
             row.check().with_context(|| format!("row {number}"))?;
         }
@@ -119,12 +121,35 @@ pub(crate) fn load(path: &Path) -> Result<Vec<Row>> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn parse(text: &str) -> Result<Vec<Row>> {
-    if text.trim_start().starts_with('{') {
-        FormatTag::check(serde_json::from_str(text).ok())?;
-        return Ok(serde_json::from_str::<Document>(text)?.rows);
+fn parse_json(text: &str) -> Result<Vec<Row>> {
+    FormatTag::check(serde_json::from_str(text).map_err(Into::into))?;
+    Ok(serde_json::from_str::<Document>(text)?.rows)
+}
+
+/// A spreadsheet that has saved the file may have added spaces and empty rows, and written `TRUE`.
+fn parse_csv(text: &str) -> Result<Vec<Row>> {
+    let mut reader = csv::ReaderBuilder::new().trim(csv::Trim::All).from_reader(text.as_bytes());
+    let (names, mut rows) = (reader.headers()?.clone(), Vec::new());
+    for record in reader.records() {
+        let record = record.context(FOREIGN)?;
+        if record.iter().all(str::is_empty) {
+            continue;
+        }
+        let cells = record.iter().map(|cell| match cell {
+            "TRUE" | "True" => "true",
+            "FALSE" | "False" => "false",
+            other => other,
+        });
+        let record = csv::StringRecord::from_iter(cells);
+        FormatTag::check(
+            record
+                .deserialize(Some(&names))
+                .context("expected commas between its columns, and their names in the first line"),
+        )?;
+        rows.push(
+            record.deserialize(Some(&names)).with_context(|| format!("row {}", rows.len() + 1))?,
+        );
     }
-    let reader = || csv::Reader::from_reader(text.as_bytes());
-    FormatTag::check(reader().deserialize().next().and_then(Result::ok))?;
-    Ok(reader().deserialize().collect::<Result<_, _>>()?)
+    ensure!(!rows.is_empty(), "{FOREIGN}: it has no rows");
+    Ok(rows)
 }

@@ -62,6 +62,22 @@ fn a_figure_that_no_run_can_have_is_refused_and_any_other_is_drawn() {
 }
 
 #[test]
+fn a_run_that_a_spreadsheet_has_saved_reads_the_same() {
+    let Some(shell) = Shell::new() else { return };
+    shell.out("plenum perftest --ranks 1 -b 8 -e 16 -n 1 -w 0 --csv run.csv");
+    let run = shell.read("run.csv");
+    let empty_row = ",".repeat(run.lines().next().unwrap().matches(',').count());
+    let saved = run.replace("true", "TRUE").replace("false", "FALSE").replace(',', ", ");
+    shell.write("saved.csv", &format!("\u{feff}{saved}{empty_row}\n").replace('\n', "\r\n"));
+    assert_eq!(
+        shell.out("plenum compare run.csv saved.csv"),
+        shell.out("plenum compare run.csv run.csv")
+    );
+    shell.write("saved.csv", &run.replace(',', ";"));
+    shell.refuses("plenum compare run.csv saved.csv", 1, "expected commas between its columns");
+}
+
+#[test]
 fn the_text_of_a_settings_file_is_escaped() {
     let Some(shell) = Shell::new() else { return };
     let long = "x".repeat(70_000);
