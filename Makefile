@@ -6,11 +6,11 @@
 # make notices         write the licence notices of the crates in the binaries, for whoever passes those on
 # make crates          write the .crate files, and check that each builds
 # make test            run every test, against a tree staged under target/
-# make valgrind        run the tests of the kernels and of shared memory under Valgrind
+# make valgrind        run the tests of the modules with `unsafe` code under Valgrind
 # make lint            check formatting, the source's layout, Clippy, rustdoc, Python and shell
 # make gpu-bundle      pack the GPU tests and benchmarks, for a machine that has a GPU but no tools
 # make bench           run the Criterion benchmarks, then time the library beside its peers
-# make instructions    count the instructions of short calls, and compare them with those of BASE=path/to/libucc.so.1
+# make instructions    count the instructions of short calls, and compare them with those of the last release, or of BASE=libucc.so.1
 
 PREFIX ?= /usr/local
 # Absolute, or relative to PREFIX.
@@ -129,6 +129,9 @@ valgrind: checked = $(CARGO) test $(CARGO_FLAGS) --profile checked \
     --config 'target."cfg(all())".runner = "valgrind -q --error-exitcode=1"'
 valgrind:
 	$(checked) -p plenum-kernels --lib -- --skip every_ --skip long_doubles
+	$(checked) -p plenum-components --lib
+	$(checked) -p plenum-conformance --test backends -- panics::a_panic_in_a_plugin_fails
+	$(checked) -p plenum --test typed
 	$(checked) -p plenum-tl-shm --test link -- two_peers peers_that_answer
 
 lint:
@@ -145,7 +148,14 @@ bench:
 	$(MAKE) install PROFILE=release PREFIX='$(scratch)/bench' LIBDIR=lib DESTDIR=
 	benches/yardstick/compare --lib '$(scratch)/bench/lib/libucc.so.1' --bare
 
-instructions:
+# The last release, from the repository's history.
+BASE ?= $(scratch)/last-release/target/release/libucc.so
+$(scratch)/last-release/target/release/libucc.so:
+	mkdir -p '$(scratch)/last-release'
+	git archive 6885243 | tar -x -C '$(scratch)/last-release'
+	cd '$(scratch)/last-release' && $(CARGO) build --release -p plenum-capi --target-dir target
+
+instructions: $(BASE)
 	$(build) -p plenum-capi
 	benches/instructions $(BASE) '$(built)/libucc.so'
 

@@ -224,6 +224,12 @@ impl LastError {
         String::from_utf8_lossy(unsafe { self.0().get() }).into()
     }
 
+    /// Whether the plug-in last said `text` to this thread. It allocates nothing.
+    pub(crate) fn is(self, text: &str) -> bool {
+        // SAFETY: the table is trusted, and its answer is not kept.
+        unsafe { self.0().get() == text.as_bytes() }
+    }
+
     /// Why this thread's last call failed.
     #[cold]
     pub(crate) fn error(self) -> Error {

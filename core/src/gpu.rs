@@ -14,7 +14,7 @@ use plenum_gpu::{GpuContext, GpuRequest, RequestInfo, UsageVote};
 
 use crate::{
     Component, Library, Result, Settings,
-    request::{Phase, RequestState},
+    request::{Lifecycle, RequestState},
     team::{CallId, TeamState, Teams},
 };
 
@@ -94,12 +94,12 @@ pub(crate) fn set_stream(
     if !is_present() {
         return Err(error!(Unsupported, "this process has no GPU"));
     }
-    // In any other phase, the post itself refuses.
-    if matches!(request.phase, Phase::Initialized | Phase::Succeeded) {
+    // At any other point of its life, the post itself refuses.
+    if matches!(request.lifecycle, Lifecycle::Initialized | Lifecycle::Succeeded) {
         if let Some(gpu) = &request.run.stop().gpu {
             return gpu.set_stream(stream);
         }
-        // It is stored last: kept after a refusal, it would make this member alone vote in a later post.
+        // It is attached only on success. Otherwise this rank alone would vote at the next post.
         let gpu = new_request(context, request, &teams[request.team], None, trace);
         gpu.set_stream(stream)?;
         request.run.stop().gpu = Some(Box::new(gpu));
@@ -109,6 +109,6 @@ pub(crate) fn set_stream(
 
 /// Whether a request that was posted on a stream has yet to be enqueued there, by the posting thread.
 pub(crate) fn awaits_enqueue(request: &RequestState) -> bool {
-    request.phase == Phase::Running
+    request.lifecycle == Lifecycle::Running
         && request.run.parts().gpu.as_ref().is_some_and(|gpu| gpu.is_off_stream())
 }

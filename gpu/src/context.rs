@@ -29,7 +29,7 @@ pub struct GpuContext {
     waiting: RefCell<Vec<(Task, Weak<Condition>)>>,
     communicators: RefCell<FxHashMap<CommunicatorKey, Rc<GpuCommunicator>>>,
     /// Connections that are being made. That allocates, which may wait for every stream, so it must not
-    /// overlap the next two.
+    /// overlap `launches` or `held_streams`.
     pub(crate) set_ups: Counter,
     /// Ordinary calls on a stream. All ranks have posted them, so they will end.
     pub(crate) launches: Counter,

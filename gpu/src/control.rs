@@ -1,6 +1,6 @@
 //! Control messages: what the ranks of a GPU call tell each other, over the host's transports.
 
-use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice_mut};
+use bytemuck::{Pod, bytes_of, bytes_of_mut, cast_slice, cast_slice_mut};
 use plenum_collectives::{
     Allgather, Allreduce, Barrier, Bcast, Blocks, Buf, Collective, Communicator, Plan,
     p2p::{CallState, Group, Outcome},
@@ -46,10 +46,9 @@ impl<'a> Control<'a> {
         mut value: T,
         collective: impl FnOnce(Buf<'_>) -> Collective<'_>,
     ) -> Outcome<T> {
-        let scratch = self.group.scratch(size_of::<T>())?;
-        scratch.buf().copy_from_slice(bytes_of(&value));
+        let scratch = self.group.scratch_from(bytes_of(&value))?;
         self.run(collective(scratch.buf())).await?;
-        scratch.buf().copy_to_slice(bytes_of_mut(&mut value));
+        scratch.copy_to(bytes_of_mut(&mut value));
         Ok(value)
     }
 
@@ -79,12 +78,11 @@ impl<'a> Control<'a> {
     /// Every rank's `value`.
     pub(crate) async fn allgather<T: Pod>(&mut self, value: T) -> Outcome<Vec<T>> {
         let mut all = vec![value; self.group.size()];
-        let scratch = self.group.scratch(size_of_val(&all[..]))?;
+        let scratch = self.group.scratch_from(cast_slice(&all))?;
         let dst = Blocks::Even { whole: scratch.buf(), stride: size_of::<T>() };
         let src = dst.get(self.group.rank());
-        src.copy_from_slice(bytes_of(&value));
         self.run(Collective::Allgather(Allgather { src, dst })).await?;
-        scratch.buf().copy_to_slice(cast_slice_mut(&mut all));
+        scratch.copy_to(cast_slice_mut(&mut all));
         Ok(all)
     }
 

@@ -31,7 +31,7 @@ use plenum_collectives::{
     p2p::{CallState, Started},
 };
 pub use request::{GpuRequest, RequestInfo};
-use run::Run;
+use run::GpuRun;
 pub use usage_vote::UsageVote;
 
 /// Starts `collective`, and if `then_barrier` a barrier after it. Nothing happens until the result is polled.
@@ -48,7 +48,7 @@ pub fn start<'a>(
     request.served_by.set(None);
     Started::new(call, || async move {
         let buffers = request.buffers.as_ref().map_err(Clone::clone)?;
-        let run = Run { request, call, comm, plan, collective, buffers, then_barrier };
+        let run = GpuRun { request, call, comm, plan, collective, buffers, then_barrier };
         match trigger {
             Some(trigger) => triggered::run(&run, trigger).await,
             None => ordinary::run(&run).await,

@@ -7,13 +7,13 @@ use plenum_components::device::Services;
 use crate::{
     buffers::{balance, pairs},
     driver::gpu,
-    run::{Candidates, Run},
+    run::{Candidates, GpuRun},
     staging::Lending,
     ticket::LaunchTicket,
 };
 
-pub(crate) async fn run(run: &Run<'_>) -> Outcome {
-    let Run { request, call, comm, plan, .. } = *run;
+pub(crate) async fn run(run: &GpuRun<'_>) -> Outcome {
+    let GpuRun { request, call, comm, plan, .. } = *run;
     let is_first_run = !request.has_run.replace(true);
     let candidates = request.may_vote(plan).then(|| run.candidates()).flatten();
     if let Some((candidates, plan)) = candidates.zip(plan) {
@@ -30,11 +30,11 @@ pub(crate) async fn run(run: &Run<'_>) -> Outcome {
 
 /// Says whether a GPU transport ran the call.
 async fn vote_and_launch(
-    run: &Run<'_>,
+    run: &GpuRun<'_>,
     Candidates { info, plans, mut control }: Candidates<'_>,
 ) -> Outcome<bool> {
     log::debug!("voting on whether all buffers are on GPUs");
-    let Run { comm, buffers, collective, .. } = *run;
+    let GpuRun { comm, buffers, collective, .. } = *run;
     // A rank with no bytes goes along with the others, if it has chosen its GPU.
     let has_gpu = !buffers.on_host && (buffers.on_gpu || gpu().identity().is_ok());
     let gpu_comm = has_gpu.then(|| run.context().communicator(comm.members(), None));

@@ -72,7 +72,7 @@ impl GpuRequest {
         Self { info, buffers, trigger, has_run, has_lost_vote, is_off_stream, served_by }
     }
 
-    /// Whether an ordinary post of it differs from one in a process with no GPU.
+    /// Whether the request needs the GPU path when it is posted with no stream.
     pub fn is_needed(&self, plan: Option<&Plan>, persistent: bool) -> bool {
         let is_spared = self.info.usage_vote.as_ref().is_some_and(|vote| vote.is_lost());
         self.buffers.as_ref().map_or(true, |buffers| buffers.on_gpu)

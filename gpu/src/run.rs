@@ -23,10 +23,10 @@ use crate::{
 
 /// How much longer than its caller a kernel waits for a peer. The host can end a call with an error,
 /// while a kernel can only trap.
-const EXTRA_PATIENCE: Duration = Duration::from_secs(10);
+const KERNEL_TIMEOUT_MARGIN: Duration = Duration::from_secs(10);
 
 /// One run of a call in which a GPU may be involved.
-pub(crate) struct Run<'a> {
+pub(crate) struct GpuRun<'a> {
     pub(crate) request: &'a GpuRequest,
     pub(crate) call: &'a CallState,
     pub(crate) comm: &'a Communicator,
@@ -45,7 +45,7 @@ pub(crate) struct Candidates<'a> {
     pub(crate) control: Control<'a>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> GpuRun<'a> {
     pub(crate) fn context(&self) -> &'a Rc<GpuContext> {
         &self.request.info.context
     }
@@ -99,8 +99,12 @@ impl<'a> Run<'a> {
         let (transport, algorithm) = (plan.plugin.name, plan.plugin.algorithms[plan.algorithm]);
         self.request.served_by.set(Some((transport, algorithm)));
         self.trace(transport, algorithm);
-        let limit =
-            self.request.info.timeout.unwrap_or(Duration::MAX).saturating_add(EXTRA_PATIENCE);
+        let limit = self
+            .request
+            .info
+            .timeout
+            .unwrap_or(Duration::MAX)
+            .saturating_add(KERNEL_TIMEOUT_MARGIN);
         GpuCall {
             what,
             root: self.collective.root().unwrap_or(0),

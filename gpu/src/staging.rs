@@ -13,7 +13,7 @@ use plenum_components::{
     Kind, Result,
     device::{CallInfo, Region, Services},
 };
-use plenum_kernels::Reduction;
+use plenum_kernels::{Reduction, Store};
 use smallvec::SmallVec;
 
 use crate::driver::gpu;
@@ -152,7 +152,10 @@ fn reduce_on_host(dst: Buf<'_>, reduction: &Reduction, inputs: &[Buf<'_>]) -> Re
                 staged.push(on_host);
             }
             let result = if is_on_gpu(dst) { bounce.slice(0, dst.len()) } else { dst };
-            result.reduce(reduction, staged.iter().copied())?;
+            let starts = staged.iter().map(|input| input.start().cast_const());
+            let starts: SmallVec<[_; MAX_INPUTS]> = starts.collect();
+            // SAFETY: all are on the host and as long as `result`, which overlaps an input only if it is one.
+            unsafe { reduction.reduce(result.start(), &starts, result.len(), Store::Cached) }?;
             copy(dst, result)?;
         }
         Ok(())

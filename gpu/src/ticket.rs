@@ -11,19 +11,19 @@ use plenum_components::{
 };
 
 use crate::{
-    communicator::GpuCommunicator, context::Counter, control::Control, driver::Event, run::Run,
+    communicator::GpuCommunicator, context::Counter, control::Control, driver::Event, run::GpuRun,
 };
 
 /// A call's number in the launch order. Dropping it without [`finish`](Self::finish) aborts the communicator.
 pub(crate) struct LaunchTicket<'a> {
-    run: &'a Run<'a>,
+    run: &'a GpuRun<'a>,
     pub(crate) comm: Rc<GpuCommunicator>,
     pub(crate) number: u64,
     is_finished: bool,
 }
 
 impl<'a> LaunchTicket<'a> {
-    pub(crate) fn new(run: &'a Run<'a>, comm: Rc<GpuCommunicator>, number: u64) -> Self {
+    pub(crate) fn new(run: &'a GpuRun<'a>, comm: Rc<GpuCommunicator>, number: u64) -> Self {
         Self { run, comm, number, is_finished: false }
     }
 

@@ -16,12 +16,12 @@ use crate::{
     control::Control,
     driver::{Event, Gate},
     request::Trigger,
-    run::{Candidates, Run},
+    run::{Candidates, GpuRun},
     staging::Lending,
     ticket::LaunchTicket,
 };
 
-pub(crate) async fn run(run: &Run<'_>, trigger: Trigger) -> Outcome {
+pub(crate) async fn run(run: &GpuRun<'_>, trigger: Trigger) -> Outcome {
     if let Some((team, candidates)) = run.request.info.team.zip(run.candidates())
         && run_on_stream(run, candidates, team, trigger).await?
     {
@@ -43,7 +43,7 @@ pub(crate) async fn run(run: &Run<'_>, trigger: Trigger) -> Outcome {
 
 /// Says whether a GPU transport ran the call.
 async fn run_on_stream(
-    run: &Run<'_>,
+    run: &GpuRun<'_>,
     Candidates { info, plans, mut control }: Candidates<'_>,
     team: u64,
     trigger: Trigger,
@@ -92,7 +92,7 @@ async fn check(
 }
 
 /// Waits until the caller's stream may be held up, and counts it as held.
-async fn await_stream(run: &Run<'_>, trigger: Trigger) -> Result<Counter> {
+async fn await_stream(run: &GpuRun<'_>, trigger: Trigger) -> Result<Counter> {
     run.until(move |context| Ok(trigger.is_usable_here() && context.set_ups.is_zero())).await?;
     Ok(run.context().held_streams.clone())
 }
@@ -100,7 +100,7 @@ async fn await_stream(run: &Run<'_>, trigger: Trigger) -> Result<Counter> {
 /// Puts `gpu_call` in the order of the caller's stream. A transport may launch from a thread of its own,
 /// so in place of a per-thread default stream it gets the communicator's stream.
 async fn enqueue(
-    run: &Run<'_>,
+    run: &GpuRun<'_>,
     ticket: &LaunchTicket<'_>,
     name: &'static str,
     gpu_call: &GpuCall<'_>,

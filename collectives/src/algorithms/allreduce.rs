@@ -12,11 +12,13 @@ use crate::{
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, args: &'a Allreduce<'a>) -> Started<'a> {
     let (Allreduce { src, dst, reduction }, len) = (args, args.src.len());
+    // A fragment is reduced one step after it is sent, when the peers' are likely to be here.
+    let lag = 1;
     group.pipeline(
         len,
         [len],
         Some(reduction),
-        1,
+        lag,
         #[inline(always)]
         move |sending, receiving| {
             steps! {

@@ -28,7 +28,7 @@ pub(super) async fn pairwise(group: Group<'_>, args: &Put<'_>) -> Outcome {
     let (mut src, mut dst) = (BlockList::default(), BlockList::default());
     for rank in 0..size {
         let mut placement = Placement::default();
-        placements.dst.get(rank).copy_to_slice(bytemuck::bytes_of_mut(&mut placement));
+        bytemuck::bytes_of_mut(&mut placement).copy_from_slice(placements.dst.get(rank).bytes());
         src.push(args.src.get(rank));
         dst.push(args.target(rank, placement[0] as usize, placement[1] as usize)?);
     }

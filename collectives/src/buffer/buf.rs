@@ -128,7 +128,7 @@ impl<'a> Buf<'a> {
 
     /// Copies `src`, of the same length, into this region. In place, there is nothing to do.
     #[inline(always)]
-    pub fn copy_from(self, src: Buf<'_>) {
+    pub(crate) fn copy_from(self, src: Buf<'_>) {
         assert!(self.len() == src.len());
         if self.start == src.start {
         } else if self.overlaps(src) {
@@ -142,19 +142,14 @@ impl<'a> Buf<'a> {
 
     /// Copies `src`, of the same length, into this region.
     #[inline(always)]
-    pub fn copy_from_slice(self, src: &[u8]) {
+    pub(crate) fn copy_from_slice(self, src: &[u8]) {
         // SAFETY: it is only read, and only while it is borrowed.
         self.copy_from(unsafe { Buf::new(src.as_ptr(), src.len()) });
     }
 
-    /// Copies this region to `dst`, of the same length.
-    pub fn copy_to_slice(self, dst: &mut [u8]) {
-        dst.copy_from_slice(self.bytes());
-    }
-
     /// Reduces up to [`MAX_INPUTS`] `inputs`, in order, into this region, which may be one of them.
     #[inline(always)]
-    pub fn reduce<'b>(
+    pub(crate) fn reduce<'b>(
         self,
         reduction: &Reduction,
         inputs: impl Iterator<Item = Buf<'b>>,

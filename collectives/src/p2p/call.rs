@@ -26,7 +26,7 @@ pub struct CallState {
     pub task: Task,
     /// The same on all ranks, and different from every other call of the context. Never zero.
     pub id: u64,
-    /// Where the numbering of the call's messages starts. The same on all ranks.
+    /// The call's first phase, the same on all ranks. It separates tagged or restarted calls whose ids collide.
     pub seed: u64,
     /// What this rank thinks the call is.
     pub signature: Signature,
@@ -35,7 +35,7 @@ pub struct CallState {
     /// How to reach those of the call's buffers that are on a GPU. It must be set if there are any.
     pub staging: Cell<Option<&'static dyn Staging>>,
     /// For each call id and rank whose block is roomy and half received, the signature that it is sent with.
-    pub(super) roomy_blocks: RefCell<FxHashMap<(u64, usize), Signature>>,
+    pub roomy_blocks: RefCell<FxHashMap<(u64, usize), Signature>>,
 }
 
 /// Access to memory that the host cannot load or store. Copies and reductions take effect in order, but

@@ -121,9 +121,14 @@ impl<'a> Group<'a> {
 
     /// Host memory for the algorithm's own use.
     #[inline(always)]
-    pub fn scratch(self, bytes: usize) -> Outcome<Scratch<'a>> {
+    pub(crate) fn scratch(self, bytes: usize) -> Outcome<Scratch<'a>> {
         let memory = if bytes > 0 { Some(self.call.matcher.pool.take(bytes)?) } else { None };
         Ok(Scratch { call: self.call, memory })
+    }
+
+    /// Scratch that starts as a copy of `bytes`.
+    pub fn scratch_from(self, bytes: &[u8]) -> Outcome<Scratch<'a>> {
+        self.scratch(bytes.len()).inspect(|scratch| scratch.buf().copy_from_slice(bytes))
     }
 }
 
@@ -134,6 +139,11 @@ pub struct Scratch<'a> {
 }
 
 impl Scratch<'_> {
+    /// Copies it to `dst`, of the same length.
+    pub fn copy_to(&self, dst: &mut [u8]) {
+        dst.copy_from_slice(self.buf().bytes());
+    }
+
     /// The memory.
     #[inline(always)]
     pub fn buf(&self) -> Buf<'_> {

@@ -9,6 +9,7 @@
 mod call;
 mod fragments;
 mod group;
+mod local;
 mod matching;
 mod message;
 mod pipeline;

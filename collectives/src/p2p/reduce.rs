@@ -82,7 +82,7 @@ impl<'a> Group<'a> {
             return self.later(move || self.await_inputs(ranks, operands, None));
         }
 
-        // So is the last of several short ones. Those before it are copied out as they arrive.
+        // Of several short inputs, all but the last are copied out, and that one is read where it arrives.
         let own_index = ranks.clone().take_while(|&rank| rank != self.rank()).count();
         let last = if own_index == count - 1 { count - 2 } else { count - 1 };
         let Ok(copies) = self.scratch(last * len) else {

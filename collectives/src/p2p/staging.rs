@@ -1,81 +1,19 @@
-//! The layer that lets the same algorithms run on GPU memory.
+//! Sends and receives that let the same algorithms run on GPU memory.
 //!
-//! It wraps the four things that are ever done to a buffer: copying, reducing, sending and receiving. A
-//! fragment on a GPU is *staged*, that is copied through host memory, unless its link can reach it there.
+//! A fragment on a GPU is *staged*, that is copied through host memory, unless its link can reach it there.
 //! Peers see the same messages either way, so ranks may differ in where their buffers are.
 
-use arrayvec::ArrayVec;
-use plenum_components::{Result, link::Audience};
-use plenum_kernels::Reduction;
+use plenum_components::link::Audience;
 
 use super::{
-    call::{CallState, Outcome, Staging},
+    call::{CallState, Outcome},
     fragments::Fragment,
     group::{Group, Scratch},
     matching::{LinkId, Location},
 };
-use crate::{Buf, Collective, MAX_INPUTS, MemoryKind};
-
-#[inline(always)]
-pub(super) fn is_staged(buf: Buf<'_>) -> bool {
-    buf.is_in(MemoryKind::Gpu)
-}
+use crate::Buf;
 
 impl CallState {
-    fn staging(&self) -> &'static dyn Staging {
-        self.staging.get().expect("whoever marks a buffer as on a GPU sets the staging")
-    }
-
-    /// Copies `src` to `dst`, which no link may be using.
-    #[inline(always)]
-    pub(crate) fn copy(&self, dst: Buf<'_>, src: Buf<'_>) -> Result<()> {
-        if is_staged(dst) | is_staged(src) {
-            return self.staging().copy(dst, src);
-        }
-        dst.copy_from(src);
-        Ok(())
-    }
-
-    /// Reduces `inputs`, in order, into `dst`, which no link may be using.
-    #[inline(always)]
-    pub(super) fn reduce<'b>(
-        &self,
-        dst: Buf<'_>,
-        reduction: &Reduction,
-        inputs: impl Iterator<Item = Buf<'b>> + Clone,
-    ) -> Result<()> {
-        if inputs.clone().fold(is_staged(dst), |any, input| any | is_staged(input)) {
-            let inputs = ArrayVec::<_, MAX_INPUTS>::from_iter(inputs);
-            return self.staging().reduce(dst, reduction, &inputs);
-        }
-        dst.reduce(reduction, inputs)
-    }
-
-    /// Runs `collective` on a team of one, where it is a copy or a reduction of one input.
-    #[inline]
-    pub fn run_alone(&self, collective: &Collective<'_>) -> Result<()> {
-        let reduce = |dst, reduction, src| self.reduce(dst, reduction, [src].into_iter());
-        match collective {
-            Collective::Allreduce(args) => reduce(args.dst, &args.reduction, args.src),
-            Collective::Reduce(args) => reduce(args.dst, &args.reduction, args.src),
-            Collective::ReduceScatter(args) => reduce(args.dst, &args.reduction, args.src.get(0)),
-            Collective::Allgather(args) => self.copy(args.dst.get(0), args.src),
-            Collective::Gather(args) => self.copy(args.dst.get(0), args.src),
-            Collective::Scatter(args) => self.copy(args.dst, args.src.get(0)),
-            Collective::Alltoall(args) => self.copy(args.dst.get(0), args.src.get(0)),
-            Collective::Scan(args) if args.is_exclusive => Ok(()),
-            Collective::Scan(args) => reduce(args.dst, &args.reduction.partial(), args.src),
-            Collective::Put(args) => {
-                let src = args.src.get(0);
-                self.copy(args.target(0, args.offsets[0], src.len())?, src)
-            }
-            Collective::Barrier(_)
-            | Collective::Fanin(_)
-            | Collective::Fanout(_)
-            | Collective::Bcast(_) => Ok(()),
-        }
-    }
-
     /// Whether `link` may be lent `len` bytes of GPU memory.
     fn may_lend(&self, link: LinkId, len: usize) -> bool {
         self.staging().may_lend() && self.matcher.with_link(link, |link| link.reaches_gpu(len))

@@ -3,7 +3,7 @@
 use plenum_components::link::Audience;
 use plenum_kernels::Store;
 
-use super::{fragments::Fragment, group::Group, staging::is_staged, started::Started};
+use super::{fragments::Fragment, group::Group, local::is_staged, started::Started};
 use crate::Buf;
 
 impl<'a> Group<'a> {

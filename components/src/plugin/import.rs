@@ -81,7 +81,15 @@ impl Imported {
             }
         };
         let opened = Opened::new(handle, LastError(table.last_error), table.close)?;
-        let link = Foreign { table, opened, copies: Vec::new(), failure: None, empty_polls: 0 };
+        let may_hide_panic = table.version == OLDEST && !opened.last_error.is(HIDDEN_PANIC);
+        let link = Foreign {
+            table,
+            opened,
+            copies: Vec::new(),
+            failure: None,
+            empty_polls: 0,
+            may_hide_panic,
+        };
         // These two entries cannot return an error. If either panics, the sizes are zero.
         link.address();
         if link.sizes().largest == 0 {
@@ -90,6 +98,8 @@ impl Imported {
         Ok(Box::new(link))
     }
 }
+
+const HIDDEN_PANIC: &str = "the plug-in panicked";
 
 /// A plug-in's open link.
 struct Foreign {
@@ -102,6 +112,8 @@ struct Foreign {
     failure: Option<Error>,
     /// Each time that it wraps, `poll` looks for a panic that the plug-in has not reported.
     empty_polls: u8,
+    /// False for a newer plug-in, and if the trace of an earlier link's panic is still there.
+    may_hide_panic: bool,
 }
 
 macro_rules! call {
@@ -134,12 +146,12 @@ impl Foreign {
     }
 
     /// A plug-in that was built with release 0.1.0 goes on after a panic in an entry that cannot fail,
-    /// such as `expect`. The only trace is this text in `last_error`.
+    /// such as `expect`. The only trace is [`HIDDEN_PANIC`] in `last_error`.
     #[cold]
     fn find_hidden_panic(&mut self) -> Option<Event<'static>> {
-        let error = self.opened.last_error.error();
-        let has_panicked = error.to_string() == "the plug-in panicked";
-        if has_panicked { self.returned(NO_TICKET, Err(error)) } else { None }
+        let last_error = self.opened.last_error;
+        let has_panicked = self.may_hide_panic && last_error.is(HIDDEN_PANIC);
+        if has_panicked { self.returned(NO_TICKET, Err(last_error.error())) } else { None }
     }
 }
 

@@ -15,7 +15,7 @@ use super::state::ContextState;
 use crate::{
     Error, Result, gpu,
     options::{Options, Status},
-    request::{Handle, Phase},
+    request::{Handle, Lifecycle},
     team::{KeepAlive, TeamId},
 };
 
@@ -47,7 +47,7 @@ impl ContextState {
         self.check_open()?;
         let is_alone = self.requests.in_flight == 0;
         let request = &mut self.requests[task];
-        if request.phase != Phase::Initialized {
+        if request.lifecycle != Lifecycle::Initialized {
             request.restart(&self.teams)?;
         }
         let team = &self.teams[request.team];
@@ -59,9 +59,9 @@ impl ContextState {
         // Most short calls end here, and never count as in flight.
         match request.start(team, &mut self.recorder, self.progress.patience) {
             Poll::Ready(Ok(())) => request.end(Status::OK, &mut self.recorder, &mut self.callbacks),
-            step => {
+            poll => {
                 self.count_in_flight(task);
-                self.after_first_step(task, step);
+                self.after_first_poll(task, poll);
             }
         }
         Ok(())
@@ -85,15 +85,15 @@ impl ContextState {
             let outcome = parts.call.run_alone(&parts.collective);
             self.conclude(task, outcome.map_err(Into::into));
         } else {
-            let step = request.start(team, &mut self.recorder, patience);
-            self.after_first_step(task, step);
+            let poll = request.start(team, &mut self.recorder, patience);
+            self.after_first_poll(task, poll);
         }
     }
 
     fn count_in_flight(&mut self, task: Task) {
         self.requests.in_flight += 1;
         let request = &mut self.requests[task];
-        request.phase = Phase::Running;
+        request.lifecycle = Lifecycle::Running;
         self.teams[request.team].running += 1;
     }
 
@@ -119,8 +119,8 @@ impl ContextState {
     /// Why a request did not succeed.
     pub(crate) fn failure(&self, task: Task) -> Error {
         let request = &self.requests[task];
-        let failure =
-            (request.phase == Phase::Failed).then(|| self.teams[request.team].failure.clone());
+        let failure = (request.lifecycle == Lifecycle::Failed)
+            .then(|| self.teams[request.team].failure.clone());
         failure.flatten().unwrap_or_else(|| error!(Invalid, "the request has not been posted"))
     }
 

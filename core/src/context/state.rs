@@ -18,7 +18,7 @@ use crate::{
     options::{Callback, Status},
     peers::Peers,
     progress::Progress,
-    request::{Phase, Requests},
+    request::{Lifecycle, Requests},
     summary::Summary,
     sys::now,
     team::{AgreedConfig, CallId, KeepAlive, Membership, ProcessGroup, TeamId, TeamState, Teams},
@@ -184,12 +184,12 @@ impl ContextState {
 
     fn resume(&mut self, task: Task, now: Duration) {
         let Some(request) = self.requests.get_mut(task) else { return };
-        match request.phase {
-            Phase::Running => match request.run.poll() {
+        match request.lifecycle {
+            Lifecycle::Running => match request.run.poll() {
                 Poll::Ready(outcome) => self.conclude(task, outcome),
                 Poll::Pending => self.watchdog.note_progress(task, now),
             },
-            Phase::Failing => self.abandon(task),
+            Lifecycle::Failing => self.abandon(task),
             _ => {}
         }
     }
@@ -207,10 +207,10 @@ impl ContextState {
     #[allow(clippy::boxed_local, reason = "the caller is hot, and is spared the unboxing")]
     fn handle_fault(&mut self, task: Task, fault: Box<Fault>) {
         if let Fault::Mismatch { theirs, .. } = *fault
-            && let Some(step) = self.requests[task].fit_to_sender(theirs, &mut self.recorder)
+            && let Some(poll) = self.requests[task].fit_to_sender(theirs, &mut self.recorder)
         {
             self.has_fitted = true;
-            return self.after_first_step(task, step);
+            return self.after_first_poll(task, poll);
         }
         self.diagnose(|_, view| Some(Verdict::fault(view, task, *fault)));
     }
@@ -219,16 +219,16 @@ impl ContextState {
     #[cold]
     fn check_sizes(&mut self) {
         for (task, fault) in self.watchdog_and_view().1.messages_of_other_sizes() {
-            if self.requests[task].phase == Phase::Running {
+            if self.requests[task].lifecycle == Lifecycle::Running {
                 self.handle_fault(task, fault.into());
             }
         }
     }
 
-    /// Ends a call whose first step was its last, or leaves it to `progress`.
+    /// Ends a call whose first poll was its last, or leaves it to `progress`.
     #[inline(never)]
-    pub(super) fn after_first_step(&mut self, task: Task, step: Poll<Outcome>) {
-        if let Poll::Ready(outcome) = step {
+    pub(super) fn after_first_poll(&mut self, task: Task, poll: Poll<Outcome>) {
+        if let Poll::Ready(outcome) = poll {
             return self.conclude(task, outcome);
         }
         let request = &self.requests[task];
@@ -245,8 +245,8 @@ impl ContextState {
         self.matcher.forget(task);
         if !self.matcher.is_lent(task, None) {
             self.finish(task);
-        } else if request.phase == Phase::Running {
-            request.phase = Phase::Failing;
+        } else if request.lifecycle == Lifecycle::Running {
+            request.lifecycle = Lifecycle::Failing;
             request.handle.publish(Status::IN_PROGRESS);
             self.watchdog.watch(task, now(), None);
         }
@@ -309,6 +309,7 @@ impl ContextState {
     fn run_watchdog(&mut self, now: Duration, drained: bool) {
         self.diagnose(|watchdog, view| watchdog.failures.take_due(view, now));
         self.diagnose(|_, view| Verdict::revoked(view));
+        self.matcher.close_failed_links();
         self.check_sizes();
         self.check_unexpected();
         let (watchdog, view) = self.watchdog_and_view();

@@ -33,7 +33,7 @@ pub(crate) struct Notice {
 }
 
 impl Notice {
-    /// The kind that part of a report for the summary follows.
+    /// The body is part of a report for the summary.
     pub(crate) const SUMMARY: u8 = 5;
 
     pub(crate) fn new(kind: u8) -> Self {
@@ -41,7 +41,7 @@ impl Notice {
     }
 
     pub(crate) fn send(self, peers: &Peers, matcher: &Matcher, to: Peer, body: &[u8]) {
-        if let Some(link) = peers.links_to(to).next() {
+        if let Some(link) = peers.links_to(to).find(|&link| !matcher.has_failed(link)) {
             matcher.notify(link, to, &[bytemuck::bytes_of(&self), body].concat());
         }
     }

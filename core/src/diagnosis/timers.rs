@@ -20,6 +20,8 @@ pub(super) struct Timer {
     pub(super) timeout: Option<(Duration, Duration)>,
     /// Whether this rank or another has taken on the report of its stall.
     pub(super) reported: bool,
+    /// A peer whose flight recorder showed at the last query that the team has failed there.
+    pub(super) failed_peer: Option<Peer>,
     /// A peer whose reply suggested that it has sent all it will, and how many messages that was.
     pub(super) suspect: Option<(Peer, u32)>,
 }

@@ -57,6 +57,17 @@ impl Verdict {
         Self::new(view, task, error.with_lost_rank(Some(view.team_of(task).rank_of(peer))))
     }
 
+    /// The team has failed at `peer`, but no notice of that has come.
+    pub(super) fn failed_in_silence(view: &View, task: Task, peer: Peer) -> Self {
+        let (call, name) = (view.name_call(task), view.name(view.requests[task].team, peer));
+        let error = error!(
+            Transport,
+            "transport error: {call} waits for {name}, where the team has failed and no message \
+             gets out; that rank's log says why"
+        );
+        Self::new(view, task, error)
+    }
+
     /// In `call`, this rank did what `ours` says, but `peer` did what `theirs` says.
     pub(super) fn mismatch(
         view: &View,

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::{
     flight_recorder::{FlightRecorder, Record},
     peers::Peers,
-    request::{Phase, Requests},
+    request::{Lifecycle, Requests},
     team::{CallId, TeamId, TeamState, Teams},
     text::{describe_member, describe_rank},
 };
@@ -44,7 +44,10 @@ impl View<'_> {
     /// A test of whether a numbered call of a team has been both initialised and finished here.
     pub(super) fn finished_calls(&self) -> impl Fn(TeamId, u64) -> bool {
         let unfinished = self.requests.iter().filter(|(_, request)| {
-            matches!(request.phase, Phase::Initialized | Phase::Held { .. } | Phase::Running)
+            matches!(
+                request.lifecycle,
+                Lifecycle::Initialized | Lifecycle::AwaitingTrigger { .. } | Lifecycle::Running
+            )
         });
         let unfinished: FxHashSet<_> = unfinished.map(|(_, request)| request.id().id).collect();
         move |team, id| {

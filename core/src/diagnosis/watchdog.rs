@@ -16,7 +16,12 @@ use super::{
     verdict::Verdict,
     view::View,
 };
-use crate::{Settings, flight_recorder, request::Phase, text::padded};
+use crate::{
+    Settings,
+    flight_recorder::{self, Record, State},
+    request::Lifecycle,
+    text::padded,
+};
 
 /// How long the last messages of a rank that has ended get to arrive.
 const DRAIN_TIME: Duration = Duration::from_millis(500);
@@ -90,7 +95,9 @@ impl Watchdog {
         self.next_check = now + PERIOD;
         let (mut found, mut waits) = (Findings::default(), view.matcher.waits());
         waits.retain(|wait| {
-            view.requests.get(wait.task).is_some_and(|request| request.phase == Phase::Running)
+            view.requests
+                .get(wait.task)
+                .is_some_and(|request| request.lifecycle == Lifecycle::Running)
         });
         waits.sort_by_key(|wait| (self.timers[wait.task as usize].moved, *wait));
         waits.dedup_by_key(|wait| (wait.task, wait.peer));
@@ -118,14 +125,14 @@ impl Watchdog {
 
     fn check_timeouts(&mut self, view: &View, waits: &[Wait], now: Duration, found: &mut Findings) {
         for ((task, request), timer) in view.requests.iter().zip(&self.timers) {
-            match (request.phase, timer.timeout) {
-                (Phase::Failing, _) if timer.moved + CANCEL_TIME <= now => {
+            match (request.lifecycle, timer.timeout) {
+                (Lifecycle::Failing, _) if timer.moved + CANCEL_TIME <= now => {
                     found.to_cancel.push(task)
                 }
-                (Phase::Running, Some((deadline, _))) if deadline > now => {
+                (Lifecycle::Running, Some((deadline, _))) if deadline > now => {
                     self.next_check = self.next_check.min(deadline);
                 }
-                (Phase::Running, Some((_, limit))) if !found.fails(view, task) => {
+                (Lifecycle::Running, Some((_, limit))) if !found.fails(view, task) => {
                     let (call, awaited) = (view.name_call(task), view.name_awaited(task, waits, 4));
                     let error = error!(
                         TimedOut,
@@ -199,6 +206,13 @@ impl Watchdog {
         let about = view.record_of(task);
         Notice { about, ..Notice::new(kind) }.send(view.peers, view.matcher, peer, &[]);
         let page = queries::recorder_of(view, peer)?;
+        // The notice of a failure says why, so it gets the time between two queries to arrive.
+        let is_failure = |it: &Record| it.key == about.key && it.state() == State::Failed;
+        if page.recent().iter().any(is_failure)
+            && self.timers[task as usize].failed_peer.replace(peer) == Some(peer)
+        {
+            return Some(Verdict::failed_in_silence(view, task, peer));
+        }
         self.blockage.check(view, task, peer, &page, now).or_else(|| {
             self.stall.note(about.call, peer, queries::read_recorder(view, task, peer, &page)?)
         })

@@ -6,6 +6,6 @@ mod state;
 mod table;
 
 pub use state::Handle;
-pub(crate) use state::{Phase, RequestState};
+pub(crate) use state::{Lifecycle, RequestState};
 pub use table::MAX_REQUESTS;
 pub(crate) use table::Requests;

@@ -50,11 +50,11 @@ impl Handle {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub(crate) enum Phase {
+pub(crate) enum Lifecycle {
     Free,
     Initialized,
     /// Posted behind a trigger that has yet to come; `again` if it has run before.
-    Held {
+    AwaitingTrigger {
         again: bool,
     },
     Running,
@@ -67,7 +67,7 @@ pub(crate) enum Phase {
 /// A request, or the storage that the next one will reuse.
 pub(crate) struct RequestState {
     pub(crate) run: Run,
-    pub(crate) phase: Phase,
+    pub(crate) lifecycle: Lifecycle,
     pub(crate) team: TeamId,
     /// Whether dropping its collective frees anything.
     owns_memory: bool,
@@ -91,7 +91,7 @@ impl RequestState {
         Self {
             handle: Rc::new(Handle { status, task: call.task, context }),
             run: Run::new(call),
-            phase: Phase::Free,
+            lifecycle: Lifecycle::Free,
             team: 0,
             owns_memory: false,
             then_barrier: false,
@@ -127,7 +127,7 @@ impl RequestState {
         };
         self.then_barrier = planned.inspect_err(|_| parts.free_collective())?;
         self.may_run_ahead = options.persistent && may_run_ahead(parts.call.signature, options);
-        (self.phase, self.team) = (Phase::Initialized, team_id);
+        (self.lifecycle, self.team) = (Lifecycle::Initialized, team_id);
         (self.persistent, self.blocking) = (options.persistent, options.blocking);
         (self.timeout, self.callback) = (options.timeout, options.callback);
         self.in_active_set = options.active_set.is_some();
@@ -205,7 +205,8 @@ impl RequestState {
         due: &mut VecDeque<(Callback, Status)>,
     ) {
         recorder.end(std::mem::take(&mut self.record), status == Status::OK);
-        self.phase = if status == Status::OK { Phase::Succeeded } else { Phase::Failed };
+        self.lifecycle =
+            if status == Status::OK { Lifecycle::Succeeded } else { Lifecycle::Failed };
         if let Some(callback) = self.callback {
             due.push_back((callback, status));
         }
@@ -214,12 +215,14 @@ impl RequestState {
 
     /// For a request that has been posted before: whether it may be posted again.
     fn check_restart(&self) -> Result<()> {
-        let reason = match self.phase {
-            Phase::Succeeded if self.persistent => return Ok(()),
-            Phase::Succeeded => "has run and is not persistent",
-            Phase::Held { .. } | Phase::Running | Phase::Failing => "is already in flight",
-            Phase::Failed => "has failed",
-            Phase::Free | Phase::Initialized => "has been finalized",
+        let reason = match self.lifecycle {
+            Lifecycle::Succeeded if self.persistent => return Ok(()),
+            Lifecycle::Succeeded => "has run and is not persistent",
+            Lifecycle::AwaitingTrigger { .. } | Lifecycle::Running | Lifecycle::Failing => {
+                "is already in flight"
+            }
+            Lifecycle::Failed => "has failed",
+            Lifecycle::Free | Lifecycle::Initialized => "has been finalized",
         };
         Err(error!(Invalid, "cannot post a request that {reason}"))
     }
@@ -237,32 +240,32 @@ impl RequestState {
 
     /// Shows the request as in progress, but does not start it.
     pub(crate) fn hold(&mut self, teams: &Teams) -> Result<()> {
-        let again = self.phase != Phase::Initialized;
+        let again = self.lifecycle != Lifecycle::Initialized;
         if again {
             self.check_restart()?;
         }
         teams[self.team].check_alive()?;
-        self.phase = Phase::Held { again };
+        self.lifecycle = Lifecycle::AwaitingTrigger { again };
         self.handle.publish(Status::IN_PROGRESS);
         Ok(())
     }
 
     /// Undoes `hold`, so that the request can be posted.
     pub(crate) fn release(&mut self) -> Result<()> {
-        let Phase::Held { again } = self.phase else {
+        let Lifecycle::AwaitingTrigger { again } = self.lifecycle else {
             return Err(error!(Invalid, "the request is not held"));
         };
-        self.phase = if again { Phase::Succeeded } else { Phase::Initialized };
+        self.lifecycle = if again { Lifecycle::Succeeded } else { Lifecycle::Initialized };
         Ok(())
     }
 
     #[inline(always)]
     pub(crate) fn check_finalize(&self) -> Result<()> {
-        match self.phase {
-            Phase::Held { .. } | Phase::Running | Phase::Failing => {
+        match self.lifecycle {
+            Lifecycle::AwaitingTrigger { .. } | Lifecycle::Running | Lifecycle::Failing => {
                 Err(error!(Invalid, "the request is still in flight"))
             }
-            Phase::Free => Err(error!(Invalid, "the request has already been finalized")),
+            Lifecycle::Free => Err(error!(Invalid, "the request has already been finalized")),
             _ => Ok(()),
         }
     }
@@ -274,7 +277,7 @@ impl RequestState {
             parts.free_collective();
         }
         (parts.comm, parts.plan) = (None, None);
-        self.phase = Phase::Free;
+        self.lifecycle = Lifecycle::Free;
     }
 
     /// The names of its transport and algorithm.

@@ -10,7 +10,7 @@ use std::{
 use plenum_collectives::p2p::{CallState, Matcher, Task};
 use plenum_components::error;
 
-use super::state::{Phase, RequestState};
+use super::state::{Lifecycle, RequestState};
 use crate::{Result, team::TeamId};
 
 /// The most requests that a context can have at once.
@@ -73,7 +73,7 @@ impl Requests {
     }
 
     pub(crate) fn running(&self) -> impl Iterator<Item = (Task, &RequestState)> {
-        self.iter().filter(|(_, request)| request.phase == Phase::Running)
+        self.iter().filter(|(_, request)| request.lifecycle == Lifecycle::Running)
     }
 }
 

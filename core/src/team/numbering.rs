@@ -10,13 +10,13 @@ use rustc_hash::FxHashMap;
 
 use crate::options::{ActiveSet, Options};
 
-/// A team's calls have the ids from its key up to this many more: numbered ones in the lower half.
+/// The ids of a team's calls lie in `key..key + SPAN`. Ordinary calls use the lower half.
 const SPAN: u64 = 1 << 40;
 const NUMBERED: u64 = SPAN / 2;
 
 /// One in so many one-way calls in a row ends in a barrier. Each leaves at most a few fragments unread.
 /// Their sizes do not count, because a receiver that gives more room than is sent knows another size.
-const MAX_LEAD: u64 = 128;
+const BARRIER_PERIOD: u64 = 128;
 
 /// The id of one run of one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -51,7 +51,7 @@ impl CallId {
     /// Whether an unnumbered call that may run ahead ends in a barrier. Such calls share no counter,
     /// but the seed is a hash that all members know, so it picks the calls at random.
     pub(crate) fn ends_in_barrier(self) -> bool {
-        (self.seed >> 32).is_multiple_of(MAX_LEAD)
+        (self.seed >> 32).is_multiple_of(BARRIER_PERIOD)
     }
 
     /// Whether the call `id` belongs to the team with the key `team`.
@@ -78,7 +78,7 @@ pub(crate) struct Numbering {
     next: u64,
     by_tag: FxHashMap<u64, u64>,
     /// How many one-way calls there have been since the members last synchronised.
-    lead: u64,
+    one_way_calls: u64,
 }
 
 impl Numbering {
@@ -106,11 +106,11 @@ impl Numbering {
         let call = CallId { id: team + self.next % NUMBERED, seed: 0 };
         self.next += 1;
         if !may_run_ahead(signature, options) {
-            self.lead = 0;
+            self.one_way_calls = 0;
             return (call, false);
         }
-        self.lead += 1;
-        (call, self.lead.is_multiple_of(MAX_LEAD))
+        self.one_way_calls += 1;
+        (call, self.one_way_calls.is_multiple_of(BARRIER_PERIOD))
     }
 
     fn next_tagged(

@@ -2,7 +2,7 @@
 //!
 //! The data crosses between the subgroups on the root's own rail. In a subgroup that is larger than the
 //! smallest, the root may have no rail. Then the leaders' rail carries the data, and the root's subgroup
-//! does its stage on the other side of the crossing: first in a bcast, and last in a reduce.
+//! runs its stage before the leaders' in a bcast, and after it in a reduce.
 
 use super::stages::{SegmentScratch, Stage, pipeline};
 use crate::{

@@ -24,10 +24,25 @@ impl Matcher {
     pub fn abort_transfers(&self, task: Task) {
         let state = &mut *self.state.borrow_mut();
         for route in state.queues.loans.routes_of(task).collect::<Vec<_>>() {
-            match state.queues.failure_of(route.link).cloned() {
-                None => state.links[route.link].abort(route.peer),
-                Some(error) => state.close_failed_link(route.link, error),
+            if state.queues.failure_of(route.link).is_none() {
+                state.links[route.link].abort(route.peer);
             }
+        }
+    }
+
+    /// Whether `link` has failed as a whole.
+    pub fn has_failed(&self, link: LinkId) -> bool {
+        self.state.borrow().queues.failure_of(link).is_some()
+    }
+
+    /// Closes the links that have failed, once their tasks have. A link that cannot be polled returns no
+    /// loan and tells no peer, so closing it is the only way to end the loans and the peers' waits.
+    pub fn close_failed_links(&self) {
+        let state = &mut *self.state.borrow_mut();
+        while state.failures_closed < state.failures_handled && state.queues.ready.is_empty() {
+            let (link, error) = state.queues.failed_links[state.failures_closed].clone();
+            state.failures_closed += 1;
+            state.close_failed_link(link, error);
         }
     }
 
@@ -49,7 +64,8 @@ impl Matcher {
     }
 
     /// Fails every waiting task, whichever link it waits on: it may hold a payload in the memory of the
-    /// link that has failed, and must let go of that before the link can be closed.
+    /// link that has failed, and must let go of that before the link can be closed. No task may be ready,
+    /// since that would not count as waiting.
     #[cold]
     pub(super) fn fail_waiting_tasks(&self, state: &mut State) {
         let (link, error) = state.queues.failed_links[state.failures_handled].clone();
@@ -76,8 +92,6 @@ impl State {
         }
     }
 
-    /// A link that cannot be polled returns no loan, so closing it is the only way to end them. Until
-    /// that is needed it stays open, to tell the peers of the failure.
     fn close_failed_link(&mut self, link: LinkId, error: Error) {
         self.links[link] = Box::new(Closed(error));
         let loans = self.queues.loans.all().filter(|(route, _)| route.link == link);

@@ -50,6 +50,8 @@ pub(super) struct State {
     unsent: Vec<(Route, Header, Allocation)>,
     /// How many of the failed links have had their tasks failed.
     pub(super) failures_handled: usize,
+    /// How many of those have been closed.
+    pub(super) failures_closed: usize,
 }
 
 /// The messages of calls exchanged with one peer, modulo 2^32. By comparing counts with the peer,
@@ -67,8 +69,16 @@ impl Matcher {
         let (pool, (links, peers, by_identity, blocked, unsent)) =
             (Pool::new(), Default::default());
         let queues = Queues::new(pool.clone());
-        let state =
-            State { links, peers, by_identity, queues, blocked, unsent, failures_handled: 0 };
+        let state = State {
+            links,
+            peers,
+            by_identity,
+            queues,
+            blocked,
+            unsent,
+            failures_handled: 0,
+            failures_closed: 0,
+        };
         let (may_have_loans, allows_roomy) = Default::default();
         Self { identity, pool, state: RefCell::new(state), may_have_loans, allows_roomy }
     }
@@ -309,6 +319,10 @@ impl Matcher {
     /// Polls the links, and queues the tasks that can go on. Says whether anything happened.
     pub fn progress(&self) -> bool {
         let state = &mut *self.state.borrow_mut();
+        if state.failures_handled < state.queues.failed_links.len() && state.queues.ready.is_empty()
+        {
+            self.fail_waiting_tasks(state);
+        }
         let mut happened = false;
         for (id, link) in state.links.iter_mut().enumerate() {
             let batch = if state.queues.failure_of(id).is_some() { 0 } else { BATCH };
@@ -322,9 +336,6 @@ impl Matcher {
         }
         while let Some((link, handle)) = state.queues.to_release.pop() {
             state.links[link].release(handle);
-        }
-        if state.failures_handled < state.queues.failed_links.len() {
-            self.fail_waiting_tasks(state);
         }
         if !state.unsent.is_empty() {
             state.send_notices();

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, rc::Rc};
 
 use plenum_components::{
     Error,
-    link::{Event, Header, Payload},
+    link::{Event, Header, NO_TICKET, Payload},
 };
 use rustc_hash::FxHashMap;
 
@@ -123,7 +123,7 @@ impl Queues {
             Event::Returned(ticket, result) => {
                 if self.loans.end(ticket, &result) {
                     self.ready.push_back(loans::task_of(ticket));
-                } else if let Err(error) = result {
+                } else if let (NO_TICKET, Err(error)) = (ticket, result) {
                     self.failed_links.push((link, error));
                     return false;
                 }
