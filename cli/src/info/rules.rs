@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plenum::{Kind, Library};
-use plenum_collectives::{ScoreMap, select::HIERARCHY};
+use plenum_collectives::{
+    ScoreMap,
+    select::{HIERARCHY, is_onesided},
+};
 use plenum_components::Memory;
 use plenum_config::{Layout, Rule, Tune, shorten};
 use strum::VariantArray;
@@ -85,8 +88,12 @@ fn displacement(owner: &str, rule: &Rule, calls: &[(Kind, Winners)]) -> Option<S
 
 /// Says so if `owner` wins none of `calls`, with the rules or without.
 fn loss(owner: &str, rule: &Rule, calls: &[(Kind, Winners)], layout: &Layout) -> Option<String> {
-    let has_effect = |&(_, [usual, tuned]): &(Kind, Winners)| {
-        tuned == Some(owner) || usual == Some(owner) && rule.score.is_some()
+    // This name changes what a C caller's arguments mean, whichever transport wins.
+    let asks_for_puts = owner == "ucp" && rule.algorithm.as_deref().is_some_and(is_onesided);
+    let has_effect = |&(kind, [usual, tuned]): &(Kind, Winners)| {
+        tuned == Some(owner)
+            || usual == Some(owner) && rule.score.is_some()
+            || asks_for_puts && kind == Kind::Alltoallv
     };
     if calls.iter().any(has_effect) || calls.is_empty() || rule.score == Some(0) {
         return None;

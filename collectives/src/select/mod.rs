@@ -18,5 +18,5 @@ mod tuning;
 
 pub use defaults::{HIERARCHY_SCORE, SHM_SCORE};
 pub use facts::TransportInfo;
-pub use names::{HIERARCHY, asks_for_puts, resolve};
+pub use names::{HIERARCHY, asks_for_puts, is_onesided, resolve};
 pub use selector::Selector;

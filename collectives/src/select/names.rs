@@ -82,19 +82,24 @@ pub fn resolve(transport: &str, kind: Kind, name: &str) -> Option<&'static Algor
     Algorithm::all_for(kind).find(|algorithm| algorithm.name == name)
 }
 
+/// Whether a rule of `ucp` for alltoallv names `onesided`, or gives its number.
+pub fn is_onesided(name: &str) -> bool {
+    let theirs = of_reference("ucp", Kind::Alltoallv);
+    let numbered = name.parse().ok().and_then(|number: usize| theirs.get(number));
+    numbered.map_or(name, |&(name, _)| name) == "onesided"
+}
+
 /// Whether the reference would run a team's alltoallv by `onesided`, in which a destination's
 /// displacements have another meaning. That holds whichever transport runs the call here.
 pub fn asks_for_puts(settings: &Settings, layout: &Layout, memory: Memory) -> bool {
     let (kind, tune) = (Kind::Alltoallv, settings.for_layout(layout).transport("ucp").tune);
     let calls = Calls { kind, memory, team_size: layout.team_size };
-    let is_onesided = BySize::new(calls, [&tune], |rule| {
+    let ruling = BySize::new(calls, [&tune], |rule| {
         let name = rule.algorithm.as_deref()?;
         translate("ucp", kind, name)?;
-        let numbered =
-            name.parse().ok().and_then(|number: usize| of_reference("ucp", kind).get(number));
-        Some(numbered.map_or(name, |&(theirs, _)| theirs) == "onesided")
+        Some(is_onesided(name))
     });
-    is_onesided.at(0) == Some(true)
+    ruling.at(0) == Some(true)
 }
 
 /// Warns, once in a process, of each algorithm in `tune` that none of its rule's collectives has.
