@@ -6,7 +6,7 @@ use plenum::{
     Datatype, Error, Result,
     raw::{Blocks, Buf, MemoryKind},
 };
-use plenum_components::{Memory, error};
+use plenum_components::{Memory, error, memory};
 
 use crate::{
     abi::{self, BufferInfo, BufferInfoV},
@@ -61,6 +61,7 @@ impl Elements {
         self,
         blocks: impl Iterator<Item = (i64, i64)>,
     ) -> Result<Blocks<'static>> {
+        memory::check(blocks.size_hint().1.unwrap_or(0) * 2 * size_of::<Buf>())?;
         // SAFETY: the caller's promise.
         let blocks = blocks.map(|(start, count)| unsafe { self.slice(start, count as u64) });
         Ok(Blocks::Varied(blocks.collect::<Result<_>>()?))

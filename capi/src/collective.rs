@@ -88,8 +88,7 @@ fn init(
     const OPTION_FLAGS: u64 = abi::COLL_ARGS_FLAG_PERSISTENT | abi::COLL_ARGS_FLAG_TIMEOUT;
 
     let (args, team, handle) = (args.get("args")?, team.get()?.ready()?, handle.get("request")?);
-    // SAFETY: the field is paired with its own bit.
-    let flags = unsafe { args.flags.get_if(args.mask, abi::COLL_ARGS_FIELD_FLAGS) }.unwrap_or(0);
+    let flags = flags_of(args);
     let has_options = args.mask & OPTION_FIELDS != 0 || flags & OPTION_FLAGS != 0;
     macro_rules! specialise {
         ($($common:ident)*) => {
@@ -112,8 +111,21 @@ fn init_plain<const KIND: u8>(args: &CollArgs, team: &ReadyTeam, flags: u64) -> 
     let arguments = Arguments { args, team, flags };
     let options = Options { blocking: arguments.is_blocking(), ..Options::default() };
     let request = arguments.init_as(const { Kind::from_repr(KIND).unwrap() }, &options);
-    // The other way fails likewise, and then handles the error.
-    request.or_else(|_| init_any(args, team, flags))
+    request.or_else(|error| init_again(args, team, error))
+}
+
+/// The general way fails likewise, and then handles the error. The flags are read again, so that a call
+/// which succeeds need not keep them.
+#[cold]
+#[inline(never)]
+fn init_again(args: &CollArgs, team: &ReadyTeam, _: Error) -> Result<Request> {
+    init_any(args, team, flags_of(args))
+}
+
+#[inline(always)]
+fn flags_of(args: &CollArgs) -> u64 {
+    // SAFETY: the field is paired with its own bit.
+    unsafe { args.flags.get_if(args.mask, abi::COLL_ARGS_FIELD_FLAGS) }.unwrap_or(0)
 }
 
 #[inline(never)]

@@ -9,7 +9,7 @@ use crate::{
     handle::{Class, Handle, Object, lock},
     library::{Library, LibraryConfig},
     pointers::{Out, Stream, Text},
-    status::guard,
+    status::{create, guard},
 };
 
 pub(crate) struct ContextConfig(pub(crate) Mutex<Settings>);
@@ -24,7 +24,7 @@ extern "C" fn ucc_lib_config_read(
     file: Text,
     mut config: Out<Handle<LibraryConfig>>,
 ) -> Status {
-    guard("ucc_lib_config_read", || {
+    create("ucc_lib_config_read", || {
         logging::default_to_stdout();
         let prefix = prefix.optional().filter(|prefix| !prefix.is_empty());
         let settings = Settings::read(prefix.as_deref(), file.path())?.into();
@@ -69,7 +69,7 @@ extern "C" fn ucc_context_config_read(
     file: Text,
     mut config: Out<Handle<ContextConfig>>,
 ) -> Status {
-    guard("ucc_context_config_read", || {
+    create("ucc_context_config_read", || {
         let settings = context_settings(library.get()?, file)?;
         config.get("config")?.write(Handle::new(ContextConfig(settings.into())));
         Ok(())

@@ -10,7 +10,7 @@ use crate::{
     library::{Contexts, Library},
     params::{Client, create_context},
     pointers::{In, InOut, Out},
-    status::guard,
+    status::{create, guard},
 };
 
 /// No collective needs a work buffer, but OpenSHMEM allocates this many longs, and fails on zero.
@@ -39,7 +39,7 @@ extern "C" fn ucc_context_create(
     config: Handle<ContextConfig>,
     mut context: Out<Handle<Context>>,
 ) -> Status {
-    guard("ucc_context_create", || {
+    create("ucc_context_create", || {
         let (library, context) = (library.get()?, context.get("context")?);
         let settings = lock(&config.get()?.0).clone();
         let returns_errors = settings.on_error == OnError::Return;

@@ -12,7 +12,7 @@ use crate::{
     abi::{self, GenericDtOps, ReduceCb, ReduceCbParams},
     handle::{Class, Handle, Object},
     pointers::{In, Out, null},
-    status::{describe, guard},
+    status::{create, describe, guard},
     workarounds::Workarounds,
 };
 
@@ -127,7 +127,7 @@ extern "C" fn ucc_dt_create_generic(
     _packing_context: usize,
     mut datatype: Out<Type>,
 ) -> Status {
-    guard("ucc_dt_create_generic", || {
+    create("ucc_dt_create_generic", || {
         let (ops, datatype) = (ops.get("ops")?, datatype.get("datatype")?);
         // SAFETY: each field is paired with its own bit.
         let (size, reduce) = unsafe {

@@ -20,7 +20,7 @@ use crate::{
     handle::{Class, Handle, Object, lock},
     params::{Trigger, engine_stream},
     pointers::{In, Maybe, Out},
-    status::{guard, poll},
+    status::{create, guard, poll},
     team::Team,
 };
 
@@ -53,7 +53,7 @@ extern "C" fn ucc_ee_create(
     params: In<EeParams>,
     mut engine: Out<Handle<Engine>>,
 ) -> Status {
-    guard("ucc_ee_create", || {
+    create("ucc_ee_create", || {
         team.get()?.ready()?;
         let stream = engine_stream(&params)?;
         engine.get("ee")?.write(Handle::new(Engine { stream, ..Engine::default() }));
@@ -74,7 +74,7 @@ extern "C" fn ucc_ee_destroy(engine: Handle<Engine>) -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn ucc_collective_triggered_post(engine: Handle<Engine>, trigger: Trigger) -> Status {
-    guard("ucc_collective_triggered_post", || {
+    create("ucc_collective_triggered_post", || {
         let (engine, handle) = (engine.get()?, trigger.request()?);
         let request = handle.get()?;
         engine.stream.map_or_else(|| request.hold(), |stream| request.post_on(stream))?;

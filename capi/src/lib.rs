@@ -26,3 +26,6 @@ mod rejected;
 mod status;
 mod team;
 mod workarounds;
+
+#[global_allocator]
+static ALLOCATOR: plenum_components::memory::Allocator = plenum_components::memory::Allocator;

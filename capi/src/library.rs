@@ -13,7 +13,7 @@ use crate::{
     handle::{Class, Handle, Object, lock},
     params::thread_mode,
     pointers::{In, InOut, Out},
-    status::guard,
+    status::{create, guard},
 };
 
 /// Up to this version of the API, a program built for it needs nothing that 1.8 lacks.
@@ -63,7 +63,7 @@ extern "C" fn ucc_init_version(
     config: Handle<LibraryConfig>,
     mut library: Out<Handle<Library>>,
 ) -> Status {
-    guard("ucc_init", || {
+    create("ucc_init", || {
         let (config, library) = (config.get()?, library.get("lib")?);
         if major != abi::API_MAJOR || minor > NEWEST_KNOWN_MINOR {
             log::warn!("the program was built for UCC {major}.{minor}, and this is UCC 1.8");

@@ -6,7 +6,7 @@
 use std::{collections::HashSet, ffi::c_void, sync::Arc};
 
 use plenum::{Bootstrap, MAX_MEMBERS, Result, Settings, raw::Stream};
-use plenum_components::error;
+use plenum_components::{error, memory};
 use plenum_config::Caller;
 
 use crate::{
@@ -16,6 +16,9 @@ use crate::{
     open_mpi::{Clue, OpenMpi},
     pointers::{In, RequestHandle, null},
 };
+
+/// More than the tables take that are built for each member of a new team.
+const BYTES_PER_MEMBER: usize = 128;
 
 /// The caller's promise about which threads will use a library's contexts.
 pub(crate) fn thread_mode(params: &In<abi::LibAttr>) -> Result<u32> {
@@ -128,6 +131,7 @@ impl Members {
         };
         let size =
             team_size([size, oob.map(|oob| oob.n_oob_eps.into()), map.map(|map| map.ep_num)])?;
+        memory::check(size * BYTES_PER_MEMBER)?;
         let rank = ep.filter(|_| range == Some(abi::COLLECTIVE_EP_RANGE_CONTIG));
         if let Some(rank) = rank.filter(|&rank| rank >= size as u64) {
             return Err(error!(Invalid, "ep {rank} is outside a team of {size}"));

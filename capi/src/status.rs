@@ -6,6 +6,7 @@ use std::{
 };
 
 use plenum::{Error, ErrorKind, Result, raw::Status};
+use plenum_components::memory;
 
 /// Runs the body of the C `function`, and keeps a panic from unwinding into C.
 #[inline(always)]
@@ -16,6 +17,11 @@ pub(crate) fn guard(function: &str, body: impl FnOnce() -> Result<()>) -> Status
         // The panic hook has printed the cause.
         Err(_) => report(function, Error::new(ErrorKind::Transport, "internal error")),
     }
+}
+
+/// As [`guard`], for a function that creates something. It does not start once memory has run out.
+pub(crate) fn create(function: &str, body: impl FnOnce() -> Result<()>) -> Status {
+    guard(function, || memory::check(0).and_then(|()| body()))
 }
 
 /// As [`guard`], for a function that callers poll. While `body` gives false, it returns `not_yet`.

@@ -13,6 +13,8 @@ pub mod device;
 mod error;
 mod hash;
 pub mod link;
+#[doc(hidden)]
+pub mod memory;
 mod names;
 pub mod plugin;
 

@@ -21,3 +21,6 @@ mod worker;
 pub use link::UcpLink;
 
 plenum_components::export_plugin!(UcpLink);
+
+#[global_allocator]
+static ALLOCATOR: plenum_components::memory::Allocator = plenum_components::memory::Allocator;

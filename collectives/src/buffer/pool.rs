@@ -9,7 +9,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use plenum_components::{Result, error};
+use plenum_components::{Result, error, memory};
 
 use super::Buf;
 
@@ -64,8 +64,17 @@ impl Pool {
 
     #[cold]
     fn allocate(&self, class: usize) -> Result<NonNull<u8>> {
-        // SAFETY: the size is at least `ALIGN`.
-        let allocate = || NonNull::new(unsafe { alloc::alloc(layout_of(class)) });
+        let layout = layout_of(class);
+        // SAFETY: the size is at least `ALIGN`, and a block is freed as it was allocated.
+        let allocate = || unsafe {
+            let start = alloc::alloc(layout);
+            // The reserve is for code that has no way to fail.
+            if memory::is_in_reserve(start) {
+                alloc::dealloc(start, layout);
+                return None;
+            }
+            NonNull::new(start)
+        };
         let start = allocate().or_else(|| {
             self.shrink();
             allocate()
@@ -73,6 +82,16 @@ impl Pool {
         start.ok_or_else(|| {
             error!(NoMemory, "out of memory for a buffer of {} bytes", 1u64 << class)
         })
+    }
+
+    /// For after `take` has failed. It runs out of memory as any Rust object does.
+    #[cold]
+    fn take_anyway(self: &Rc<Self>, len: usize) -> Allocation {
+        let layout = layout_of(class_of(len));
+        // SAFETY: the size is at least `ALIGN`.
+        let start = NonNull::new(unsafe { alloc::alloc(layout) });
+        let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        Allocation { start, len, pool: self.clone() }
     }
 
     /// Gives all free memory back to the allocator.
@@ -129,9 +148,8 @@ impl<'a, T> Boxed<'a, T> {
         make: impl FnOnce() -> F,
     ) -> Self {
         const { assert!(align_of::<F>() <= ALIGN) };
-        // A future is as small as any other Rust object, and runs out of memory in the same way.
-        let storage = pool.take(ALIGN + size_of::<F>());
-        let storage = storage.unwrap_or_else(|_| alloc::handle_alloc_error(Layout::new::<F>()));
+        let len = ALIGN + size_of::<F>();
+        let storage = pool.take(len).unwrap_or_else(|_| pool.take_anyway(len));
         // SAFETY: the allocation is large and aligned enough for both, and holds nothing else.
         unsafe {
             let future = storage.start.add(ALIGN).cast::<F>();

@@ -8,7 +8,7 @@
 use std::{ptr::NonNull, task::Poll};
 
 use plenum_collectives::{Collective, p2p::Task};
-use plenum_components::{device::Stream, error, link::Patience};
+use plenum_components::{device::Stream, error, link::Patience, memory};
 use plenum_config::Level;
 
 use super::state::ContextState;
@@ -72,6 +72,8 @@ impl ContextState {
     fn start_in_flight(&mut self, task: Task) {
         let is_alone = self.requests.in_flight == 0;
         let patience = if is_alone { self.progress.patience } else { Patience::default() };
+        let has_room =
+            memory::check(0).and_then(|()| self.requests.set_memory_aside(&self.matcher));
         self.count_in_flight(task);
         if self.observes_posts {
             self.trace(task, "post ", Level::Debug);
@@ -81,6 +83,8 @@ impl ContextState {
         let (team, parts) = (&self.teams[request.team], request.run.parts());
         if team.failure.is_some() || parts.call.signature.is_empty() {
             self.finish(task);
+        } else if let Err(error) = has_room {
+            self.conclude(task, Err(error.into()));
         } else if request.is_local() && parts.gpu.is_none() {
             let outcome = parts.call.run_alone(&parts.collective);
             self.conclude(task, outcome.map_err(Into::into));

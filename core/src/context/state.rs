@@ -160,6 +160,10 @@ impl ContextState {
         }
         let mut happened = self.matcher.progress();
         self.gpu.progress(&self.matcher);
+        if happened && let Err(error) = self.requests.set_memory_aside(&self.matcher) {
+            self.diagnose(|_, view| Verdict::out_of_memory(view, &error));
+            self.check_unexpected();
+        }
         let now = now();
         // A peer's notice that a team has failed must take effect before its last messages do.
         if self.matcher.has_notices() {

@@ -1,14 +1,16 @@
 //! Verdicts, and the wording of their errors: each names the call, and the ranks with their hosts.
 
+use std::collections::BTreeSet;
+
 use plenum_collectives::{
     Signature,
     p2p::{Fault, Task},
 };
-use plenum_components::{error, link::Peer};
+use plenum_components::{error, link::Peer, memory};
 
 use super::view::View;
 use crate::{
-    Error,
+    Error, ErrorKind,
     flight_recorder::Record,
     team::{CallId, TeamId},
 };
@@ -44,6 +46,18 @@ impl Verdict {
             .revoked()
             .map(|team| Self::on_team(team, error(view.teams[team].label)))
             .collect()
+    }
+
+    /// Memory has run out, so each team fails that holds some: for a call in flight, or an unexpected message.
+    pub(crate) fn out_of_memory(view: &View, cause: &Error) -> Vec<Self> {
+        let unexpected =
+            view.matcher.unexpected().into_iter().filter_map(|(_, id, _)| view.teams.of_call(id));
+        let holders = BTreeSet::from_iter(
+            unexpected.chain(view.requests.running().map(|(_, request)| request.team)),
+        );
+        let verdict =
+            |team| Self::on_team(team, error!(NoMemory, "{}: {cause}", view.own_name(team)));
+        holders.into_iter().map(verdict).collect()
     }
 
     /// `peer` is dead. A link may have given a `cause`.
@@ -132,7 +146,9 @@ impl Verdict {
             Fault::Link(peer, cause) => {
                 let name = view.name(view.requests[task].team, peer);
                 let message = format!("transport error: {call} cannot reach {name}: {cause}");
-                Self::new(view, task, Error::new(cause.kind(), message))
+                // A plug-in's error has no kind of its own.
+                let kind = if memory::has_run_out() { ErrorKind::NoMemory } else { cause.kind() };
+                Self::new(view, task, Error::new(kind, message))
             }
             Fault::Local(cause) => {
                 Self::new(view, task, Error::new(cause.kind(), format!("{call} failed: {cause}")))

@@ -8,7 +8,7 @@ use std::{
 };
 
 use plenum_collectives::p2p::{CallState, Matcher, Task};
-use plenum_components::error;
+use plenum_components::{error, memory};
 
 use super::state::{Lifecycle, RequestState};
 use crate::{Result, team::TeamId};
@@ -44,10 +44,23 @@ impl Requests {
                 "a context holds at most {MAX_REQUESTS} requests: finalize some"
             ));
         }
+        memory::check(0)?;
+        self.set_memory_aside(matcher)?;
+        // With room for every request to be free, finalize never allocates.
+        (self.states.try_reserve(1).and_then(|()| self.free.try_reserve(self.states.len() + 1)))
+            .map_err(|_| error!(NoMemory, "out of memory for another request"))?;
         let task = self.states.len() as Task;
         self.free.push(task);
         self.states.push(RequestState::new(CallState::new(matcher.clone(), task), context));
         Ok(task)
+    }
+
+    /// Sees to it that the tables with an entry for each request or queued message could double in size,
+    /// or be copied for a diagnosis.
+    #[inline]
+    pub(crate) fn set_memory_aside(&self, matcher: &Matcher) -> Result<()> {
+        const BYTES_FOR_EACH: usize = 256;
+        memory::set_aside((self.states.len() + matcher.queued()) * BYTES_FOR_EACH)
     }
 
     /// Frees a request, and gives its team.

@@ -27,6 +27,12 @@ impl Matcher {
         self.state.borrow().waits().map(wait).collect()
     }
 
+    /// How many posted receives and unexpected messages there are.
+    #[inline]
+    pub fn queued(&self) -> usize {
+        self.state.borrow().queues.entries.len()
+    }
+
     /// The sender, call and signature of each message that no receive has taken yet.
     pub fn unexpected(&self) -> Vec<(u64, u64, Signature)> {
         let state = self.state.borrow();
