@@ -20,7 +20,7 @@ use std::{
 };
 
 use crate::{
-    Error, Result, error,
+    DefaultFloats, Error, Result, error,
     plugin::table::{Bytes, Handle, Log},
 };
 
@@ -167,10 +167,12 @@ pub(crate) fn guarded<T>(failed: T, action: impl FnOnce() -> Result<T>) -> T {
 
 /// The handle of what `make` gives, or null if it fails.
 pub(crate) fn open<T>(make: impl FnOnce() -> Result<T>) -> Handle {
+    let _floats = DefaultFloats::enter();
     guarded(std::ptr::null_mut(), || Ok(Box::into_raw(Box::new(make()?)).cast()))
 }
 
 pub(crate) unsafe extern "C" fn close<T>(handle: Handle) {
+    let _floats = DefaultFloats::enter();
     // SAFETY: it came from `open`, and this is its last use.
     let _ = catch(|| drop(unsafe { Box::from_raw(handle.cast::<T>()) }));
 }

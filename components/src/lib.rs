@@ -11,6 +11,7 @@ mod abi;
 #[doc(hidden)]
 pub mod device;
 mod error;
+mod floats;
 mod hash;
 pub mod link;
 #[doc(hidden)]
@@ -21,6 +22,7 @@ pub mod plugin;
 pub use error::{Error, ErrorKind, Result};
 #[doc(hidden)]
 pub use {
+    floats::{DefaultFloats, with_default_floats},
     hash::mix,
     names::{Datatype, Kind, Memory, Op},
 };

@@ -167,9 +167,14 @@ declare! {
         streaming_threshold: usize as Size = "2M", Context, PerTeam;
         /// Prints a summary of the collectives at the end of the job, to stderr or `UCC_LOG_FILE`.
         summary: bool as Switch = "no", Context, Shared;
-        /// Open MPI and others pass the job's size here. It has no effect.
+        /// The network devices that UCX may use, such as `mlx5_0:1,mlx5_1:1`. Anything but `all`
+        /// overrides `UCX_NET_DEVICES`.
+        net_devices: String as Text = "all", Context, Local;
+        /// How many endpoints UCX is told to expect. Open MPI and others set it. 0 means the
+        /// number of ranks.
         estimated_num_eps: usize as Count = "0", Context, Local;
-        /// Open MPI and others pass the ranks per host here. It has no effect.
+        /// How many ranks UCX is told share the host. Open MPI and others set it. 0 means those
+        /// that wire-up finds.
         estimated_num_ppn: usize as Count = "0", Context, Local;
         /// Open MPI passes the rank's number on its host here. It has no effect.
         node_local_id: Option<usize> as Auto<Count> = "auto", Context, Local;

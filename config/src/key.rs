@@ -54,7 +54,9 @@ pub(super) fn is_ignored(full_name: &str) -> bool {
         TransportSettings::DECLARED.iter().any(|declared| is_near(declared.info.field))
     };
     let has_prefix = |prefix: &&str| name.strip_prefix(prefix).is_some_and(|key| !is_typo(key));
-    reference::PREFIXES.iter().any(has_prefix)
+    // UCX reads the names with `UCX_` itself.
+    name.starts_with("UCX_")
+        || reference::PREFIXES.iter().any(has_prefix)
         || reference::OF_EVERY_COMPONENT.iter().any(|key| transport_in(name, key).is_some())
         || reference::names().any(|known| known == full_name)
 }

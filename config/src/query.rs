@@ -48,10 +48,28 @@ impl Settings {
         self.aborts_on(ErrorKind::PeerLost)
     }
 
-    /// The text of the [`Hints`](plenum_components::plugin::Hints) with which a plug-in is opened.
+    /// Whether a rank's death ends the job without our help, because an MPI's launcher sees to it.
     #[doc(hidden)]
-    pub fn hints(&self) -> String {
-        format!("failure_ends_job={}\n", if self.failure_ends_job() { "yes" } else { "no" })
+    pub fn death_ends_job(&self) -> bool {
+        let caller = self.caller();
+        caller.is_mpi() && caller != Caller::OpenMpiUlfm && self.failure_ends_job()
+    }
+
+    /// The text of the [`Hints`](plenum_components::plugin::Hints) with which a plug-in is opened. The
+    /// arguments are what wire-up has found.
+    #[doc(hidden)]
+    pub fn hints(&self, death_ends_job: bool, ranks_on_host: usize) -> String {
+        let given = |count: usize| (count > 0).then(|| count.to_string());
+        let is_all = |devices: &String| devices.is_empty() || devices.eq_ignore_ascii_case("all");
+        let hints = [
+            ("failure_ends_job", Some(if death_ends_job { "yes" } else { "no" }.into())),
+            ("prefix", self.prefix().map(String::from)),
+            ("net_devices", Some(self.net_devices.clone()).filter(|devices| !is_all(devices))),
+            ("endpoints", given(self.estimated_num_eps)),
+            ("ranks_per_host", given(self.estimated_num_ppn).or(given(ranks_on_host))),
+        ];
+        let line = |(name, value): (&str, Option<String>)| Some(format!("{name}={}\n", value?));
+        hints.into_iter().filter_map(line).collect()
     }
 
     /// The settings of the transport called `name`.

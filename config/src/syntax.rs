@@ -188,10 +188,12 @@ impl Syntax for Time {
             other => other,
         };
         let scale = TIME_UNITS.iter().find(|(name, _)| *name == unit);
-        let millis = scale.and_then(|(_, scale)| Some(number.parse::<f64>().ok()? * *scale as f64));
-        // The upper bound, some 30,000 years, keeps every value exact in an `f64`.
-        let millis = Self::or_expected(millis.filter(|millis| (1.0..=1e15).contains(millis)))?;
-        Ok(Duration::from_millis(millis.round() as u64))
+        let millis = plenum_components::with_default_floats(|| {
+            let millis = number.parse::<f64>().ok()? * scale?.1 as f64;
+            // The upper bound, some 30,000 years, keeps every value exact in an `f64`.
+            (1.0..=1e15).contains(&millis).then(|| millis.round() as u64)
+        });
+        Self::or_expected(millis.map(Duration::from_millis))
     }
     fn show(time: &Duration) -> String {
         u64::try_from(time.as_millis())

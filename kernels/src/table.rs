@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use half::{bf16, f16};
 use plenum_components::{Datatype, Op};
@@ -45,17 +45,20 @@ pub(crate) struct HalfLoops {
 
 type Row = [Option<Kernel>; Op::VARIANTS.len()];
 
-static TABLE: LazyLock<[Row; Datatype::VARIANTS.len()]> = LazyLock::new(|| {
-    let level = Level::widest();
-    std::array::from_fn(|row| {
-        std::array::from_fn(|column| kernel(Datatype::VARIANTS[row], Op::VARIANTS[column], level))
-    })
-});
+/// Filled a row at a time: the whole table would be built on the caller's stack, which may be small.
+static TABLE: [OnceLock<Row>; Datatype::VARIANTS.len()] = [const { OnceLock::new() }; _];
 
 /// The kernel at the widest level that this CPU runs.
 #[inline(always)]
 pub(crate) fn look_up(datatype: Datatype, op: Op) -> Option<&'static Kernel> {
-    TABLE[datatype as usize][op as usize].as_ref()
+    TABLE[datatype as usize].get().unwrap_or_else(|| fill_row(datatype))[op as usize].as_ref()
+}
+
+#[cold]
+fn fill_row(datatype: Datatype) -> &'static Row {
+    let row =
+        || std::array::from_fn(|column| kernel(datatype, Op::VARIANTS[column], Level::widest()));
+    TABLE[datatype as usize].get_or_init(row)
 }
 
 fn bfloat16(level: Level) -> HalfLoops {

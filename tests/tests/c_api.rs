@@ -13,6 +13,23 @@ fn every_case_passes_on_shared_memory() {
 }
 
 #[test]
+fn the_calling_threads_state_and_stack_are_safe_from_ucx() {
+    let Some(cases) = on_plenum() else { return };
+    let mut cases = cases.env("UCC_TLS", "self,ucp");
+    let newer = Install::reference().map(|it| it.prefix.join("lib/libucp.so.0"));
+    for library in [String::new()].into_iter().chain(newer.map(|it| it.display().to_string())) {
+        for (transports, rendezvous) in [("tcp", "inf"), ("sm", "8k")] {
+            cases = cases
+                .env("LD_PRELOAD", &library)
+                .env("UCX_TLS", transports)
+                .env("UCX_RNDV_THRESH", rendezvous);
+            let names = ["floating_point_traps", "floating_point_flags", "stack_of_32_kib"];
+            cases.assert_pass(&names).assert_transports(&["ucp"]);
+        }
+    }
+}
+
+#[test]
 fn our_headers_work_on_the_reference_library() {
     let Some(reference) = Install::reference() else { return };
     let cases = CCases::build(&in_repository("capi/include"), &reference);

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use plenum_components::{Result, error};
+use plenum_components::{Result, error, with_default_floats};
 
 /// If it is dropped, the thread goes on, and drops its own result.
 pub(crate) struct BlockingCall<T>(JoinHandle<Result<T>>);
@@ -16,7 +16,7 @@ impl<T: Send + 'static> BlockingCall<T> {
     pub(crate) fn start(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<Self> {
         // NCCL expects as much stack as a C thread has.
         let builder = thread::Builder::new().name("plenum-nccl".into()).stack_size(8 << 20);
-        let started = builder.spawn(work);
+        let started = builder.spawn(|| with_default_floats(work));
         started.map(Self).map_err(|cause| error!(NoResource, "no thread for NCCL: {cause}"))
     }
 

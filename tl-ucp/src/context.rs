@@ -2,7 +2,9 @@
 
 use std::{
     cell::Cell,
-    ffi::{CStr, CString, c_char, c_uint, c_void},
+    ffi::{CStr, CString, OsStr, c_char, c_uint, c_void},
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
     ptr::{null, null_mut},
     sync::OnceLock,
 };
@@ -44,6 +46,27 @@ pub(crate) fn version(ucx: &Ucx) -> (u32, u32, u32) {
     version
 }
 
+/// The file of `libucs`, the part of UCX that reads `ucx.conf`.
+pub(crate) fn library_file(ucx: &Ucx) -> Option<PathBuf> {
+    // SAFETY: `dladdr` fills the zeroed record, and the name lasts as long as the library.
+    unsafe {
+        let mut about: libc::Dl_info = std::mem::zeroed();
+        libc::dladdr(ucx.ucs_status_string as *const c_void, &mut about);
+        let name = (!about.dli_fname.is_null()).then(|| CStr::from_ptr(about.dli_fname))?;
+        Some(OsStr::from_bytes(name.to_bytes()).into())
+    }
+}
+
+/// What UCX is told of a new context.
+pub(crate) struct Parameters<'a> {
+    /// UCX also reads the variables that begin with this and `_UCX_`.
+    pub(crate) prefix: &'a str,
+    pub(crate) endpoints: usize,
+    pub(crate) ranks_per_host: usize,
+    /// Each is a name or pattern for `ucp_config_modify`, and a value.
+    pub(crate) settings: Vec<(String, &'a str)>,
+}
+
 /// A `ucp_context_h` for active messages.
 pub(crate) struct Context {
     pub(crate) ucx: &'static Ucx,
@@ -53,21 +76,26 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// Each of `settings` is a name or pattern for `ucp_config_modify`, and a value.
-    pub(crate) fn open(peers: usize, settings: &[(String, &str)]) -> Result<Self> {
+    pub(crate) fn open(given: &Parameters<'_>) -> Result<Self> {
+        let prefix = CString::new(given.prefix).unwrap_or_default();
         let (ucx, mut config) = (load()?, null_mut());
         let mut context = Self { ucx, handle: null_mut(), has_cuda: false };
         let params = ucp_params_t {
-            field_mask: UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS,
+            field_mask: UCP_PARAM_FIELD_FEATURES
+                | UCP_PARAM_FIELD_ESTIMATED_NUM_EPS
+                | UCP_PARAM_FIELD_ESTIMATED_NUM_PPN,
             features: UCP_FEATURE_AM,
-            estimated_num_eps: peers.max(1),
+            estimated_num_eps: given.endpoints.max(1),
+            estimated_num_ppn: given.ranks_per_host.max(1),
             ..Default::default()
         };
         // SAFETY: `config` is used only between its read and its release.
         let status = unsafe {
-            context
-                .check("read its settings", (ucx.ucp_config_read)(null(), null(), &mut config))?;
-            for (name, value) in settings {
+            context.check(
+                "read its settings",
+                (ucx.ucp_config_read)(prefix.as_ptr(), null(), &mut config),
+            )?;
+            for (name, value) in &given.settings {
                 let [name, value] =
                     [name, *value].map(|text| CString::new(text).unwrap_or_default());
                 if (ucx.ucp_config_modify)(config, name.as_ptr(), value.as_ptr()) != UCS_OK {
@@ -79,7 +107,7 @@ impl Context {
             (ucx.ucp_config_release)(config);
             status
         };
-        context.check("start (see UCX_TLS and UCX_NET_DEVICES)", status)?;
+        context.check("start (see UCX_TLS, UCX_NET_DEVICES and UCC_NET_DEVICES)", status)?;
         context.has_cuda = context.supports_cuda();
         Ok(context)
     }

@@ -5,9 +5,11 @@
 //! - `link` implements the trait, and `progress_thread` drives UCX while the application does not.
 //! - `flush` waits for sent messages to arrive, and `peers` opens endpoints and tracks failures.
 //! - `worker` starts UCX operations, whose `callbacks` report to `queues`.
-//! - `tuning` chooses the settings of the UCX `context`, and `header` is the wire format.
+//! - `tuning` chooses the settings of the UCX `context`, where `user_settings` leaves them open.
+//! - `header` is the wire format, and `caller_thread` protects the thread that calls UCX.
 
 mod callbacks;
+mod caller_thread;
 mod context;
 mod flush;
 mod header;
@@ -16,6 +18,7 @@ mod peers;
 mod progress_thread;
 mod queues;
 mod tuning;
+mod user_settings;
 mod worker;
 
 pub use link::UcpLink;

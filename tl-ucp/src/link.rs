@@ -9,12 +9,13 @@ use std::{
 use plenum_components::{
     Result, error,
     link::{Event, Header, Held, Link, Outgoing, Patience, Payload, Peer, Sent, Sizes, Ticket},
-    plugin::Plugin,
+    plugin::{Hints, Plugin},
 };
 use plenum_ucx_sys::UCS_OK;
 use slab::Slab;
 
 use crate::{
+    caller_thread::protected,
     context::{self, quietly},
     flush::{close_endpoints, flush},
     peers::Peers,
@@ -51,20 +52,28 @@ unsafe impl Send for Received {}
 impl Plugin for UcpLink {
     const NAME: &'static CStr = c"ucp";
     const SCORE: u32 = 10;
+    const CONNECTS_LAZILY: bool = true;
 
     fn probe() -> Result<String> {
-        let (major, minor, release) = context::version(context::load()?);
+        let (major, minor, release) = context::version(protected(context::load)?);
         Ok(format!("UCX {major}.{minor}.{release}"))
     }
 
     fn open(peers: usize) -> Result<Self> {
-        let (context, protocols) = tuning::open_context(peers)?;
-        // Forked ranks inherit the hasher's keys, so the process id is what makes this unique.
-        let worker = Worker::open(context, RandomState::new().hash_one(std::process::id()))?;
-        let address = worker.address()?;
-        let thread = ProgressThread::start(Peers::new(worker))?;
-        let bounce = vec![0; SHORT].into();
-        Ok(Self { thread, address, protocols, received: Received::default(), bounce })
+        Self::open_with(peers, Hints::default())
+    }
+
+    fn open_with(peers: usize, hints: Hints<'_>) -> Result<Self> {
+        protected(|| {
+            let (context, protocols) = tuning::open_context(peers, hints)?;
+            // Forked ranks inherit the hasher's keys, so the process id is what makes this unique.
+            let id = RandomState::new().hash_one(std::process::id());
+            let worker = Worker::open(context, id, protocols.handles_errors)?;
+            let address = worker.address()?;
+            let thread = ProgressThread::start(Peers::new(worker, protocols))?;
+            let bounce = vec![0; SHORT].into();
+            Ok(Self { thread, address, protocols, received: Received::default(), bounce })
+        })
     }
 }
 
@@ -80,14 +89,17 @@ impl UcpLink {
         start: *const u8,
         ticket: Ticket,
     ) -> Result<Sent> {
-        let peers = &mut *self.thread.lock();
-        let zcopy = header.len as usize > self.protocols.max_eager;
-        let endpoint = peers.prepare_send(to, if zcopy { 0 } else { header.len })?;
-        // SAFETY: the endpoint is open, and the rest is the caller's promise.
-        unsafe {
-            let at_once = if zcopy { None } else { peers.worker.try_send(endpoint, header, start) };
-            at_once.unwrap_or_else(|| peers.worker.send::<COPY>(to, header, start, ticket, zcopy))
-        }
+        self.thread.with(|peers| {
+            let zcopy = header.len as usize > self.protocols.max_eager;
+            let endpoint = peers.prepare_send(to, if zcopy { 0 } else { header.len })?;
+            // SAFETY: the endpoint is open, and the rest is the caller's promise.
+            unsafe {
+                let at_once =
+                    if zcopy { None } else { peers.worker.try_send(endpoint, header, start) };
+                at_once
+                    .unwrap_or_else(|| peers.worker.send::<COPY>(to, header, start, ticket, zcopy))
+            }
+        })
     }
 }
 
@@ -101,7 +113,7 @@ impl Link for UcpLink {
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
-        self.thread.lock().add(peer, address)
+        self.thread.with(|peers| peers.add(peer, address))
     }
 
     /// Never keeps the payload: a send that UCX cannot finish at once goes on from a copy. It still
@@ -123,7 +135,8 @@ impl Link for UcpLink {
 
     #[inline]
     fn poll(&mut self, _from: Option<Peer>) -> Option<Event<'_>> {
-        self.received.poll(&mut self.thread.lock())
+        let Self { thread, received, .. } = self;
+        thread.with(move |peers| received.poll(peers))
     }
 
     #[inline]
@@ -134,31 +147,33 @@ impl Link for UcpLink {
         room: &'a mut [u8],
         patience: &mut Patience,
     ) -> Option<&'a [u8]> {
-        let worker = &self.thread.lock().worker;
-        self.received.end_borrow(worker);
-        let (queues, len) = (&*worker.queues, header.len as usize);
-        if !queues.has_events() {
-            let mut room = if room.len() == len { Some(room) } else { self.bounce.get_mut(..len) };
-            queues.posted.set(room.as_mut().map(|room| (header.into(), room.as_mut_ptr())));
-            loop {
-                worker.progress();
-                let is_matched = queues.posted.get().is_some() != room.is_some();
-                if is_matched || queues.has_events() || !patience.lasts() {
-                    break;
+        let Self { thread, received, bounce, .. } = self;
+        thread.with(move |Peers { worker, .. }| {
+            received.end_borrow(worker);
+            let (queues, len) = (&*worker.queues, header.len as usize);
+            if !queues.has_events() {
+                let mut room = if room.len() == len { Some(room) } else { bounce.get_mut(..len) };
+                queues.posted.set(room.as_mut().map(|room| (header.into(), room.as_mut_ptr())));
+                loop {
+                    worker.progress();
+                    let is_matched = queues.posted.get().is_some() != room.is_some();
+                    if is_matched || queues.has_events() || !patience.lasts() {
+                        break;
+                    }
+                }
+                // UCX must not see these pointers once this call has returned.
+                if let (None, Some(room)) = (queues.posted.take(), room) {
+                    return Some(&*room);
                 }
             }
-            // UCX must not see these pointers once this call has returned.
-            if let (None, Some(room)) = (queues.posted.take(), room) {
-                return Some(room);
-            }
-        }
-        Some(self.received.lend(queues.take(header)?, header))
+            Some(received.lend(queues.take(header)?, header))
+        })
     }
 
     fn release(&mut self, handle: u64) {
         if let Some(data) = self.received.by_handle.try_remove(handle as usize) {
             // SAFETY: see `Received`.
-            unsafe { self.thread.lock().worker.release(data) }
+            self.thread.with(|peers| unsafe { peers.worker.release(data) });
         }
     }
 
@@ -174,11 +189,11 @@ impl Link for UcpLink {
         };
         let data = self.received.by_handle.remove(handle as usize);
         // SAFETY: see `Received`, and the caller's promise.
-        unsafe { self.thread.lock().worker.fetch(data, into, len, ticket) }
+        self.thread.with(|peers| unsafe { peers.worker.fetch(data, into, len, ticket) })
     }
 
     fn reaches_gpu(&self, len: usize) -> bool {
-        self.thread.lock().worker.context.has_cuda && len > self.protocols.max_eager
+        len > self.protocols.max_eager && self.thread.with(|peers| peers.worker.context.has_cuda)
     }
 
     unsafe fn send_from_gpu(
@@ -193,24 +208,28 @@ impl Link for UcpLink {
     }
 
     fn is_gone(&mut self, peer: Peer) -> bool {
-        self.thread.lock().is_gone(peer)
+        self.thread.with(|peers| peers.is_gone(peer))
     }
 
     fn abort(&mut self, peer: Peer) {
-        self.thread.lock().abort(peer);
+        self.thread.with(|peers| peers.abort(peer));
     }
 }
 
 impl Drop for UcpLink {
     fn drop(&mut self) {
-        let Some(mut peers) = self.thread.stop() else { return };
-        quietly("", || {
-            // Each step may receive more, and a peer's flush waits until its rendezvous is released.
-            self.received.release_all(&mut peers);
-            flush(&mut peers);
-            self.received.release_all(&mut peers);
-            close_endpoints(&mut peers);
-            self.received.release_all(&mut peers);
+        if !self.thread.stop() {
+            return;
+        }
+        self.thread.with(|peers| {
+            quietly("", || {
+                // Each step may receive more, and a peer's flush waits until its rendezvous is released.
+                self.received.release_all(peers);
+                flush(peers);
+                self.received.release_all(peers);
+                close_endpoints(peers);
+                self.received.release_all(peers);
+            })
         });
     }
 }
@@ -237,7 +256,7 @@ impl Received {
                         Operation::Send { ticket, .. } => break (ticket, check("send")),
                         Operation::Fetch { ticket, .. } => break (ticket, check("receive")),
                         Operation::Probe(peer) if status == UCS_OK => peers.mark_alive(peer),
-                        Operation::Probe(_) | Operation::Shutdown | Operation::Ignored => {}
+                        _ => {}
                     }
                 }
             }

@@ -8,17 +8,21 @@ use plenum_components::{Result, error, link::Peer};
 use crate::{
     context::quietly,
     queues::{Control, Endpoint},
-    tuning::SHM_FRAGMENT,
-    worker::Worker,
+    tuning::{Protocols, SHM_FRAGMENT},
+    worker::{Operation, Worker},
 };
 
-/// The codes of the control messages.
-const ACK_REQUEST: u64 = 1;
+// The codes of the control messages.
+/// The sender is closing: it wants an `ACK`, and no other message.
+const CLOSING: u64 = 1;
 const ACK: u64 = 2;
+/// The sender has begun to send, and wants `CLOSING` before the receiver goes away.
+const GREETING: u64 = 3;
 
 /// A worker and its peers: the state that the link shares with its progress thread.
 pub(crate) struct Peers {
     pub(crate) worker: Worker,
+    pub(crate) protocols: Protocols,
     peers: Vec<PeerState>,
     /// The origin and code of each control message from a link whose address is not known yet.
     unexpected: Vec<(u64, u64)>,
@@ -33,27 +37,38 @@ struct PeerState {
     /// How many endpoints have failed since one last reached it. A single failure does not mean that
     /// it is dead: a live peer that aborts its own endpoint makes ours fail too.
     failures: u8,
-    /// Messages have gone to it on the present endpoint since its last acknowledgement.
+    /// Messages have gone to it on the present endpoint since it last acknowledged or was closing.
     needs_ack: bool,
+    /// It has sent a `GREETING` since then.
+    has_greeted: bool,
+    /// It has sent `CLOSING`, and no `GREETING` since.
+    has_closed: bool,
     /// Some eager message to it was too long for one segment of UCX's shared memory.
     sent_multi_segment: bool,
 }
 
 impl Peers {
-    pub(crate) fn new(worker: Worker) -> Self {
-        Self { worker, peers: vec![], unexpected: vec![] }
+    pub(crate) fn new(worker: Worker, protocols: Protocols) -> Self {
+        Self { worker, protocols, peers: vec![], unexpected: vec![] }
     }
 
     /// Records the `address` that the peer's [`Worker::address`] gave.
     pub(crate) fn add(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
-        let (id, address) = (address.split_first_chunk())
+        let (&[id @ .., handles_errors], address) = (address.split_first_chunk::<9>())
             .filter(|(_, address)| !address.is_empty())
             .ok_or_else(|| error!(Invalid, "{} bytes are no UCX address", address.len()))?;
+        // Wire-up gives all the same mode, so this takes a team that spans contexts of different kinds.
+        if (handles_errors != 0) != self.protocols.handles_errors {
+            return Err(error!(
+                Mismatch,
+                "UCX cannot connect contexts that survive a rank's death with those of an MPI that does not: set UCC_ON_ERROR=return on all"
+            ));
+        }
         if self.peers.len() <= peer {
             self.peers.resize_with(peer + 1, PeerState::default);
         }
         let state = &mut self.peers[peer];
-        (state.id, state.address) = (u64::from_le_bytes(*id), address.into());
+        (state.id, state.address) = (u64::from_le_bytes(id), address.into());
         for (origin, code) in std::mem::take(&mut self.unexpected) {
             self.on_control_message(origin, code);
         }
@@ -67,9 +82,25 @@ impl Peers {
         self.handle_control();
         let endpoint = self.endpoint(peer)?;
         let state = &mut self.peers[peer];
-        state.needs_ack = true;
         state.sent_multi_segment |= eager_len > SHM_FRAGMENT;
+        if !state.needs_ack {
+            self.begin_sending(peer);
+        }
         Ok(endpoint)
+    }
+
+    /// The greeting is needed where an adapter would not notice that the peer has gone, and where the
+    /// peer has answers to a rendezvous to flush.
+    #[cold]
+    fn begin_sending(&mut self, peer: Peer) {
+        // A late credit or notice to a peer that has closed must not make this link wait for it.
+        if self.protocols.rdma && self.peers[peer].has_closed {
+            return;
+        }
+        self.peers[peer].needs_ack = true;
+        if self.protocols.max_eager != usize::MAX {
+            self.worker.send_control(peer, GREETING);
+        }
     }
 
     #[inline]
@@ -87,7 +118,7 @@ impl Peers {
         let endpoint = if state.failures > 0 { quietly("", connect) } else { connect() }
             .inspect_err(|_| state.failures = state.failures.saturating_add(1))?;
         state.needs_ack = false;
-        if state.failures > 0 && self.worker.probe(peer) {
+        if state.failures > 0 && self.worker.flush(peer, Operation::Probe) {
             self.mark_alive(peer);
         }
         Ok(endpoint)
@@ -127,21 +158,43 @@ impl Peers {
     }
 
     fn on_control_message(&mut self, origin: u64, code: u64) {
-        match (self.peers.iter().position(|peer| peer.id == origin), code) {
-            (Some(peer), ACK) => self.peers[peer].needs_ack = false,
-            (Some(peer), _) => {
-                quietly("", || self.endpoint(peer).is_ok() && self.worker.send_control(peer, ACK));
-            }
-            (None, _) => self.unexpected.push((origin, code)),
+        let Some(peer) = self.peers.iter().position(|peer| peer.id == origin) else {
+            return self.unexpected.push((origin, code));
+        };
+        let state = &mut self.peers[peer];
+        state.has_greeted = code == GREETING;
+        state.needs_ack &= code == GREETING;
+        state.has_closed = code == CLOSING || code == ACK && state.has_closed;
+        if code == CLOSING {
+            quietly("", || self.endpoint(peer).is_ok() && self.worker.send_control(peer, ACK));
         }
     }
 
-    /// Asks for an acknowledgement wherever a flush does not prove that messages have arrived.
+    /// Starts to flush the endpoints to the peers that this link has talked with, unless they have closed.
+    pub(crate) fn start_flushes(&mut self) {
+        self.progress();
+        for peer in 0..self.peers.len() {
+            let PeerState { has_greeted, failures, .. } = self.peers[peer];
+            if has_greeted && failures == 0 && self.endpoint(peer).is_ok() {
+                self.peers[peer].needs_ack = true;
+            }
+            if self.peers[peer].needs_ack {
+                self.worker.flush(peer, Operation::Flush);
+            }
+        }
+    }
+
+    pub(crate) fn is_flushing(&self) -> bool {
+        let mut operations = self.worker.in_progress();
+        operations.any(|it| matches!(it, Operation::Flush(peer) if self.peers[peer].needs_ack))
+    }
+
+    /// Tells the peers for which a flush is not enough that this link is closing.
     pub(crate) fn request_acks(&mut self) {
         for (peer, state) in self.peers.iter_mut().enumerate() {
             state.needs_ack = state.needs_ack
-                && (state.sent_multi_segment || self.worker.uses_tcp(peer))
-                && self.worker.send_control(peer, ACK_REQUEST);
+                && (self.protocols.rdma || state.sent_multi_segment || self.worker.uses_tcp(peer))
+                && self.worker.send_control(peer, CLOSING);
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
     mem::{self, MaybeUninit},
     process,
     sync::{
-        Arc, Mutex, MutexGuard, Once, PoisonError, Weak,
+        Arc, Mutex, Once, PoisonError, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread::{self, JoinHandle},
@@ -16,7 +16,7 @@ use std::{
 
 use plenum_components::{Result, error};
 
-use crate::{flush::flush, peers::Peers};
+use crate::{caller_thread::protected, flush::flush, peers::Peers};
 
 /// The thread's sleep when it has just had work. It doubles up to `LONGEST_SLEEP`.
 const SHORTEST_SLEEP: Duration = Duration::from_micros(125);
@@ -59,25 +59,26 @@ impl ProgressThread {
         Ok(Self { shared, thread: Some(thread) })
     }
 
-    /// Takes the worker for the application's thread.
+    /// Runs `action` with the worker, on the application's thread.
     #[inline]
-    pub(crate) fn lock(&self) -> MutexGuard<'_, Peers> {
+    pub(crate) fn with<T>(&self, action: impl FnOnce(&mut Peers) -> T) -> T {
         self.shared.called.store(true, Relaxed);
-        self.shared.peers.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut peers = self.shared.peers.lock().unwrap_or_else(PoisonError::into_inner);
+        protected(|| action(&mut peers))
     }
 
-    /// Joins the thread and takes the worker. A forked child gets `None`: it has no such thread and
-    /// shares its parent's sockets, so it must never close the worker.
-    pub(crate) fn stop(&mut self) -> Option<MutexGuard<'_, Peers>> {
-        let thread = self.thread.take()?;
+    /// Joins the thread, and says whether the worker may be closed. A forked child has no such thread
+    /// and shares its parent's sockets, so it must not.
+    pub(crate) fn stop(&mut self) -> bool {
+        let Some(thread) = self.thread.take() else { return false };
         if self.shared.process != process::id() {
             mem::forget((thread, self.shared.clone()));
-            return None;
+            return false;
         }
         self.shared.stopped.store(true, Relaxed);
         thread.thread().unpark();
         let _ = thread.join();
-        Some(self.lock())
+        true
     }
 }
 
@@ -107,7 +108,7 @@ extern "C" fn before_exit() {
         // The lock may be this very thread's, if it is exiting from a signal handler.
         for _ in 0..100 {
             if let Ok(mut peers) = shared.peers.try_lock() {
-                flush(&mut peers);
+                protected(|| flush(&mut peers));
                 break;
             }
             thread::sleep(Duration::from_millis(1));

@@ -35,6 +35,8 @@ pub(crate) struct Worker {
     packing: u64,
     /// The id by which other links know this one.
     id: u64,
+    /// As `Protocols::handles_errors`.
+    handles_errors: bool,
     /// By peer.
     endpoints: Vec<Option<Endpoint>>,
     outstanding: Slab<Operation>,
@@ -64,7 +66,9 @@ pub(crate) enum Operation {
     },
     /// A flush of a new endpoint, to learn whether it reaches the peer.
     Probe(Peer),
-    /// A flush or close that the link waits for when it shuts down.
+    /// A flush before the link closes.
+    Flush(Peer),
+    /// A control message or a close, which the link briefly waits for when it shuts down.
     Shutdown,
     /// Nothing waits for it.
     Ignored,
@@ -74,11 +78,20 @@ pub(crate) enum Operation {
 type Started = Option<ucs_status_t>;
 
 impl Worker {
-    pub(crate) fn open(context: Context, id: u64) -> Result<Self> {
+    pub(crate) fn open(context: Context, id: u64, handles_errors: bool) -> Result<Self> {
         let (ucx, handle) = (context.ucx, null_mut());
         let (packing, endpoints, outstanding, requests, queues) = Default::default();
-        let mut worker =
-            Self { context, handle, packing, id, endpoints, outstanding, requests, queues };
+        let mut worker = Self {
+            context,
+            handle,
+            packing,
+            id,
+            handles_errors,
+            endpoints,
+            outstanding,
+            requests,
+            queues,
+        };
         // SAFETY: the functions are static.
         let status =
             unsafe { (ucx.ucp_dt_create_generic)(&PACKING, null_mut(), &mut worker.packing) };
@@ -111,15 +124,15 @@ impl Worker {
         Ok(worker)
     }
 
-    /// The link's id, followed by the worker's address.
+    /// The link's id, a byte that says whether it handles errors, and the worker's address.
     pub(crate) fn address(&self) -> Result<Vec<u8>> {
         let (ucx, mut start, mut len) = (self.context.ucx, null_mut(), 0);
         // SAFETY: see the module; the address is copied before its release.
         unsafe {
             let status = (ucx.ucp_worker_get_address)(self.handle, &mut start, &mut len);
             self.context.check("give its address", status)?;
-            let address =
-                [&self.id.to_le_bytes(), std::slice::from_raw_parts(start.cast(), len)].concat();
+            let (id, mode) = (self.id.to_le_bytes(), [self.handles_errors.into()]);
+            let address = [&id[..], &mode, std::slice::from_raw_parts(start.cast(), len)].concat();
             (ucx.ucp_worker_release_address)(self.handle, start);
             Ok(address)
         }
@@ -148,7 +161,12 @@ impl Worker {
                 | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE
                 | UCP_EP_PARAM_FIELD_ERR_HANDLER,
             address: address.as_ptr().cast(),
-            err_mode: UCP_ERR_HANDLING_MODE_PEER,
+            err_mode: if self.handles_errors {
+                UCP_ERR_HANDLING_MODE_PEER
+            } else {
+                UCP_ERR_HANDLING_MODE_NONE
+            },
+            // Even without error handling: UCX aborts the process on an adapter's error that has no handler.
             err_handler: ucp_err_handler_t {
                 cb: Some(on_error),
                 arg: Rc::as_ptr(&self.queues).cast_mut().cast(),
@@ -266,7 +284,7 @@ impl Worker {
     /// Sends a control message. Says whether it is on its way.
     pub(crate) fn send_control(&mut self, to: Peer, code: u64) -> bool {
         let Some(endpoint) = self.endpoint(to) else { return false };
-        let started = self.start(Operation::Ignored, |ucx, request| {
+        let started = self.start(Operation::Shutdown, |ucx, request| {
             request.extended.header = Header { step: code, ..Header::zeroed() };
             let params = params(request, on_done as _, UCP_AM_SEND_FLAG_EAGER, false);
             // SAFETY: see the module.
@@ -326,23 +344,14 @@ impl Worker {
         self.outstanding.remove(key)
     }
 
-    /// Starts to flush the endpoint to `peer`. Says whether that succeeded at once.
-    pub(crate) fn probe(&mut self, peer: Peer) -> bool {
+    /// Starts to flush the endpoint to `peer`, as `operation`. Says whether that succeeded at once.
+    pub(crate) fn flush(&mut self, peer: Peer, operation: fn(Peer) -> Operation) -> bool {
         let Some(endpoint) = self.endpoint(peer) else { return false };
         // SAFETY: see the module.
-        let started = self.start(Operation::Probe(peer), |ucx, request| unsafe {
+        let started = self.start(operation(peer), |ucx, request| unsafe {
             (ucx.ucp_ep_flush_nbx)(endpoint.as_ptr(), &params(request, on_done as _, 0, false))
         });
         started == Some(UCS_OK)
-    }
-
-    /// Starts to flush all endpoints.
-    pub(crate) fn flush(&mut self) {
-        let handle = self.handle;
-        // SAFETY: see the module.
-        self.start(Operation::Shutdown, |ucx, request| unsafe {
-            (ucx.ucp_worker_flush_nbx)(handle, &params(request, on_done as _, 0, false))
-        });
     }
 
     /// Starts to close all endpoints.
@@ -352,18 +361,18 @@ impl Worker {
         }
     }
 
-    /// Whether [`Self::flush`] or [`Self::close_all`] is still in progress.
+    /// Whether a control message or [`Self::close_all`] is still in progress.
     pub(crate) fn is_shutting_down(&self) -> bool {
         self.in_progress().any(|operation| matches!(operation, Operation::Shutdown))
     }
 
-    fn in_progress(&self) -> impl Iterator<Item = Operation> {
+    pub(crate) fn in_progress(&self) -> impl Iterator<Item = Operation> {
         let operations = self.outstanding.iter();
         operations.filter_map(|(key, &it)| (!self.queues.has_completed(key)).then_some(it))
     }
 
     /// Frees every buffer of a transfer with `peer`, whose link has `id`. It closes an endpoint only if
-    /// UCX has the address of such a buffer.
+    /// UCX has the address of such a buffer. Without error handling it cannot, and that transfer goes on.
     pub(crate) fn abort(&mut self, peer: Peer, id: u64) {
         let next_to_close = |worker: &Self| {
             worker.in_progress().find_map(|operation| match operation {
@@ -372,7 +381,9 @@ impl Worker {
                 _ => None,
             })
         };
-        while let Some(endpoint) = next_to_close(self) {
+        while self.handles_errors
+            && let Some(endpoint) = next_to_close(self)
+        {
             self.close_endpoint(endpoint);
         }
         self.cancel_sends(peer);
@@ -393,7 +404,12 @@ impl Worker {
         self.force_close(endpoint, Operation::Ignored);
     }
 
+    /// UCX refuses that without error handling, and its other close would flush to a peer that may have
+    /// gone. The endpoint is then left to the worker's destruction.
     fn force_close(&mut self, endpoint: Endpoint, operation: Operation) {
+        if !self.handles_errors {
+            return;
+        }
         self.start(operation, |ucx, request| {
             let params = params(request, on_done as _, UCP_EP_CLOSE_FLAG_FORCE, false);
             // SAFETY: it was open, and both callers have dropped it from the table.
@@ -402,12 +418,13 @@ impl Worker {
     }
 
     /// Returns the tickets of the sends to `peer` without waiting for UCX, which in 1.13 never completes
-    /// a send that waits for a full queue. If any is zero-copy, the caller closes the endpoint.
+    /// a send that waits for a full queue. A zero-copy one is kept while its endpoint is open.
     fn cancel_sends(&mut self, peer: Peer) {
         let is_open = self.endpoint(peer).is_some();
         for (key, operation) in &mut self.outstanding {
             if let Operation::Send { ticket, to, zcopy } = *operation
                 && to == peer
+                && !(zcopy && is_open)
                 && !self.queues.has_completed(key)
             {
                 if !zcopy {
@@ -415,7 +432,7 @@ impl Worker {
                     unsafe { self.requests[key].detach() };
                 }
                 // A send that goes on from a copy does not fail, since it may be another team's.
-                let goes_on = (is_open && !zcopy).then_some(());
+                let goes_on = is_open.then_some(());
                 let result = goes_on.ok_or_else(|| error!(Transport, "the send was broken off"));
                 self.queues.events.borrow_mut().push_back(WorkerEvent::Returned(ticket, result));
                 *operation = Operation::Ignored;

@@ -52,6 +52,7 @@ macro_rules! entries {
                 probe: probe::<P>,
                 open: open::<P>,
                 open_with: Some(open_with::<P>),
+                connects_lazily: Some(connects_lazily::<P>),
                 close: abi::close::<Exported<P>>,
                 $($name: $name::<P>,)*
             }
@@ -72,6 +73,10 @@ unsafe extern "C" fn open_with<P: Plugin>(peers: usize, hints: Bytes) -> Handle 
     // SAFETY: the library keeps the text during the call.
     let hints = String::from_utf8_lossy(unsafe { hints.get() });
     abi::open(|| Ok(Exported { link: P::open_with(peers, Hints(&hints))?, panic: None }))
+}
+
+extern "C" fn connects_lazily<P: Plugin>() -> bool {
+    P::CONNECTS_LAZILY
 }
 
 entries! {

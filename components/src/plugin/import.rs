@@ -14,7 +14,7 @@ use crate::{
 
 // SAFETY: each entry after the first 19 is an `Option` of a function.
 unsafe impl Versioned for Table {
-    const SIZES: &[usize] = &[8 + 19 * ENTRY_SIZE, 8 + 20 * ENTRY_SIZE];
+    const SIZES: &[usize] = &[8 + 19 * ENTRY_SIZE, 8 + 21 * ENTRY_SIZE];
 }
 const _: () = assert!(VERSION + 1 - OLDEST == Table::SIZES.len() as u32);
 
@@ -53,6 +53,11 @@ impl Imported {
     /// Its default score.
     pub fn score(self) -> u32 {
         self.table.score
+    }
+
+    /// As [`Plugin::CONNECTS_LAZILY`](super::Plugin::CONNECTS_LAZILY).
+    pub fn connects_lazily(self) -> bool {
+        self.table.connects_lazily.is_some_and(|answer| answer())
     }
 
     /// What it would run on, or why it cannot run here.

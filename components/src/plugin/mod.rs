@@ -20,6 +20,9 @@ pub trait Plugin: Link + Sized + 'static {
     const NAME: &'static std::ffi::CStr;
     /// Its default score. Shared memory has 40.
     const SCORE: u32;
+    /// Whether [`Link::connect`] only notes the address: it never fails on some ranks alone, and a peer's
+    /// messages may arrive before it. Wire-up then saves the allgather that confirms the connections.
+    const CONNECTS_LAZILY: bool = false;
 
     /// Says what it would run on, such as a library's version, or why it cannot run here.
     fn probe() -> Result<String>;
@@ -35,7 +38,11 @@ pub trait Plugin: Link + Sized + 'static {
 
 /// What is known of the context that opens a link, as lines of `name=value`. Any may be missing.
 ///
-/// `failure_ends_job` is `yes` if a peer's death ends the job, so that the link need not survive one.
+/// - `failure_ends_job` is `yes` if the launcher ends the job when a rank dies, so that the link need
+///   neither notice nor survive that. All ranks that open the link together are told the same.
+/// - `prefix` is that of the caller's settings, such as `OMPI`.
+/// - `net_devices` lists the network devices to use, with commas between them.
+/// - `endpoints` is how many peers the caller expects, and `ranks_per_host` how many share this host.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Hints<'a>(pub &'a str);
 

@@ -105,6 +105,8 @@ pub struct Table {
     pub abort: unsafe extern "C" fn(Handle, peer: usize),
     /// Since version 4. If it is there, it is called in place of `open`.
     pub open_with: Option<unsafe extern "C" fn(peers: usize, hints: Bytes) -> Handle>,
+    /// Since version 4. If it is missing, the answer is no.
+    pub connects_lazily: Option<extern "C" fn() -> bool>,
 }
 
 // SAFETY: a table is constant, and so is the name that it points to.
@@ -119,7 +121,7 @@ mod tests {
     /// Plug-ins that are already built rely on these numbers.
     #[test]
     fn the_interface_is_that_of_its_version() {
-        assert_eq!((VERSION, size_of::<Table>()), (4, 168));
+        assert_eq!((VERSION, size_of::<Table>()), (4, 176));
         let entries =
             [offset_of!(Table, send), offset_of!(Table, expect), offset_of!(Table, abort)];
         assert_eq!(entries, [80, 104, 152]);

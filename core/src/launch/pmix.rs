@@ -1,5 +1,8 @@
 //! The allgather under `mpirun`, `prterun`, `oshrun` and `srun --mpi=pmix`: put, fence, get.
 //!
+//! A get can cost a round trip to the launcher, so a rank makes one for each host and not for each rank.
+//! The lowest rank of a host, its leader, first collects its neighbours' parts and puts them as one.
+//!
 //! The library is opened at run time. The declarations are those of the PMIx standard's ABI.
 
 use std::{
@@ -12,9 +15,9 @@ use std::{
 };
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
-use plenum_components::error;
+use plenum_components::{DefaultFloats, error};
 
-use crate::{Bootstrap, Result};
+use crate::{Bootstrap, Result, text::split_header};
 
 const FILE: &str = "libpmix.so.2";
 const SUCCESS: c_int = 0;
@@ -22,8 +25,10 @@ const DONE_AT_ONCE: c_int = -157;
 /// Not one of PMIx's statuses, which are never positive.
 const PENDING: c_int = 1;
 const WHOLE_JOB: u32 = u32::MAX - 1;
+const LOCAL_SCOPE: u8 = 1;
 const GLOBAL_SCOPE: u8 = 3;
 const BOOL: u16 = 1;
+const STRING: u16 = 3;
 const UINT32: u16 = 14;
 const BYTES: u16 = 27;
 
@@ -34,7 +39,7 @@ struct Proc {
     rank: u32,
 }
 
-/// A tagged union. A number is at the start of `data`; bytes are an address and a length.
+/// A tagged union. A number is at the start of `data`; text is an address, and bytes have a length too.
 #[repr(C)]
 struct Value {
     kind: u16,
@@ -72,6 +77,8 @@ struct Client {
     finalize: unsafe extern "C" fn(*const Info, usize) -> c_int,
     explain: unsafe extern "C" fn(c_int) -> *const c_char,
     own: Proc,
+    /// This process is among them, and the first is their leader.
+    neighbours: Vec<Proc>,
     pid: u32,
 }
 
@@ -99,6 +106,8 @@ fn launchers_library() -> Option<String> {
 
 impl Client {
     fn connect() -> Result<Self> {
+        // PMIx starts a thread, which inherits this.
+        let _floats = DefaultFloats::enter();
         let unusable = |cause: libloading::Error| {
             error!(NoResource, "the launcher offers PMIx, but its library is unusable: {cause}")
         };
@@ -119,11 +128,13 @@ impl Client {
                 finalize: *library.get(b"PMIx_Finalize").map_err(unusable)?,
                 explain: *library.get(b"PMIx_Error_string").map_err(unusable)?,
                 own: Proc { namespace: [0; 256], rank: 0 },
+                neighbours: Vec::new(),
                 pid: std::process::id(),
             };
             let status = init(&mut client.own, ptr::null(), 0);
             client.check("PMIx_Init", status)?;
             libc::atexit(finalize_at_exit);
+            client.neighbours = client.find_neighbours();
             Ok(client)
         }
     }
@@ -137,7 +148,41 @@ impl Client {
         Err(error!(Transport, "{call} failed: {reason}"))
     }
 
-    /// The bytes of what `rank` has under `key`, which must be of `kind`: `UINT32` or `BYTES`.
+    fn put(&self, scope: u8, key: &CStr, bytes: &[u8]) -> Result<()> {
+        let value = Value { kind: BYTES, data: [bytes.as_ptr() as usize, bytes.len(), 0] };
+        // SAFETY: `put` copies the key and the bytes.
+        unsafe {
+            self.check("PMIx_Put", (self.put)(scope, key.as_ptr(), &value))?;
+            self.check("PMIx_Commit", (self.commit)())
+        }
+    }
+
+    /// Starts a fence of `members`, or of the whole job if there are none. [`FENCE`] gets its status.
+    fn fence(&self, members: &'static [Proc]) -> Result<()> {
+        let start = if members.is_empty() { ptr::null() } else { members.as_ptr() };
+        FENCE.store(PENDING, Ordering::Release);
+        // SAFETY: the fence refers only to statics.
+        match unsafe {
+            (self.fence)(start, members.len(), &COLLECT, 1, fence_done, ptr::null_mut())
+        } {
+            DONE_AT_ONCE => FENCE.store(SUCCESS, Ordering::Release),
+            status => self.check("PMIx_Fence", status)?,
+        }
+        Ok(())
+    }
+
+    /// The ranks on this host in order, or this one alone if the launcher does not say.
+    fn find_neighbours(&self) -> Vec<Proc> {
+        let list = self.get(WHOLE_JOB, c"pmix.lpeers", STRING).unwrap_or_default();
+        let ranks: Result<Vec<u32>, _> =
+            String::from_utf8_lossy(&list).split(',').map(str::parse).collect();
+        let ranks = ranks.ok().filter(|ranks| ranks.contains(&self.own.rank));
+        let mut ranks = ranks.unwrap_or_else(|| vec![self.own.rank]);
+        ranks.sort_unstable();
+        ranks.into_iter().map(|rank| Proc { rank, ..self.own }).collect()
+    }
+
+    /// The bytes of what `rank` has under `key`, which must be of `kind`: `UINT32`, `STRING` or `BYTES`.
     fn get(&self, rank: u32, key: &CStr, kind: u16) -> Result<Vec<u8>> {
         let (owner, mut value) = (Proc { rank, ..self.own }, ptr::null_mut());
         // SAFETY: on success `value` is the caller's, from `malloc`, as are any bytes that it names.
@@ -147,8 +192,13 @@ impl Client {
                 return Err(error!(Transport, "PMIx has a value of another type for {key:?}"));
             }
             let data = &raw const (*value).data;
-            let bytes = if kind == BYTES {
-                let (start, length) = ((*data)[0] as *mut u8, (*data)[1]);
+            let bytes = if kind != UINT32 {
+                let start = (*data)[0] as *mut u8;
+                let length = match kind {
+                    _ if start.is_null() => 0,
+                    STRING => libc::strlen(start.cast()),
+                    _ => (*data)[1],
+                };
                 let bytes = (0..length).map(|index| *start.add(index)).collect();
                 libc::free(start.cast());
                 bytes
@@ -178,7 +228,11 @@ extern "C" fn fence_done(status: c_int, _: *mut c_void) {
 pub(super) struct Pmix {
     client: &'static Client,
     size: u32,
-    key: CString,
+    round: u32,
+    /// The length of each rank's part.
+    len: usize,
+    /// Whether the fence in progress is the first, of this host alone.
+    is_within_host: bool,
 }
 
 impl Pmix {
@@ -186,8 +240,50 @@ impl Pmix {
         let client = CLIENT.get_or_init(Client::connect).as_ref().map_err(Clone::clone)?;
         let size =
             bytemuck::pod_read_unaligned(&client.get(WHOLE_JOB, c"pmix.job.size", UINT32)?);
-        Ok(Self { client, size, key: CString::default() })
+        Ok(Self { client, size, round: 0, len: 0, is_within_host: false })
     }
+
+    fn key(&self, of: &str) -> CString {
+        CString::new(format!("plenum.{of}.{}", self.round)).expect("it has no zero byte")
+    }
+
+    /// Starts the fence of the whole job. A leader gives the `records` of its host.
+    fn publish(&mut self, records: &[u8]) -> Result<()> {
+        self.is_within_host = false;
+        if !records.is_empty() {
+            self.client.put(GLOBAL_SCOPE, &self.key("host"), records)?;
+        }
+        self.client.fence(&[])
+    }
+
+    /// Every rank's part. The lowest rank that is still missing is always the leader of another host.
+    fn collect(&self) -> Result<Vec<u8>> {
+        let malformed = || error!(Transport, "PMIx gave something that no rank has put");
+        let size = self.size as usize;
+        let (mut all, mut is_known) = (vec![0; size * self.len], vec![false; size]);
+        for leader in 0..size {
+            if is_known[leader] {
+                continue;
+            }
+            let records = self.client.get(leader as u32, &self.key("host"), BYTES)?;
+            let mut rest = &records[..];
+            while let Some(([rank, len], after)) = split_header::<[u32; 2]>(rest) {
+                let (rank, len) = (rank as usize, len as usize);
+                if rank >= size || len > self.len.min(after.len()) {
+                    return Err(malformed());
+                }
+                all[rank * self.len..][..len].copy_from_slice(&after[..len]);
+                (is_known[rank], rest) = (true, &after[len..]);
+            }
+        }
+        if is_known.contains(&false) { Err(malformed()) } else { Ok(all) }
+    }
+}
+
+/// A rank, a length, and its part without the zeros at the end, which are mostly padding.
+fn record(rank: u32, part: &[u8]) -> Vec<u8> {
+    let len = part.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+    [bytemuck::bytes_of(&[rank, len as u32]), &part[..len]].concat()
 }
 
 impl Bootstrap for Pmix {
@@ -201,29 +297,29 @@ impl Bootstrap for Pmix {
 
     fn start(&mut self, mine: Vec<u8>) -> Result<()> {
         let client = self.client;
-        let round = ROUND.fetch_add(1, Ordering::Relaxed);
-        self.key = CString::new(format!("plenum.{round}")).expect("it has no zero byte");
-        let value = Value { kind: BYTES, data: [mine.as_ptr() as usize, mine.len(), 0] };
-        FENCE.store(PENDING, Ordering::Release);
-        // SAFETY: `put` copies the key and the bytes, and the fence refers only to statics.
-        let status = unsafe {
-            client.check("PMIx_Put", (client.put)(GLOBAL_SCOPE, self.key.as_ptr(), &value))?;
-            client.check("PMIx_Commit", (client.commit)())?;
-            (client.fence)(ptr::null(), 0, &COLLECT, 1, fence_done, ptr::null_mut())
-        };
-        if status == DONE_AT_ONCE {
-            FENCE.store(SUCCESS, Ordering::Release);
-            return Ok(());
+        (self.round, self.len) = (ROUND.fetch_add(1, Ordering::Relaxed), mine.len());
+        let record = record(client.own.rank, &mine);
+        if client.neighbours.len() == 1 {
+            return self.publish(&record);
         }
-        client.check("PMIx_Fence", status)
+        self.is_within_host = true;
+        client.put(LOCAL_SCOPE, &self.key("rank"), &record)?;
+        client.fence(&client.neighbours)
     }
 
     fn poll(&mut self) -> Result<Option<Vec<u8>>> {
+        let client = self.client;
         match FENCE.load(Ordering::Acquire) {
             PENDING => return Ok(None),
-            status => self.client.check("PMIx_Fence", status)?,
+            status => client.check("PMIx_Fence", status)?,
         }
-        let parts = (0..self.size).map(|rank| self.client.get(rank, &self.key, BYTES));
-        Ok(Some(parts.collect::<Result<Vec<_>>>()?.concat()))
+        if !self.is_within_host {
+            return self.collect().map(Some);
+        }
+        let is_leader = client.neighbours[0].rank == client.own.rank;
+        let led = client.neighbours.iter().filter(|_| is_leader);
+        let records: Result<Vec<_>> =
+            led.map(|it| client.get(it.rank, &self.key("rank"), BYTES)).collect();
+        self.publish(&records?.concat()).map(|()| None)
     }
 }

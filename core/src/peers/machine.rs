@@ -2,6 +2,7 @@
 
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
+use plenum_components::with_default_floats;
 use plenum_config::host_name;
 
 use crate::text::digest;
@@ -49,7 +50,8 @@ impl Machine {
         let host = host_name();
         let kernel = kernel().unwrap_or_else(|| digest(&host));
         let memberships = read("/proc/self/cgroup").unwrap_or_default();
-        let (quota, group) = quota(&memberships, Path::new("/sys/fs/cgroup")).unzip();
+        let (quota, group) =
+            with_default_floats(|| quota(&memberships, Path::new("/sys/fs/cgroup"))).unzip();
         Self { host, domain: domain(&cpus), cpus, quota, control_group: group.unwrap_or(0), kernel }
     }
 }

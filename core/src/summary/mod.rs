@@ -16,6 +16,7 @@ use plenum_collectives::{
     p2p::{Matcher, Task},
 };
 use plenum_components::link::Peer;
+use plenum_components::with_default_floats;
 use reports::{BLAME, CALLS, CallType, END, Line, MOST_RANKS, Reports, Totals};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -78,8 +79,10 @@ impl Summary {
             (request.call().signature.kind() as u8, request.served_by());
         let call_type =
             CallType { kind, transport: padded(transport), algorithm: padded(algorithm) };
-        let (bytes, seconds) = (bytes as f64, start.elapsed().as_secs_f64());
-        *self.calls.entry(call_type).or_default() += Totals { calls: 1.0, bytes, seconds };
+        with_default_floats(|| {
+            let (bytes, seconds) = (bytes as f64, start.elapsed().as_secs_f64());
+            *self.calls.entry(call_type).or_default() += Totals { calls: 1.0, bytes, seconds };
+        });
     }
 
     /// Called by `progress` when a poll has found nothing.
@@ -102,7 +105,8 @@ impl Summary {
     /// Hands this rank's report to rank 0, which may be this rank.
     pub(crate) fn submit(&mut self, peers: &Peers, matcher: &Matcher) {
         let waiting = |tag, rank: Peer, time: Duration| {
-            let totals = Totals { seconds: time.as_secs_f64(), ..Totals::default() };
+            let totals =
+                Totals { seconds: with_default_floats(|| time.as_secs_f64()), ..Totals::default() };
             Line { tag, rank: rank as u32, totals, ..Line::zeroed() }
         };
         let mut blamed: Vec<_> =

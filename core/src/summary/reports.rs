@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytemuck::{Pod, Zeroable};
+use plenum_components::with_default_floats;
 use plenum_components::{Kind, link::Peer};
 use plenum_config::logging;
 use rustc_hash::FxHashSet;
@@ -82,9 +83,8 @@ impl Reports {
     }
 
     pub(crate) fn print(&self, peers: &Peers) {
-        for line in
-            self.call_table().into_iter().chain(self.rank_table(peers)).chain(self.note.clone())
-        {
+        let tables = with_default_floats(|| [self.call_table(), self.rank_table(peers)]);
+        for line in tables.concat().into_iter().chain(self.note.clone()) {
             logging::print_to_stderr("SUMMARY", format_args!("{line}"));
         }
     }

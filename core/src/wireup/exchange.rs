@@ -14,6 +14,9 @@ use crate::{
 /// The time between an exchange's checks for dead members. It fails one period after it finds one.
 const CHECK_PERIOD: Duration = Duration::from_millis(600);
 
+/// What one member gives on one subject: some bytes, or the reason why it has none.
+pub(super) type Part = Result<Vec<u8>, String>;
+
 pub(super) struct Exchange<'a> {
     pub(super) bootstrap: &'a mut dyn Bootstrap,
     /// In the bootstrap's order. Empty until the first exchange has brought them.
@@ -21,19 +24,26 @@ pub(super) struct Exchange<'a> {
 }
 
 impl Exchange<'_> {
-    /// Gives every member's bytes, or else the error of the first member that failed.
-    pub(super) async fn gather_outcomes(
+    /// Exchanges several parts at once, of which all members give the same number. Gives, for each part,
+    /// what every member gave. It takes one allgather if the parts have at most `usual_len` bytes in all.
+    pub(super) async fn gather_parts(
         &mut self,
-        mine: Result<Vec<u8>>,
+        mine: &[Part],
         usual_len: usize,
-    ) -> Result<Result<Vec<Vec<u8>>, String>> {
-        let (mut mine, succeeded) =
-            mine.map_or_else(|reason| (reason.to_string().into(), false), |bytes| (bytes, true));
-        mine.push(succeeded.into());
-        let mut all = self.gather(mine, usual_len).await?;
-        let failed = all.iter_mut().position(|bytes| bytes.pop() != Some(1));
-        let Some(member) = failed else { return Ok(Ok(all)) };
-        Ok(Err(format!("on {}: {}", self.describe(member), String::from_utf8_lossy(&all[member]))))
+    ) -> Result<Vec<Vec<Part>>> {
+        let encoded = mine.iter().flat_map(encode).collect();
+        let all = self.gather(encoded, usual_len + 4 * mine.len()).await?;
+        let mut rests: Vec<&[u8]> = all.iter().map(Vec::as_slice).collect();
+        let columns = mine.iter().map(|_| rests.iter_mut().map(decode).collect());
+        columns.collect::<Option<_>>().ok_or_else(garbled)
+    }
+
+    /// Every member's bytes, or else the reason of the first member that failed.
+    pub(super) fn unless_failed(&self, all: Vec<Part>) -> Result<Vec<Vec<u8>>, String> {
+        let named = |(member, part): (usize, Part)| {
+            part.map_err(|reason| format!("on {}: {reason}", self.describe(member)))
+        };
+        all.into_iter().enumerate().map(named).collect()
     }
 
     /// Gives every member's bytes, of any lengths: in one round if none exceeds `usual_len`, else in two.
@@ -89,6 +99,23 @@ impl Exchange<'_> {
         let info = &self.infos[member];
         describe_rank(info.rank as usize, &unpadded(&info.host_name), info.process.pid)
     }
+}
+
+/// A length, which is complemented for a reason, and then the bytes.
+fn encode(part: &Part) -> Vec<u8> {
+    let (len, bytes) = match part {
+        Ok(bytes) => (bytes.len() as i32, &bytes[..]),
+        Err(reason) => (!(reason.len() as i32), reason.as_bytes()),
+    };
+    [&len.to_ne_bytes(), bytes].concat()
+}
+
+/// Takes one part off the start of `bytes`.
+fn decode(bytes: &mut &[u8]) -> Option<Part> {
+    let (len, rest) = split_header::<i32>(bytes)?;
+    let (part, rest) = rest.split_at_checked(len.max(!len) as usize)?;
+    *bytes = rest;
+    Some(if len < 0 { Err(String::from_utf8_lossy(part).into()) } else { Ok(part.into()) })
 }
 
 pub(super) fn garbled() -> Error {

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use plenum_collectives::Locality;
-use plenum_components::mix;
+use plenum_components::{mix, with_default_floats};
 use plenum_config::Crowded;
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Changes with anything that members send each other.
-pub(super) const PROTOCOL: u64 = u64::from_be_bytes(*b"plenum05");
+pub(super) const PROTOCOL: u64 = u64::from_be_bytes(*b"plenum06");
 
 const CPU_WORDS: usize = 16;
 
@@ -33,8 +33,8 @@ pub(super) struct PeerInfo {
     pub(super) host: u64,
     kernel: u64,
     control_group: u64,
-    /// How many GPU plug-ins it can use.
-    pub(super) devices: u64,
+    /// Not zero if its launcher ends the job when any member dies.
+    pub(super) death_ends_job: u64,
     /// Its CPU quota, in thousandths of a core, or zero for none.
     quota: u32,
     /// A hash of the CPUs of its L3 cache or NUMA node.
@@ -62,7 +62,10 @@ impl PeerInfo {
             host: mix(*kernel, digest(host)),
             kernel: *kernel,
             control_group: *control_group,
-            quota: machine.quota.map_or(0, |cores| (cores * 1e3).ceil() as u32),
+            death_ends_job: settings.death_ends_job().into(),
+            quota: machine
+                .quota
+                .map_or(0, |cores| with_default_floats(|| (cores * 1e3).ceil() as u32)),
             domain: machine.domain.as_ref().map_or(u32::MAX, |cpus| {
                 cpus.iter().fold(0, |hash, &cpu| mix(hash, cpu as u64)) as u32
             }),

@@ -1,18 +1,22 @@
 //! The steps of a wire-up: exchange peer info, adopt rank 0's settings, and open the transports.
 //!
+//! That usually takes two allgathers. The first brings the peer info and the addresses of shared memory.
+//! The second says whether all could connect to that, and brings the plug-ins' addresses.
+//!
 //! Every decision is made from what all members have seen, so all succeed or fail alike. The
 //! context's lock is never held during an exchange.
 
+use bytemuck::bytes_of;
 use plenum_collectives::select::TransportInfo;
 use plenum_components::{device::table::Imported, error, link::Peer};
-use plenum_config::Layout;
+use plenum_config::{Backing, Layout};
 use rustc_hash::FxHashSet;
 
 use super::{
     bootstrap::Bootstrap,
-    exchange::Exchange,
+    exchange::{Exchange, Part},
     peer_info::{PROTOCOL, PeerInfo, localities},
-    transports::{Connector, SHM},
+    transports::{Connector, SHM, ShmOffer},
 };
 use crate::{
     Error, Result, Settings,
@@ -39,7 +43,7 @@ pub(crate) async fn wire_up(
         return Err(error!(Invalid, "rank {own} is outside an allgather of {size}"));
     }
     let exchange = &mut Exchange { bootstrap, infos: Vec::new() };
-    let plugins = exchange_infos(shared, exchange, rank).await?;
+    let Introductions { plugins, devices, offer } = introduce(shared, exchange, rank).await?;
     let peers = add_peers(shared, &exchange.infos)?;
     let mut by_rank = vec![Peer::MAX; size];
     for (&PeerInfo { rank, .. }, &peer) in exchange.infos.iter().zip(&peers) {
@@ -59,8 +63,7 @@ pub(crate) async fn wire_up(
     let localities = localities(&exchange.infos);
     let connector = Connector { shared, exchange, peers: &peers };
     let transports =
-        open_transports(connector, &settings, &plugins, localities[own].crowded).await?;
-    let devices = agree_on_gpu_plugins(shared, exchange).await?;
+        open_transports(connector, &settings, &plugins, offer, localities[own].crowded).await?;
     let mut ranked: Vec<_> = exchange.infos.iter().map(|info| info.rank).zip(localities).collect();
     ranked.sort_by_key(|&(rank, _)| rank);
     let localities = ranked.into_iter().map(|(_, locality)| locality).collect();
@@ -68,23 +71,45 @@ pub(crate) async fn wire_up(
     Ok(membership)
 }
 
-/// Learns who the members are. Gives the names of the first one's plug-ins.
-async fn exchange_infos(
+/// What the first exchange brings besides the peer info.
+struct Introductions {
+    /// The names of the first member's network plug-ins.
+    plugins: String,
+    /// The GPU plug-ins that all members can use, in the order of their names.
+    devices: Vec<Imported>,
+    offer: ShmOffer,
+}
+
+/// Learns who the members are.
+async fn introduce(
     shared: &Shared,
     exchange: &mut Exchange<'_>,
     rank: usize,
-) -> Result<String> {
-    let mut own = PeerInfo::new(&shared.lock()?.peers, &shared.settings, rank);
-    own.devices = gpu::usable_plugins(&shared.library, &shared.settings).len() as u64;
+) -> Result<Introductions> {
+    let own = PeerInfo::new(&shared.lock()?.peers, &shared.settings, rank);
     let plugins: Vec<_> = shared.library.plugins().map(|plugin| plugin.name()).collect();
-    let mine = [bytemuck::bytes_of(&own), plugins.join(" ").as_bytes()].concat();
-    let all = exchange.gather(mine, size_of::<PeerInfo>() + 28).await?;
-    let infos = all.iter().map(|bytes| split_header::<PeerInfo>(bytes).map(|(info, _)| info));
-    exchange.infos = infos
-        .map(|info| info.filter(|info| info.protocol == PROTOCOL))
+    let mut devices = gpu::usable_plugins(&shared.library, &shared.settings);
+    devices.sort_by_key(|plugin| plugin.name);
+    let names: Vec<_> = devices.iter().map(|plugin| plugin.name).collect();
+    let (link, address) = ShmOffer::prepare(shared, exchange.bootstrap.size())?;
+    let mine = [
+        Ok(bytes_of(&own).into()),
+        Ok(plugins.join(" ").into()),
+        Ok(names.join(" ").into()),
+        address,
+    ];
+    let all = exchange.gather_parts(&mine, size_of::<PeerInfo>() + 200).await?;
+    let [infos, plugins, names, addresses] = all.try_into().expect("there are four parts");
+
+    let read = |part: &Part| Some(split_header::<PeerInfo>(part.as_ref().ok()?)?.0);
+    exchange.infos = (infos.iter().map(|part| read(part).filter(|info| info.protocol == PROTOCOL)))
         .collect::<Option<_>>()
         .ok_or_else(|| error!(Mismatch, "the members do not all run the same version of Plenum"))?;
-    Ok(String::from_utf8_lossy(&all[0][size_of::<PeerInfo>()..]).into())
+    let text = |part: &Part| String::from_utf8_lossy(part.as_deref().unwrap_or(&[])).into_owned();
+    for theirs in names.iter().map(text) {
+        devices.retain(|plugin| theirs.split(' ').any(|name| name == plugin.name));
+    }
+    Ok(Introductions { plugins: text(&plugins[0]), devices, offer: ShmOffer { link, addresses } })
 }
 
 fn add_peers(shared: &Shared, infos: &[PeerInfo]) -> Result<Vec<Peer>> {
@@ -122,31 +147,53 @@ async fn open_transports(
     mut connector: Connector<'_, '_>,
     settings: &Settings,
     plugins: &str,
+    offer: ShmOffer,
     crowded: bool,
 ) -> Result<Vec<TransportInfo>> {
     let infos = &connector.exchange.infos;
     let (size, layout) = (infos.len(), Layout::of(infos.iter().map(|info| info.host)));
     let hosts = FxHashSet::from_iter(infos.iter().map(|info| info.host)).len();
+    let rescored = |name| {
+        let tune = settings.for_layout(&layout).transport(name).tune;
+        tune.rules.iter().any(|rule| rule.score.is_some())
+    };
+    let allowed =
+        || plugins.split_whitespace().filter(|name| size > 1 && settings.tls.allows(name));
+    let is_wanted = |name, needed: bool| needed || settings.tls.names_explicitly(name);
+    let is_opened = |name, needed| is_wanted(name, needed) || rescored(name) || rescored(SHM);
+
+    // The plug-ins that are opened even if shared memory works share its exchanges.
+    let mut shm = match settings.tl_shm_backing {
+        _ if hosts == size || !settings.tls.allows(SHM) => None,
+        Backing::Named => Some(connector.named_shm(crowded)),
+        _ => Some(connector.anonymous_shm(offer, crowded)?),
+    };
+    let early = allowed().filter(|&name| is_opened(name, hosts > 1 || shm.is_none()));
+    let mut early: Vec<_> = early.map(|name| connector.plugin(name)).collect();
+    connector.advance(shm.iter_mut().chain(&mut early).collect()).await?;
+
     let (mut transports, mut reasons) = (Vec::new(), Vec::new());
-    if hosts < size && settings.tls.allows(SHM) {
-        match connector.open_shm(settings.tl_shm_backing, crowded).await? {
+    if let Some(shm) = shm {
+        let mut opened = connector.finish(shm).await?;
+        if let (Err(first), Backing::Auto) = (&opened, settings.tl_shm_backing) {
+            let named = connector.named_shm(crowded);
+            opened = connector.finish(named).await?.map_err(|second| format!("{first}; {second}"));
+        }
+        match opened {
             Ok(transport) => transports.push(transport),
             Err(reason) => reasons.push(format!("shm: {reason}")),
         }
     }
     let needs_plugin = size > 1 && (hosts > 1 || transports.is_empty());
-    let rescored = |name| {
-        let tune = settings.for_layout(&layout).transport(name).tune;
-        tune.rules.iter().any(|rule| rule.score.is_some())
-    };
-    for name in plugins.split_whitespace().filter(|name| size > 1 && settings.tls.allows(name)) {
-        let is_wanted = needs_plugin || settings.tls.names_explicitly(name);
-        if is_wanted || rescored(name) || rescored(SHM) {
-            match connector.open_plugin(name).await? {
-                Ok(transport) => transports.push(transport),
-                Err(reason) if is_wanted => reasons.push(format!("{name}: {reason}")),
-                Err(reason) => log::info!("{name}: {reason}"),
+    let mut early = early.into_iter().peekable();
+    for name in allowed().filter(|&name| is_opened(name, needs_plugin)) {
+        let opening = early.next_if(|it| it.name == name).unwrap_or_else(|| connector.plugin(name));
+        match connector.finish(opening).await? {
+            Ok(transport) => transports.push(transport),
+            Err(reason) if is_wanted(name, needs_plugin) => {
+                reasons.push(format!("{name}: {reason}"))
             }
+            Err(reason) => log::info!("{name}: {reason}"),
         }
     }
     if needs_plugin && transports.iter().all(|transport| transport.one_host) {
@@ -156,24 +203,6 @@ async fn open_transports(
         reasons.iter().for_each(|reason| log::warn!("going on without {reason}"));
     }
     Ok(transports)
-}
-
-/// The GPU plug-ins that all members can use, in the order of their names.
-async fn agree_on_gpu_plugins(
-    shared: &Shared,
-    exchange: &mut Exchange<'_>,
-) -> Result<Vec<Imported>> {
-    if exchange.infos.iter().any(|info| info.devices == 0) {
-        return Ok(Vec::new());
-    }
-    let mut devices = gpu::usable_plugins(&shared.library, &shared.settings);
-    devices.sort_by_key(|plugin| plugin.name);
-    let names: Vec<_> = devices.iter().map(|plugin| plugin.name).collect();
-    for theirs in exchange.gather(names.join(" ").into(), 12).await? {
-        let theirs = String::from_utf8_lossy(&theirs);
-        devices.retain(|plugin| theirs.split(' ').any(|name| name == plugin.name));
-    }
-    Ok(devices)
 }
 
 fn no_transport(

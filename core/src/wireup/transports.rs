@@ -1,5 +1,9 @@
 //! Opening a transport on all members, or on none.
+//!
+//! The members exchange addresses, connect, and exchange how that went. Several transports can share
+//! each of those exchanges.
 
+use bytemuck::{Pod, Zeroable, bytes_of};
 use plenum_collectives::{
     p2p::LinkId,
     select::{SHM_SCORE, TransportInfo},
@@ -8,10 +12,9 @@ use plenum_components::{
     error,
     link::{Link, Peer, Sizes},
 };
-use plenum_config::Backing;
-use plenum_tl_shm::Shm;
+use plenum_tl_shm::{Shm, segment::Name};
 
-use super::exchange::{Exchange, garbled};
+use super::exchange::{Exchange, Part, garbled};
 use crate::{Result, context::Shared, text::split_header};
 
 pub(super) const SHM: &str = "shm";
@@ -32,50 +35,130 @@ enum Candidate {
     Fresh { link: Box<dyn Link>, reusable: bool },
 }
 
+/// A transport on its way to being open.
+pub(super) struct Opening {
+    pub(super) name: String,
+    score: u32,
+    /// As `Plugin::CONNECTS_LAZILY`.
+    connects_lazily: bool,
+    candidate: Result<Candidate>,
+    /// The same step on all members.
+    step: Step,
+    /// Unlinks a named segment when it is dropped.
+    _segment: Option<Name>,
+}
+
+enum Step {
+    Addresses,
+    /// With this member's own outcome.
+    Outcomes(Connections, Result<()>),
+    Done(Result<Connections, String>),
+}
+
+#[derive(Clone)]
+struct Connections {
+    sizes: Sizes,
+    /// The peers that the link did not reach before.
+    peers: Vec<Peer>,
+}
+
+/// What comes before a link's address.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct AddressHeader {
+    sizes: Sizes,
+    connects_lazily: u32,
+}
+
+/// Shared memory whose address went with the peer info, before anyone knew whether it would be needed.
+pub(super) struct ShmOffer {
+    /// This member's link, if it was made for the offer.
+    pub(super) link: Option<Shm>,
+    /// Empty for a member that made no offer.
+    pub(super) addresses: Vec<Part>,
+}
+
+impl ShmOffer {
+    /// This member's link and address.
+    pub(super) fn prepare(shared: &Shared, members: usize) -> Result<(Option<Shm>, Part)> {
+        let (state, settings) = (shared.lock()?, &shared.settings);
+        state.check_open()?;
+        if let Some(link) = state.peers.link_named(SHM) {
+            return Ok((None, Ok(state.matcher.with_link(link, |link| address_of(link, false)))));
+        }
+        // Once the context is made, a link whose address has gone out could not be dropped again.
+        if state.peers.job != 0 || members == 1 || !settings.tls.allows(SHM) {
+            return Ok((None, Ok(Vec::new())));
+        }
+        let link = Shm::anonymous(state.peers.identity);
+        let address =
+            link.as_ref().map(|link| address_of(link, false)).map_err(ToString::to_string);
+        Ok((link.ok(), address))
+    }
+}
+
+impl Opening {
+    fn new(name: &str, score: u32, candidate: Result<Candidate>) -> Self {
+        let (name, step) = (name.into(), Step::Addresses);
+        Self { name, score, connects_lazily: false, candidate, step, _segment: None }
+    }
+}
+
 impl Connector<'_, '_> {
-    /// Connects the members of each host, through `/proc` or else through `/dev/shm`.
-    pub(super) async fn open_shm(&mut self, backing: Backing, crowded: bool) -> Result<Opened> {
-        let own = self.exchange.infos[self.exchange.bootstrap.rank()];
-        let bypass = self.shared.settings.tl_shm_bypass_cache;
-        let neighbours =
-            self.exchange.infos.iter().filter(|info| info.host == own.host).count() - 1;
-        let mut reasons = Vec::new();
-        if backing != Backing::Named {
-            let candidate = self.candidate(SHM, || {
-                Ok(Box::new(Shm::anonymous(own.identity)?.tuned(neighbours, bypass, crowded)))
-            });
-            match self.connect(SHM, SHM_SCORE, candidate).await? {
-                Ok(transport) => return Ok(Ok(transport)),
-                Err(reason) => reasons.push(reason),
-            }
+    /// Shared memory that the members of each host open through `/proc`.
+    pub(super) fn anonymous_shm(&self, offer: ShmOffer, crowded: bool) -> Result<Opening> {
+        let identity = self.shared.lock()?.peers.identity;
+        let candidate = self.candidate(SHM, || {
+            let link = offer.link.map_or_else(|| Shm::anonymous(identity), Ok)?;
+            Ok(self.tuned(link, crowded))
+        });
+        let mut opening = Opening::new(SHM, SHM_SCORE, candidate);
+        if !offer.addresses.contains(&Ok(Vec::new())) {
+            self.take_in(&mut opening, offer.addresses)?;
         }
-        if backing != Backing::Memfd {
-            // The name is unlinked once all have connected, so no later wire-up can use this link.
-            let (candidate, _name) = match Shm::named(own.identity, neighbours) {
-                Ok((link, name)) => {
-                    let link = Box::new(link.tuned(neighbours, bypass, crowded));
-                    (Ok(Candidate::Fresh { link, reusable: false }), Some(name))
-                }
-                Err(reason) => (Err(reason), None),
-            };
-            match self.connect(SHM, SHM_SCORE, candidate).await? {
-                Ok(transport) => return Ok(Ok(transport)),
-                Err(reason) => reasons.push(reason),
-            }
-        }
-        Ok(Err(reasons.join("; ")))
+        Ok(opening)
     }
 
-    pub(super) async fn open_plugin(&mut self, name: &str) -> Result<Opened> {
+    /// Shared memory that they open through `/dev/shm`.
+    pub(super) fn named_shm(&self, crowded: bool) -> Opening {
+        let identity = self.exchange.infos[self.exchange.bootstrap.rank()].identity;
+        let made = Shm::named(identity, self.members_on_host().count() - 1);
+        let (link, segment) = match made {
+            Ok((link, segment)) => (Ok(self.tuned(link, crowded)), Some(segment)),
+            Err(reason) => (Err(reason), None),
+        };
+        // The name is unlinked once all have connected, so no later wire-up can use this link.
+        let candidate = link.map(|link| Candidate::Fresh { link, reusable: false });
+        Opening { _segment: segment, ..Opening::new(SHM, SHM_SCORE, candidate) }
+    }
+
+    fn tuned(&self, link: Shm, crowded: bool) -> Box<dyn Link> {
+        let neighbours = self.members_on_host().count() - 1;
+        Box::new(link.tuned(neighbours, self.shared.settings.tl_shm_bypass_cache, crowded))
+    }
+
+    pub(super) fn plugin(&self, name: &str) -> Opening {
         let plugin = self.shared.library.plugins().find(|plugin| plugin.name() == name);
-        let open = || {
+        let infos = &self.exchange.infos;
+        let candidate = self.candidate(name, || {
             check_spare_descriptors()?;
+            let death_ends_job = infos.iter().all(|info| info.death_ends_job != 0);
+            let on_host = self.members_on_host().count();
             plugin
                 .ok_or_else(|| error!(NotFound, "libplenum_tl_{name}.so is not installed"))?
-                .open_with(self.exchange.infos.len(), &self.shared.settings.hints())
-        };
-        let candidate = self.candidate(name, open);
-        self.connect(name, plugin.map_or(0, |plugin| plugin.score()), candidate).await
+                .open_with(infos.len(), &self.shared.settings.hints(death_ends_job, on_host))
+        });
+        Opening {
+            connects_lazily: plugin.is_some_and(|plugin| plugin.connects_lazily()),
+            ..Opening::new(name, plugin.map_or(0, |plugin| plugin.score()), candidate)
+        }
+    }
+
+    /// The members on this host, this one too.
+    fn members_on_host(&self) -> impl Iterator<Item = usize> {
+        let infos = &self.exchange.infos;
+        let host = infos[self.exchange.bootstrap.rank()].host;
+        (0..infos.len()).filter(move |&member| infos[member].host == host)
     }
 
     fn candidate(
@@ -93,62 +176,102 @@ impl Connector<'_, '_> {
         })
     }
 
-    /// Exchanges addresses, connects, and exchanges outcomes. If any member fails, all get its reason.
-    async fn connect(
-        &mut self,
-        name: &str,
-        score: u32,
-        mut candidate: Result<Candidate>,
-    ) -> Result<Opened> {
-        let mine = candidate.as_mut().map_err(|reason| reason.clone()).and_then(|candidate| {
-            self.with_link(candidate, |link| {
-                Ok([bytemuck::bytes_of(&link.sizes()), &link.address()].concat())
-            })
-        });
-        let (addresses, mut candidate) = match self.exchange.gather_outcomes(mine, 60).await? {
-            Ok(addresses) => (addresses, candidate?),
-            Err(reason) => return Ok(Err(reason)),
+    /// Takes all `openings` through their remaining steps, with one exchange for a step of each.
+    pub(super) async fn advance(&mut self, mut openings: Vec<&mut Opening>) -> Result<()> {
+        loop {
+            openings.retain(|opening| !matches!(opening.step, Step::Done(_)));
+            if openings.is_empty() {
+                return Ok(());
+            }
+            let mine: Vec<_> = openings.iter_mut().map(|it| self.next_part(it)).collect();
+            let usual_len = openings.iter().map(|opening| self.usual_len(opening)).sum();
+            let all = self.exchange.gather_parts(&mine, usual_len).await?;
+            openings.iter_mut().zip(all).try_for_each(|(it, parts)| self.take_in(it, parts))?;
+        }
+    }
+
+    fn next_part(&self, opening: &mut Opening) -> Part {
+        let is_lazy = opening.connects_lazily;
+        let part = match &opening.step {
+            Step::Outcomes(_, outcome) => outcome.clone().map(|()| Vec::new()),
+            _ => self.with_link(&mut opening.candidate, |link| Ok(address_of(link, is_lazy))),
         };
-        let addresses: Option<Vec<(Sizes, &[u8])>> =
+        part.map_err(|reason| reason.to_string())
+    }
+
+    /// A longer part costs another allgather. UCX's address grows by some 150 bytes with each adapter.
+    /// The largest jobs get less room, since every member receives the padding of all.
+    fn usual_len(&self, opening: &Opening) -> usize {
+        match opening.step {
+            Step::Addresses if opening.name == SHM => 160,
+            Step::Addresses => ((16 << 20) / self.peers.len()).clamp(512, 2048),
+            _ => 0,
+        }
+    }
+
+    /// Moves `opening` a step on, given every member's part. If any member failed, all get its reason.
+    fn take_in(&self, opening: &mut Opening, all: Vec<Part>) -> Result<()> {
+        opening.step = match (self.exchange.unless_failed(all), &opening.step) {
+            (Err(reason), _) => Step::Done(Err(reason)),
+            (Ok(_), Step::Outcomes(connections, _)) => Step::Done(Ok(connections.clone())),
+            (Ok(addresses), _) => self.connect(opening, &addresses)?,
+        };
+        Ok(())
+    }
+
+    fn connect(&self, opening: &mut Opening, addresses: &[Vec<u8>]) -> Result<Step> {
+        let addresses: Option<Vec<(AddressHeader, &[u8])>> =
             addresses.iter().map(|bytes| split_header(bytes)).collect();
         let addresses = addresses.ok_or_else(garbled)?;
-        let sizes = common_sizes(addresses.iter().map(|&(sizes, _)| sizes));
-
-        let (own, one_host) = (self.exchange.bootstrap.rank(), name == SHM);
-        let infos = &self.exchange.infos;
-        let reaches = |member: usize| !one_host || infos[member].host == infos[own].host;
-        let mut unconnected =
-            Vec::from_iter((0..infos.len()).filter(|&it| it != own && reaches(it)));
-        if let Candidate::Open(link) = candidate {
+        let mut members: Vec<_> = match opening.name == SHM {
+            true => self.members_on_host().collect(),
+            false => (0..self.peers.len()).collect(),
+        };
+        members.retain(|&member| member != self.exchange.bootstrap.rank());
+        if let Ok(Candidate::Open(link)) = opening.candidate {
             let state = self.shared.lock()?;
-            unconnected.retain(|&member| !state.peers.is_connected(self.peers[member], link));
+            members.retain(|&member| !state.peers.is_connected(self.peers[member], link));
         }
-        let connected = self.with_link(&mut candidate, |link| {
-            let connect = |&member: &usize| link.connect(self.peers[member], addresses[member].1);
-            unconnected.iter().try_for_each(connect).map(|()| Vec::new())
+        let outcome = self.with_link(&mut opening.candidate, |link| {
+            members.iter().try_for_each(|&it| link.connect(self.peers[it], addresses[it].1))
         });
-        if let Err(reason) = self.exchange.gather_outcomes(connected, 4).await? {
-            return Ok(Err(reason));
+        let connections = Connections {
+            sizes: common_sizes(addresses.iter().map(|(header, _)| header.sizes)),
+            peers: members.iter().map(|&member| self.peers[member]).collect(),
+        };
+        if addresses.iter().all(|(header, _)| header.connects_lazily != 0) {
+            return outcome.map(|()| Step::Done(Ok(connections)));
         }
+        Ok(Step::Outcomes(connections, outcome))
+    }
 
+    /// Takes `opening` through its remaining steps, and gives its link to the context.
+    pub(super) async fn finish(&mut self, mut opening: Opening) -> Result<Opened> {
+        self.advance(vec![&mut opening]).await?;
+        let Opening { name, score, candidate, step, .. } = opening;
+        let Connections { sizes, peers } = match step {
+            Step::Done(Ok(connections)) => connections,
+            Step::Done(Err(reason)) => return Ok(Err(reason)),
+            _ => unreachable!("it has been through its steps"),
+        };
         let state = &mut *self.shared.lock()?;
         state.check_open()?;
-        let link = match candidate {
+        let link = match candidate? {
             Candidate::Open(link) => link,
             Candidate::Fresh { link, reusable } => {
-                state.peers.add_link(link, reusable.then_some(name), &state.matcher)
+                state.peers.add_link(link, reusable.then_some(&name), &state.matcher)
             }
         };
-        unconnected.iter().for_each(|&member| state.peers.set_connected(self.peers[member], link));
-        Ok(Ok(TransportInfo { name: name.into(), link, sizes, score, one_host }))
+        peers.into_iter().for_each(|peer| state.peers.set_connected(peer, link));
+        Ok(Ok(TransportInfo { one_host: name == SHM, name: name.into(), link, sizes, score }))
     }
 
     fn with_link<T>(
         &self,
-        candidate: &mut Candidate,
+        candidate: &mut Result<Candidate>,
         action: impl FnOnce(&mut dyn Link) -> Result<T>,
     ) -> Result<T> {
-        match candidate {
+        match candidate.as_mut().map_err(|reason| reason.clone())? {
             Candidate::Fresh { link, .. } => action(&mut **link),
             Candidate::Open(link) => {
                 let state = self.shared.lock()?;
@@ -157,6 +280,11 @@ impl Connector<'_, '_> {
             }
         }
     }
+}
+
+fn address_of(link: &dyn Link, connects_lazily: bool) -> Vec<u8> {
+    let header = AddressHeader { sizes: link.sizes(), connects_lazily: connects_lazily.into() };
+    [bytes_of(&header), &link.address()].concat()
 }
 
 /// The smallest of the members' sizes.

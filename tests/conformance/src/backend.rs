@@ -18,6 +18,8 @@ pub(crate) struct Backend {
     pub(crate) hierarchy: Option<&'static str>,
     /// The variables of its ranks.
     pub(crate) env: Vec<(String, String)>,
+    /// The prefix with which they read their settings, which says who the caller is.
+    pub(crate) prefix: Option<&'static str>,
     pub(crate) sizes: Vec<usize>,
     /// The host of each rank, if there are several. A smaller team takes the first ones.
     pub(crate) hosts: &'static [usize],
@@ -62,6 +64,12 @@ impl Backend {
             }
             .with("UCX_RNDV_THRESH", "8k"),
             tcp("ucx-tcp", "UCX on TCP", &[2, 3, 6]),
+            Self {
+                small_fragments: false,
+                prefix: Some("OMPI"),
+                ..tcp("ucx-mpi", "UCX without error handling, as under an MPI, by rendezvous", &[3])
+            }
+            .with("UCX_RNDV_THRESH", "8k"),
             hosts(
                 "uneven",
                 "network namespaces with 2, 1 and 3 ranks",
@@ -86,9 +94,29 @@ impl Backend {
         ]
     }
 
+    /// Those that need an RDMA adapter, which `UCX_NET_DEVICES` names. They run only when asked for.
+    fn on_rdma() -> [Self; 3] {
+        let verbs = |name, about, sizes| {
+            let mut backend =
+                Self::new(name, about, "ucp", sizes).with("UCX_TLS", "rc_verbs,ud_verbs:aux");
+            backend.env.retain(|(name, _)| name != "UCX_NET_DEVICES");
+            backend
+        };
+        let big = |name, about| Self { small_fragments: false, ..verbs(name, about, &[2, 3]) };
+        [
+            verbs("rc", "UCX on rc_verbs", &[2, 3]),
+            big("rc-big", "UCX on rc_verbs with its usual fragments"),
+            Self {
+                prefix: Some("OMPI"),
+                ..big("rc-mpi", "the same without error handling, as under an MPI")
+            },
+        ]
+    }
+
     /// The backend called `name`, or else the plug-in of that name, on one host.
     pub(crate) fn named(name: &str) -> Self {
-        let known = Self::all().into_iter().find(|backend| backend.name == name);
+        let known =
+            Self::all().into_iter().chain(Self::on_rdma()).find(|backend| backend.name == name);
         known.unwrap_or_else(|| Self::new(name, "the plug-in of that name", name, &[2, 3, 5, 8]))
     }
 
@@ -99,6 +127,7 @@ impl Backend {
             transport: transport.into(),
             hierarchy: None,
             env: Vec::new(),
+            prefix: None,
             sizes: sizes.into(),
             hosts: &[],
             small_fragments: true,

@@ -66,7 +66,7 @@ pub(crate) fn run_rank(plan: &Plan, backend: &Backend) -> Result<()> {
     let prints = bootstrap.rank() == 0;
     backend.gpu.map(|_| Device::choose(bootstrap.rank())).transpose()?;
     for rows in rows.chunk_by(|a, b| a.rule() == b.rule()) {
-        let mut settings = Settings::read(None, None)?;
+        let mut settings = Settings::read(backend.prefix, None)?;
         let mut largest = if bootstrap.size() <= 5 { 1 << 20 } else { 128 << 10 };
         if let Some(rule) = rows[0].rule() {
             settings.set("TUNE", &rule)?;

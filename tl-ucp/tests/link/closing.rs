@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     exchange,
-    job::{EVERY_SETUP, SHM, Setup, TCP, run},
+    job::{EVERY_SETUP, SHM, Setup, TCP, UNDER_MPI, run},
     test_link::TestLink,
 };
 
@@ -15,7 +15,7 @@ use crate::{
 #[test]
 fn short_tcp_runs_neither_hang_nor_fail_at_exit() {
     let runs: usize = env::var("PLENUM_SHORT_RUNS").map_or(50, |runs| runs.parse().unwrap());
-    run(4, &[TCP], runs.div_ceil(2), |job| {
+    run(4, &[TCP, UNDER_MPI[1]], runs.div_ceil(4), |job| {
         let len = [8, 3000, 200_000][process::id() as usize % 3];
         exchange(&mut TestLink::open(&job, "link"), job.size, &[len]);
     });
@@ -24,7 +24,7 @@ fn short_tcp_runs_neither_hang_nor_fail_at_exit() {
 #[test]
 fn a_late_reader_gets_everything_from_a_sender_that_has_left() {
     const NEVER_CLOSED: Setup = &[("UCX_TLS", "tcp,self"), ("TEST_NEVER_CLOSES", "y")];
-    run(2, &[SHM, TCP, NEVER_CLOSED], 1, |job| {
+    run(2, &[SHM, TCP, NEVER_CLOSED, UNDER_MPI[0]], 1, |job| {
         let mut end = TestLink::open(&job, "link");
         if job.rank == 0 {
             // The last is too long for one segment of shared memory.
@@ -73,7 +73,7 @@ fn a_stopped_reader_with_unread_messages_of_its_own_loses_nothing() {
 
 #[test]
 fn closing_is_quick_once_the_peer_has_closed_or_died() {
-    run(3, EVERY_SETUP, 1, |job| {
+    run(3, &[EVERY_SETUP, UNDER_MPI].concat(), 1, |job| {
         let mut end = TestLink::open(&job, "link");
         if job.rank > 0 {
             end.wire_up(0);
@@ -91,6 +91,33 @@ fn closing_is_quick_once_the_peer_has_closed_or_died() {
         drop(end);
         assert!(start.elapsed().as_secs() < 5, "it waited for the whole timeout");
         job.publish("closed", &[]);
+    });
+}
+
+/// An adapter would take seconds to learn that the first has gone. `make rdma` runs this on one.
+#[test]
+fn closing_is_quick_in_any_order_after_messages_in_one_direction() {
+    run(2, &[EVERY_SETUP, UNDER_MPI].concat(), 1, |job| {
+        for first in 0..2 {
+            let mut end = TestLink::open(&job, &format!("link{first}"));
+            for (step, len) in [(0, 100_000), (1, 8)].into_iter().filter(|_| job.rank == 0) {
+                end.send(1, step, len).unwrap();
+            }
+            end.wait_all(2 * job.rank);
+            job.publish(&format!("done{first}"), &[]);
+            job.read(
+                1 - job.rank,
+                &format!("{}{first}", if job.rank == first { "done" } else { "closed" }),
+            );
+            let start = Instant::now();
+            drop(end);
+            assert!(
+                start.elapsed().as_secs() < 5,
+                "rank {} waited when {first} closed first",
+                job.rank
+            );
+            job.publish(&format!("closed{first}"), &[]);
+        }
     });
 }
 

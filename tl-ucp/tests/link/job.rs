@@ -1,6 +1,7 @@
 //! Runs a test's body as several processes, on each UCX and each way of moving data.
 //!
 //! The test starts itself again once per rank. Ranks synchronize through files, never through the link.
+//! If `PLENUM_TEST_ADAPTER` names an RDMA device, every setup runs on that in place of its own transport.
 
 use std::{
     env, fs,
@@ -25,6 +26,13 @@ pub(crate) const EVERY_SETUP: &[Setup] = &[
     TCP,
     &[("UCX_TLS", "sm,self"), ("UCX_RNDV_THRESH", "8k")],
     &[("UCX_TLS", "tcp,self"), ("UCX_RNDV_THRESH", "8k")],
+];
+
+/// Without error handling, as under an MPI.
+pub(crate) const UNDER_MPI: &[Setup] = &[
+    &[("UCX_TLS", "tcp,self"), ("TEST_HINTS", "failure_ends_job=yes")],
+    &[("UCX_TLS", "tcp,self"), ("TEST_HINTS", "failure_ends_job=yes"), ("UCX_RNDV_THRESH", "8k")],
+    &[("UCX_TLS", "sm,self"), ("TEST_HINTS", "failure_ends_job=yes"), ("UCX_RNDV_THRESH", "8k")],
 ];
 
 /// One process's view of its job.
@@ -64,12 +72,19 @@ fn launch(size: usize, setup: Setup, library: Option<&Path>) {
     let folder = tempfile::tempdir().unwrap();
     let log = folder.path().join("log");
     let output = || fs::File::options().create(true).append(true).open(&log).unwrap();
+    let conf = setup.iter().find(|(name, _)| *name == "TEST_RELOCATED_CONF");
+    let relocated = conf.map(|(_, text)| relocate(library, folder.path(), text));
+    let library = relocated.as_deref().or(library);
     let start = |rank: usize| {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--exact", thread::current().name().unwrap(), "--nocapture"]);
         command.env("TEST_RANK", rank.to_string()).env("TEST_FOLDER", folder.path());
         command.env("UCX_NET_DEVICES", "lo").envs(setup.iter().copied());
+        if let Ok(adapter) = env::var("PLENUM_TEST_ADAPTER") {
+            command.env("UCX_NET_DEVICES", adapter).env("UCX_TLS", "rc_verbs,ud_verbs:aux");
+        }
         command.envs(library.map(|library| ("LD_PRELOAD", library)));
+        command.envs(relocated.as_ref().map(|_| ("LD_LIBRARY_PATH", folder.path().join("lib"))));
         command.stdout(output()).stderr(output()).spawn().unwrap()
     };
     let mut ranks: Vec<Child> = (0..size).map(start).collect();
@@ -90,6 +105,20 @@ fn launch(size: usize, setup: Setup, library: Option<&Path>) {
     let printed = fs::read_to_string(log).unwrap();
     let is_quiet = !printed.contains(" UCX ");
     assert!(failure.is_none() && is_quiet, "{setup:?} on {library:?}: {failure:?}\n{printed}");
+}
+
+/// Copies a UCX to `prefix`, gives it a `ucx.conf` with `text`, and gives its `libucp`.
+fn relocate(library: Option<&Path>, prefix: &Path, text: &str) -> PathBuf {
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let loaded = maps.split_whitespace().find(|word| word.contains("/libucp.so")).map(Path::new);
+    let from = library.or(loaded).unwrap().parent().unwrap();
+    let conf = prefix.join(if library.is_some() { "etc/ucx" } else { "etc" });
+    [&conf, &prefix.join("lib")].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+    fs::write(conf.join("ucx.conf"), text).unwrap();
+    for file in ["libucp.so.0", "libuct.so.0", "libucs.so.0", "libucm.so.0"] {
+        fs::copy(from.join(file), prefix.join("lib").join(file)).unwrap();
+    }
+    prefix.join("lib/libucp.so.0")
 }
 
 impl Job {

@@ -7,7 +7,7 @@ mod test_link;
 
 use std::{env, fs, thread, time::Duration};
 
-use job::{EVERY_SETUP, SHM, TCP, run};
+use job::{EVERY_SETUP, SHM, TCP, UNDER_MPI, run};
 use plenum_components::{
     link::{Link, Sent},
     plugin::Plugin,
@@ -30,7 +30,7 @@ fn exchange(end: &mut TestLink, ranks: usize, lengths: &[usize]) {
 
 #[test]
 fn every_size_arrives_once_at_every_rank() {
-    run(3, EVERY_SETUP, 1, |job| {
+    run(3, &[EVERY_SETUP, UNDER_MPI].concat(), 1, |job| {
         let mut end = TestLink::open(&job, "link");
         let around_powers = (0..21).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (1 << bits) + 1]);
         let lengths: Vec<_> = around_powers.chain([end.link.sizes().largest as usize]).collect();
@@ -132,7 +132,9 @@ fn one_host_uses_shared_memory_though_tcp_is_there() {
 #[test]
 fn the_users_settings_win() {
     const OWN_SIZE: job::Setup = &[("UCX_TLS", "posix"), ("UCX_MM_FIFO_SIZE", "2")];
-    run(2, &[OWN_SIZE, &[("UCX_TLS", "posix")]], 1, |job| {
+    const IN_ITS_PREFIX: job::Setup =
+        &[("UCX_TLS", "posix"), ("TEST_RELOCATED_CONF", "UCX_MM_FIFO_SIZE=2\n")];
+    run(2, &[OWN_SIZE, IN_ITS_PREFIX, &[("UCX_TLS", "posix")]], 1, |job| {
         let mut end = TestLink::open(&job, "link");
         end.wire_up(1 - job.rank);
         if job.rank == 1 {
@@ -143,7 +145,9 @@ fn the_users_settings_win() {
         job.signal(1, libc::SIGSTOP);
         let done = (0..8).filter(|&step| end.send(1, step, 8) == Ok(Sent::Done)).count();
         job.signal(1, libc::SIGCONT);
-        assert_eq!(done < 8, env::var("UCX_MM_FIFO_SIZE").is_ok(), "{done} found room");
+        let is_set =
+            ["UCX_MM_FIFO_SIZE", "TEST_RELOCATED_CONF"].iter().any(|it| env::var(it).is_ok());
+        assert_eq!(done < 8, is_set, "{done} found room");
         end.wait_all(0);
     });
 }

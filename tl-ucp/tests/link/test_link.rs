@@ -1,12 +1,12 @@
 //! A link for tests: it keeps the buffers of transfers in progress, and checks every byte that comes.
 
-use std::{collections::HashMap, process, thread, time::Instant};
+use std::{collections::HashMap, env, process, thread, time::Instant};
 
 use bytemuck::Zeroable;
 use plenum_components::{
     Result,
     link::{Event, Header, Link, Outgoing, Patience, Payload, Sent},
-    plugin::Plugin,
+    plugin::{Hints, Plugin},
 };
 use plenum_tl_ucp::UcpLink;
 
@@ -42,7 +42,9 @@ fn contents(header: &Header) -> Vec<u8> {
 impl TestLink {
     /// Opens this rank's link called `name`, and connects it to those of all ranks.
     pub(crate) fn open(job: &Job, name: &str) -> Self {
-        let mut link = UcpLink::open(job.size).unwrap();
+        let mut link =
+            UcpLink::open_with(job.size, Hints(&env::var("TEST_HINTS").unwrap_or_default()))
+                .unwrap();
         job.publish("pid", &process::id().to_ne_bytes());
         job.publish(name, &link.address());
         (0..job.size).for_each(|peer| link.connect(peer, &job.read(peer, name)).unwrap());

@@ -7,6 +7,7 @@ mod mid_send;
 mod mismatch;
 mod roomy;
 mod soak;
+mod wire_up;
 
 use plenum::{Bootstrap, Context, Kind, Library, Result, Team, launch};
 
@@ -31,6 +32,7 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
         ["allocate", mib] => confined::allocate(mib.parse().unwrap()),
         ["lock-memory"] => confined::lock_memory(),
         ["wide-element"] => confined::wide_element(),
+        ["wire-up", prefix] => wire_up::run(Some(prefix).filter(|prefix| !prefix.is_empty())),
         ["fork"] => confined::fork(),
         ["without-process-vm"] => confined::without_process_vm(),
         ["under-quota"] => confined::under_quota(),

@@ -79,7 +79,7 @@ fn a_rank_that_seldom_polls_is_not_taken_for_a_blocked_link() {
 fn during_set_up() {
     on_each_transport(|transport| {
         // Before the first exchange, only the launcher knows who the members are.
-        for (exchange, told) in [("0", "told"), ("2", "told"), ("1", "alone"), ("2", "alone")] {
+        for (exchange, told) in [("0", "told"), ("1", "told"), ("1", "alone")] {
             let ended = start(transport, 3, &["die-in-exchange", exchange, told]).wait();
             judge(&format!("exchange {exchange} on {transport:?}, {told}"), &ended);
         }

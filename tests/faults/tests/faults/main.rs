@@ -6,6 +6,7 @@ mod limits;
 mod mismatch;
 mod places;
 mod roomy;
+mod wire_up;
 
 use std::{ffi::CStr, process::Command, ptr::null, thread};
 
