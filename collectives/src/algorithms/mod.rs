@@ -118,8 +118,16 @@ pub static ALGORITHMS: &[Algorithm] = algorithms! {
     Gather [Gather, Gatherv] {
         "direct" => gather::direct, "everybody streams to the root";
     }
+    Gather [Gather] {
+        "knomial" => gather::knomial, "blocks go up a k-nomial tree, each subtree's as one";
+        "leaders" => hierarchy::gather, "within the subgroups, then from one rank of each";
+    }
     Scatter [Scatter, Scatterv] {
         "direct" => gather::scatter_direct, "the root streams to everybody";
+    }
+    Scatter [Scatter] {
+        "knomial" => gather::scatter_knomial, "blocks go down a k-nomial tree, each subtree's as one";
+        "leaders" => hierarchy::scatter, "to one rank of each subgroup, then within the subgroups";
     }
     Alltoall [Alltoall, Alltoallv] {
         "pairwise" => alltoall::pairwise, "each pair swaps its blocks, a window of peers at a time";
@@ -189,7 +197,7 @@ mod tests {
     #[test]
     fn algorithms_keep_their_numbers() {
         use Kind::*;
-        let numbered: [(&[Kind], &str); 11] = [
+        let numbered: [(&[Kind], &str); _] = [
             (&[Barrier], "direct dissemination leaders"),
             (&[Fanin, Fanout], "direct knomial"),
             (&[Bcast], "direct knomial circulant double_tree leaders"),
@@ -197,7 +205,8 @@ mod tests {
             (&[Reduce], "direct sliced knomial circulant double_tree leaders"),
             (&[ReduceScatter, ReduceScatterv, Allgatherv], "direct circulant ring"),
             (&[Allgather], "direct circulant ring leaders"),
-            (&[Gather, Gatherv, Scatter, Scatterv], "direct"),
+            (&[Gather, Scatter], "direct knomial leaders"),
+            (&[Gatherv, Scatterv], "direct"),
             (&[Alltoall], "pairwise bruck leaders"),
             (&[Alltoallv], "pairwise"),
             (&[Scan, Exscan], "direct knomial doubling chain"),

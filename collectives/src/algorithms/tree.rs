@@ -99,14 +99,14 @@ async fn up(
 }
 
 /// This rank's neighbours in a tree.
-struct Node<Children> {
-    parent: Option<usize>,
-    children: Children,
+pub(super) struct Node<Children> {
+    pub(super) parent: Option<usize>,
+    pub(super) children: Children,
 }
 
 /// Counting from the root in base `k`, a rank's parent is itself with the lowest non-zero digit
 /// cleared. The children with the largest subtrees come first.
-fn knomial(group: Group<'_>, root: usize) -> Node<impl Iterator<Item = usize> + Clone> {
+pub(super) fn knomial(group: Group<'_>, root: usize) -> Node<impl Iterator<Item = usize> + Clone> {
     let (size, radix) = (group.size(), group.tuning.radix);
     let (relative, absolute) =
         ((group.rank() + size - root) % size, move |relative| (relative + root) % size);
@@ -119,6 +119,14 @@ fn knomial(group: Group<'_>, root: usize) -> Node<impl Iterator<Item = usize> + 
         parent: parent.map(|digits| absolute(relative - digits)),
         children: children.map(absolute),
     }
+}
+
+/// How many ranks the subtree of `rank` has in that tree.
+pub(super) fn knomial_subtree(group: Group<'_>, root: usize, rank: usize) -> usize {
+    let (size, radix) = (group.size(), group.tuning.radix);
+    let relative = (rank + size - root) % size;
+    let lowest_digit = distances(size, radix).find(|distance| relative % (distance * radix) != 0);
+    lowest_digit.unwrap_or(size).min(size - relative)
 }
 
 /// In ranks relative to the root, the only child of 0 is 1, and those of `i` are `2i` and `2i+1`. Tree 0

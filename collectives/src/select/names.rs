@@ -47,8 +47,8 @@ fn of_reference(component: &str, kind: Kind) -> &'static [(&'static str, &'stati
         ("ucp", Bcast) => {
             &[("knomial", "knomial"), ("sag_knomial", "circulant"), ("dbt", "double_tree")]
         }
-        ("ucp", Fanin | Fanout) => &[("knomial", "knomial")],
-        ("ucp", Gather | Scatter) => &[("knomial", "direct")],
+        ("ucp", Fanin | Fanout | Gather | Scatter) => &[("knomial", "knomial")],
+
         ("ucp", Gatherv | Scatterv) => &[("linear", "direct")],
         ("ucp", Reduce) => &[("knomial", "knomial"), ("dbt", "double_tree"), ("srg", "circulant")],
         (HIERARCHY, Allgatherv) => &[("gab", "")],

@@ -1,10 +1,13 @@
-//! Hierarchical allgather and alltoall.
+//! Hierarchical allgather, alltoall, gather and scatter.
 //!
 //! The ranks of a subgroup need not be consecutive, so blocks are packed in *subgroup order*: all those
 //! of the first subgroup, then those of the next. Long blocks go a column at a time, so here a "block" is
 //! one column of the caller's.
 
-use super::stages::{SegmentScratch, Stage, pipeline};
+use super::{
+    rooted::Path,
+    stages::{SegmentScratch, Stage, pipeline},
+};
 use crate::{
     Allgather, Alltoall, Bcast, Blocks, Buf, Collective, Gather, Scatter,
     algorithms::slices::{Slice, Slices},
@@ -84,6 +87,110 @@ pub(crate) async fn alltoall(
         unpack(group, map, dst, column, &args.dst).await?;
     }
     Ok(())
+}
+
+/// Each subgroup gathers to its rank on the root's rail, and that rail gathers to the root.
+pub(crate) async fn gather(group: Group<'_>, hierarchy: &Hierarchy, args: &Gather<'_>) -> Outcome {
+    let (Hierarchy { map, subgroup, .. }, rank) = (hierarchy, group.rank());
+    let Roles { path, proxy, held, own } = Roles::new(group, hierarchy, args.root);
+    let columns = Slices::new(args.src.len(), group.tuning.segment / group.size(), 1);
+    let scratch = SegmentScratch::new(group, columns, held * columns.width)?;
+    pipeline(group, hierarchy, columns, async |group, stage, column| {
+        let (block, packed) = (column.len, scratch.get(column, held * column.len));
+        let ours = packed.slice(own * block, subgroup.size() * block);
+        match (stage, hierarchy.rail(path.rail)) {
+            (Stage::Before, _) => {
+                let gather =
+                    Gather { src: column.of(args.src), dst: cut(ours, block), root: path.rail };
+                subgroup.run(group, Collective::Gather(gather)).await
+            }
+            (Stage::Across, Some(rail)) => {
+                let gather =
+                    Gather { src: ours, dst: shares(map, packed, block), root: path.root_subgroup };
+                rail.run(group, Collective::Gather(gather)).await
+            }
+            (Stage::After, _) if rank == args.root => {
+                if rank != proxy {
+                    group.recv(proxy, packed).await?;
+                }
+                unpack(group, map, packed, column, &args.dst).await
+            }
+            (Stage::After, _) if rank == proxy => group.send([args.root], packed).await,
+            _ => Ok(()),
+        }
+    })
+    .await
+}
+
+/// The root scatters along its rail, and each rank of that scatters to its subgroup.
+pub(crate) async fn scatter(
+    group: Group<'_>,
+    hierarchy: &Hierarchy,
+    args: &Scatter<'_>,
+) -> Outcome {
+    let (Hierarchy { map, subgroup, .. }, rank) = (hierarchy, group.rank());
+    let Roles { path, proxy, held, own } = Roles::new(group, hierarchy, args.root);
+    let columns = Slices::new(args.dst.len(), group.tuning.segment / group.size(), 1);
+    let scratch = SegmentScratch::new(group, columns, held * columns.width)?;
+    pipeline(group, hierarchy, columns, async |group, stage, column| {
+        let (block, packed) = (column.len, scratch.get(column, held * column.len));
+        let ours = packed.slice(own * block, subgroup.size() * block);
+        match (stage, hierarchy.rail(path.rail)) {
+            (Stage::Before, _) if rank == args.root => {
+                group.copy(column.of(args.dst), column.of(args.src.get(rank))).await?;
+                for (index, rank) in map.order().enumerate() {
+                    group
+                        .copy(cut(packed, block).get(index), column.of(args.src.get(rank)))
+                        .await?;
+                }
+                if rank == proxy { Ok(()) } else { group.send([proxy], packed).await }
+            }
+            (Stage::Before, _) if rank == proxy => group.recv(args.root, packed).await,
+            (Stage::Across, Some(rail)) => {
+                let scatter = Scatter {
+                    src: shares(map, packed, block),
+                    dst: ours,
+                    root: path.root_subgroup,
+                };
+                rail.run(group, Collective::Scatter(scatter)).await
+            }
+            (Stage::After, _) => {
+                // The root has its block already. In place that is part of the input, which may be read-only.
+                let src = cut(ours, block);
+                let dst =
+                    if rank == args.root { src.get(subgroup.rank()) } else { column.of(args.dst) };
+                subgroup
+                    .run(group, Collective::Scatter(Scatter { src, dst, root: path.rail }))
+                    .await
+            }
+            _ => Ok(()),
+        }
+    })
+    .await
+}
+
+/// Who holds what in a gather or scatter.
+struct Roles {
+    path: Path,
+    /// The rank of the root's subgroup that is on the rail: the root itself, unless it has no rail.
+    proxy: usize,
+    /// How many blocks this rank packs: everybody's, its subgroup's, or none.
+    held: usize,
+    /// Where its subgroup's begin among those.
+    own: usize,
+}
+
+impl Roles {
+    fn new(group: Group<'_>, hierarchy: &Hierarchy, root: usize) -> Self {
+        let path = Path::new(hierarchy, group.rank(), root);
+        let proxy = hierarchy.map.rank_at(path.root_subgroup, path.rail);
+        let (held, own) = if [root, proxy].contains(&group.rank()) {
+            (group.size(), hierarchy.map.start(path.root_subgroup))
+        } else {
+            (hierarchy.rail(path.rail).map_or(0, |_| hierarchy.subgroup.size()), 0)
+        };
+        Self { path, proxy, held, own }
+    }
 }
 
 /// Transposes `count` `rows`, so that the blocks for each receiver, and so for each subgroup, lie together.

@@ -10,6 +10,6 @@ mod rooted;
 mod stages;
 
 pub(super) use allreduce::{leaders as allreduce_leaders, rails as allreduce_rails};
-pub(super) use blocks::{allgather, alltoall};
+pub(super) use blocks::{allgather, alltoall, gather, scatter};
 pub(super) use rooted::{bcast, reduce};
 pub(super) use stages::barrier;

@@ -56,18 +56,18 @@ pub(crate) async fn reduce(group: Group<'_>, hierarchy: &Hierarchy, args: &Reduc
 }
 
 /// How data gets between the root and this rank's subgroup.
-struct Path {
+pub(super) struct Path {
     /// The rail that carries it.
-    rail: usize,
+    pub(super) rail: usize,
     /// Whether the root is on that rail.
     has_root: bool,
-    root_subgroup: usize,
+    pub(super) root_subgroup: usize,
     /// The root's local rank, if it is in this rank's subgroup and not on the rail.
     root_off_rail: Option<usize>,
 }
 
 impl Path {
-    fn new(hierarchy: &Hierarchy, rank: usize, root: usize) -> Self {
+    pub(super) fn new(hierarchy: &Hierarchy, rank: usize, root: usize) -> Self {
         let (root_subgroup, local_root) = hierarchy.map.locate(root);
         let has_root = local_root < hierarchy.rails;
         let is_with_root = hierarchy.map.locate(rank).0 == root_subgroup;

@@ -48,6 +48,7 @@ fn formula(kind: Kind, name: &str, p: usize, k: usize) -> (Rounds, usize) {
         (Bcast | Reduce, "circulant") => (AtMost(2 * log(2, p)), 2 * others),
         (Bcast | Reduce, "double_tree") => (Exactly(log(2, p)), n),
         (Allgather | ReduceScatter | Gather | Scatter, "direct") => (Exactly(1), others),
+        (Gather | Scatter, "knomial") => (tree, others),
         (Allgather | ReduceScatter, "circulant") => (Exactly(log(2, p)), others),
         (Allgather | ReduceScatter, "ring") => (Exactly(p - 1), others),
         (Alltoall, "pairwise") => (Exactly(p.div_ceil(WINDOW)), others),
@@ -99,6 +100,7 @@ fn the_hierarchy_sends_nothing_twice_between_two_hosts() {
         let expected = match kind {
             Barrier => (3.0, 0),
             Bcast | Reduce => (2.0, n),
+            Gather | Scatter => (2.0, per_host * n),
             Allreduce => (3.0, 2 * n),
             Allgather => (3.0, 2 * per_host * n),
             Alltoall => (3.0, 2 * per_host * per_host * n),
