@@ -39,8 +39,9 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
         let domain = caches.iter().position(|other| Some(other) == cache).unwrap_or(0);
         Locality { host: host as u64, domain: domain as u32, crowded }
     };
+    let places = Vec::from_iter((0..ranks).map(place));
     let select = |settings: Settings| -> Communicator {
-        let selector = Selector::new(settings, transports.clone(), Vec::new());
+        let selector = Selector::new(settings, transports.clone(), Vec::new(), &places);
         selector.communicator((0..ranks).collect(), 0, &place)
     };
     let mut untuned = library.settings().clone();

@@ -21,7 +21,8 @@ pub(super) async fn allreduce(group: Group<'_>, args: &Allreduce<'_>) -> Outcome
     let src = Blocks::split(args.src, group.size(), unit);
     let dst = Blocks::split(args.dst, group.size(), unit);
     let (input, subtotal) = (|block| src.get(block), |_, block| dst.get(block));
-    reduce_ring(group.phase(0), &args.reduction, input, subtotal, dst.get(group.rank())).await?;
+    let (longest, result) = (src.longest(group.size()), dst.get(group.rank()));
+    reduce_ring(group.phase(0), &args.reduction, longest, input, subtotal, result).await?;
     gather_ring(group.phase(1), &dst).await
 }
 
@@ -36,7 +37,8 @@ pub(super) async fn reduce_scatter(group: Group<'_>, args: &ReduceScatter<'_>) -
         let input = |block| column.of(args.src.get(block));
         let subtotal = |round: usize, block| scratch[round % 2].buf().slice(0, input(block).len());
         let group = group.phase(column.index);
-        reduce_ring(group, &args.reduction, input, subtotal, column.of(args.dst)).await?;
+        reduce_ring(group, &args.reduction, column.len, input, subtotal, column.of(args.dst))
+            .await?;
     }
     Ok(())
 }
@@ -54,11 +56,27 @@ fn behind(group: Group<'_>, distance: usize) -> usize {
     (group.rank() + group.size() - distance) % group.size()
 }
 
+/// Short blocks need no credits, so a rank could send those of all rounds to a late successor. To prevent
+/// that, each tells its predecessor now and then that it has begun a `round`. No block exceeds `longest`.
+async fn pace(group: Group<'_>, round: usize, longest: usize) -> Outcome {
+    let period = (group.tuning.scratch / 2 / longest.max(1)).max(1);
+    if round.is_multiple_of(period) {
+        if round + period < group.size() {
+            group.phase(round + period).signal([behind(group, 1)]).await?;
+        }
+        if round > period {
+            group.phase(round).await_signal(behind(group, group.size() - 1)).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Reduces everybody's `input` for this rank's block into `result`. `subtotal` says where a
 /// round keeps a block until the next one sends it.
 async fn reduce_ring<'a>(
     group: Group<'_>,
     reduction: &Reduction,
+    longest: usize,
     input: impl Fn(usize) -> Buf<'a>,
     subtotal: impl Fn(usize, usize) -> Buf<'a>,
     result: Buf<'a>,
@@ -67,6 +85,7 @@ async fn reduce_ring<'a>(
     let partial = reduction.partial();
     let mut passing = input(previous);
     for round in 1..group.size() {
+        pace(group, round, longest).await?;
         let block = behind(group, round + 1);
         let (reduction, sum) = if block == group.rank() {
             (reduction, result)
@@ -84,7 +103,9 @@ async fn reduce_ring<'a>(
 /// Fills all `blocks`, of which each rank starts with its own.
 async fn gather_ring(group: Group<'_>, blocks: &Blocks<'_>) -> Outcome {
     let (previous, next) = (behind(group, 1), behind(group, group.size() - 1));
+    let longest = blocks.longest(group.size());
     for round in 1..group.size() {
+        pace(group, round, longest).await?;
         let outgoing = Side::new(next, blocks.get(behind(group, round - 1)));
         let incoming = Side::new(previous, blocks.get(behind(group, round)));
         exchange::copy(group.phase(round), Some(outgoing), Some(incoming)).await?;

@@ -14,13 +14,14 @@ use plenum_components::{Result, error, memory};
 use super::Buf;
 
 const ALIGN: usize = 64;
-/// Free memory beyond this goes back to the allocator, so that a burst is not kept for ever.
-const MAX_FREE_BYTES: usize = 64 << 20;
 
 /// A free list for each power of two. Each free allocation begins with the address of the next.
 pub(crate) struct Pool {
     free: [Cell<Option<NonNull<u8>>>; usize::BITS as usize],
-    free_bytes: Cell<usize>,
+    /// Bytes taken from the allocator, whether in use or free.
+    owned: Cell<usize>,
+    /// While it owns more than this, nothing is kept free, so that a burst is not kept for ever.
+    pub(crate) limit: Cell<usize>,
 }
 
 /// Memory that returns to its pool when dropped.
@@ -40,7 +41,8 @@ fn layout_of(class: usize) -> Layout {
 
 impl Pool {
     pub(crate) fn new() -> Rc<Self> {
-        Rc::new(Self { free: [const { Cell::new(None) }; _], free_bytes: Cell::new(0) })
+        let free = [const { Cell::new(None) }; _];
+        Rc::new(Self { free, owned: Cell::new(0), limit: Cell::new(usize::MAX) })
     }
 
     #[inline(always)]
@@ -58,12 +60,13 @@ impl Pool {
         let start = self.free[class].get()?;
         // SAFETY: a free allocation is the pool's, and `Allocation::drop` wrote the link.
         self.free[class].set(unsafe { start.cast().read() });
-        self.free_bytes.set(self.free_bytes.get() - (1 << class));
         Some(start)
     }
 
     #[cold]
     fn allocate(&self, class: usize) -> Result<NonNull<u8>> {
+        // Sizes that earlier calls needed make way, or this one would be allocated anew in every call.
+        self.shrink_to(self.limit.get().saturating_sub(1 << class));
         let layout = layout_of(class);
         // SAFETY: the size is at least `ALIGN`, and a block is freed as it was allocated.
         let allocate = || unsafe {
@@ -76,10 +79,10 @@ impl Pool {
             NonNull::new(start)
         };
         let start = allocate().or_else(|| {
-            self.shrink();
+            self.shrink_to(0);
             allocate()
         });
-        start.ok_or_else(|| {
+        start.inspect(|_| self.owned.set(self.owned.get() + (1 << class))).ok_or_else(|| {
             error!(NoMemory, "out of memory for a buffer of {} bytes", 1u64 << class)
         })
     }
@@ -91,13 +94,18 @@ impl Pool {
         // SAFETY: the size is at least `ALIGN`.
         let start = NonNull::new(unsafe { alloc::alloc(layout) });
         let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        self.owned.set(self.owned.get() + layout.size());
         Allocation { start, len, pool: self.clone() }
     }
 
-    /// Gives all free memory back to the allocator.
-    fn shrink(&self) {
-        for class in 0..self.free.len() {
-            while let Some(start) = self.pop(class) {
+    /// Gives free memory back to the allocator, the largest first, until it owns no more than `bytes`.
+    #[cold]
+    fn shrink_to(&self, bytes: usize) {
+        for class in (0..self.free.len()).rev() {
+            while self.owned.get() > bytes
+                && let Some(start) = self.pop(class)
+            {
+                self.owned.set(self.owned.get() - (1 << class));
                 // SAFETY: `allocate` made it with this layout.
                 unsafe { alloc::dealloc(start.as_ptr(), layout_of(class)) }
             }
@@ -107,7 +115,7 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.shrink();
+        self.shrink_to(0);
     }
 }
 
@@ -122,15 +130,12 @@ impl Allocation {
 impl Drop for Allocation {
     #[inline(always)]
     fn drop(&mut self) {
-        let class = class_of(self.len);
-        let free_bytes = self.pool.free_bytes.get() + (1 << class);
-        if free_bytes > MAX_FREE_BYTES {
-            // SAFETY: `allocate` made it with this layout.
-            return unsafe { alloc::dealloc(self.start.as_ptr(), layout_of(class)) };
-        }
+        let (pool, class) = (&self.pool, class_of(self.len));
         // SAFETY: the allocation is aligned, longer than a pointer, and no longer in use.
-        unsafe { self.start.cast().write(self.pool.free[class].replace(Some(self.start))) }
-        self.pool.free_bytes.set(free_bytes);
+        unsafe { self.start.cast().write(pool.free[class].replace(Some(self.start))) }
+        if pool.owned.get() > pool.limit.get() {
+            pool.shrink_to(pool.limit.get());
+        }
     }
 }
 
@@ -189,5 +194,21 @@ impl<T> Drop for Boxed<'_, T> {
             let _storage = self.allocation().read();
             self.future.drop_in_place();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_burst_is_given_back_and_makes_way_for_other_sizes() {
+        let pool = Pool::new();
+        pool.limit.set(1 << 20);
+        drop(Vec::from_iter((0..4096).map(|_| pool.take(1024).unwrap())));
+        assert_eq!(pool.owned.get(), 1 << 20);
+        drop(pool.take(512 << 10).unwrap());
+        assert_eq!(pool.owned.get(), 1 << 20);
+        assert!(pool.free[class_of(512 << 10)].get().is_some());
     }
 }

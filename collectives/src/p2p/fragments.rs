@@ -32,6 +32,11 @@ pub(crate) struct Fragment {
 }
 
 impl FragmentSizes {
+    /// Lowers the bounds, so that a sender is at most `bytes` ahead of its receiver.
+    pub(crate) fn limit_unread(&mut self, bytes: usize) {
+        (self.least, self.largest) = (self.least.min(bytes), self.largest.min(bytes / WINDOW));
+    }
+
     /// Cuts `total` bytes into fragments of whole elements of `unit` bytes. An empty transfer has one
     /// empty fragment. One of medium size has four, so that its two ends can work at the same time.
     pub(super) fn cut(self, total: usize, unit: usize) -> Fragments {

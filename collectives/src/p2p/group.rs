@@ -49,6 +49,8 @@ pub(crate) struct Tuning {
     pub(crate) scratch: usize,
     /// The segment of a hierarchical pipeline.
     pub(crate) segment: usize,
+    /// How many segments of a one-way collective may go between two barriers.
+    pub(crate) segments_ahead: usize,
     /// An output of this many bytes or more is written with non-temporal stores.
     pub(crate) streaming_threshold: usize,
 }

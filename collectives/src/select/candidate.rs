@@ -11,7 +11,7 @@ use super::{
     facts::{Facts, TransportInfo},
     names::{self, HIERARCHY},
     rules::{BySize, Calls},
-    tuning::tuning,
+    tuning::{fit_fragments, tuning},
 };
 use crate::{Algorithm, Plan, p2p::Tuning};
 
@@ -21,6 +21,8 @@ pub(super) struct Candidate {
     score: u32,
     /// For each kind of collective.
     tunings: Vec<Tuning>,
+    /// The memory that fragments must fit, if ranks share a host and the user has not set their size.
+    memory: Option<usize>,
     allows_hierarchical: bool,
     /// A later one overrides an earlier one.
     built_in: Vec<Tune>,
@@ -50,13 +52,15 @@ impl Candidate {
                 texts.push(defaults::SHARING_PORTS);
             }
         }
-        let user = settings.transport(&transport.name).tune;
+        let own = settings.transport(&transport.name);
+        let user = own.tune;
         names::warn_of_unknown(&transport.name, &user);
         let tuning = |&kind| tuning(kind, transport, shared, settings, facts);
         Self {
             name: transport.name.clone(),
             score: transport.score,
             tunings: Kind::VARIANTS.iter().map(tuning).collect(),
+            memory: (max_ppn > 1 && own.chunk_size.is_none()).then_some(facts.memory),
             allows_hierarchical: transport.one_host && facts.has_hierarchy,
             built_in: parse(&texts),
             user,
@@ -73,6 +77,7 @@ impl Candidate {
             name: HIERARCHY.into(),
             score: defaults::HIERARCHY_SCORE,
             tunings: network.tunings.clone(),
+            memory: network.memory,
             allows_hierarchical: true,
             built_in: parse(&[defaults::ACROSS_HOSTS, off_unless_asked]),
             user: user.clone(),
@@ -87,7 +92,7 @@ impl Candidate {
         let tunes = [&self.built_in[..], std::slice::from_ref(&self.user)];
         Offer {
             candidate: self,
-            kind: calls.kind,
+            calls,
             algorithms: tunes.map(|tunes| BySize::new(calls, tunes, usable)),
             scores: tunes.map(|tunes| BySize::new(calls, tunes, |rule| rule.score)),
         }
@@ -97,7 +102,7 @@ impl Candidate {
 /// What a candidate has for the sizes of one collective: by its built-in rules, and by the user's.
 pub(super) struct Offer<'a> {
     candidate: &'a Candidate,
-    kind: Kind,
+    calls: Calls,
     algorithms: [BySize<&'static Algorithm>; 2],
     scores: [BySize<u32>; 2],
 }
@@ -110,7 +115,7 @@ impl Offer<'_> {
 
     /// Its score and plan for a call of `bytes`, unless it has no algorithm for that.
     pub(super) fn score(&self, bytes: u64) -> Option<(u32, Plan)> {
-        let Candidate { name, score, tunings, .. } = self.candidate;
+        let Candidate { name, score, tunings, memory, .. } = self.candidate;
         let [usual, asked] = self.algorithms.each_ref().map(|algorithms| algorithms.at(bytes));
         let algorithm = asked.or(usual)?;
         if &**name == HIERARCHY && !algorithm.hierarchical {
@@ -119,7 +124,10 @@ impl Offer<'_> {
         let [built_in, given] = self.scores.each_ref().map(|scores| scores.at(bytes));
         // Asking for an algorithm lifts a built-in rule that would switch the candidate off.
         let score = given.or(built_in.filter(|_| asked.is_none())).unwrap_or(*score);
-        let (transport, tuning) = (name.clone(), tunings[self.kind as usize]);
+        let (transport, mut tuning) = (name.clone(), tunings[self.calls.kind as usize]);
+        if let Some(memory) = *memory {
+            fit_fragments(&mut tuning, self.calls, algorithm.name, memory);
+        }
         Some((
             score,
             Plan { transport, algorithm, tuning, gpu: Vec::new(), is_worth_a_vote: false },

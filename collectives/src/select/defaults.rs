@@ -76,5 +76,14 @@ pub(super) const SHARED_RADIX: usize = 8;
 pub(super) const WINDOW: usize = 8;
 /// Blocks this long fill a network on their own. More at once would only queue at their receivers.
 pub(super) const NETWORK_WINDOW_BYTES: usize = 256 << 10;
-/// The scratch of a flat algorithm, in fragments.
+/// The scratch of a flat algorithm. It does not follow a transport's own choice of fragment, because it
+/// decides the order of a `circulant` reduce's operands.
+pub(super) const SCRATCH: usize = 2 << 20;
+/// The same in fragments, where the user sets their size.
 pub(super) const SCRATCH_FRAGMENTS: usize = 16;
+/// The most segments of a one-way hierarchical collective between two barriers.
+pub(super) const SEGMENTS_AHEAD: usize = 16;
+/// The memory for scratch and unexpected messages that the ranks of a host share, and the bounds of a share.
+pub(super) const HOST_MEMORY: usize = 256 << 20;
+pub(super) const LEAST_MEMORY: usize = 1 << 20;
+pub(super) const MOST_MEMORY: usize = 64 << 20;

@@ -29,6 +29,8 @@ pub(super) struct Facts {
     pub(super) layout: Layout,
     /// Whether any rank's machine has more ranks than cores.
     pub(super) crowded: bool,
+    /// Bytes that a rank may use for scratch and unexpected messages.
+    pub(super) memory: usize,
     /// Whether the ranks fall into subgroups that hierarchical algorithms can use.
     pub(super) has_hierarchy: bool,
 }

@@ -9,6 +9,7 @@ use strum::VariantArray;
 
 use super::{
     candidate::{Candidate, Offer},
+    defaults::{HOST_MEMORY, LEAST_MEMORY, MOST_MEMORY},
     facts::{Facts, TransportInfo},
     gpu::{GpuCandidate, GpuOffer},
     names::HIERARCHY,
@@ -24,15 +25,26 @@ pub struct Selector {
     settings: Settings,
     transports: Vec<TransportInfo>,
     gpu_candidates: Vec<GpuCandidate>,
+    memory: usize,
     score_maps: RefCell<FxHashMap<Facts, Rc<ScoreMap>>>,
 }
 
 impl Selector {
     /// All processes must give the same, in the same order: the earlier transport wins a tie.
-    pub fn new(settings: Settings, transports: Vec<TransportInfo>, gpus: Vec<Imported>) -> Self {
+    /// `localities` are those of them all.
+    pub fn new(
+        settings: Settings,
+        transports: Vec<TransportInfo>,
+        gpus: Vec<Imported>,
+        localities: &[Locality],
+    ) -> Self {
+        let (_, max_ppn) = RankMap::by(localities.iter().map(|locality| locality.host)).extremes();
+        // A power of two, like the sizes that the pool hands out.
+        let share = HOST_MEMORY / max_ppn.next_power_of_two();
         let gpus = gpus.into_iter().filter_map(|plugin| GpuCandidate::new(plugin, &settings));
         Self {
             gpu_candidates: gpus.collect(),
+            memory: share.clamp(LEAST_MEMORY, MOST_MEMORY),
             settings,
             transports,
             score_maps: RefCell::default(),
@@ -42,6 +54,11 @@ impl Selector {
     /// The settings that all ranks share.
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    /// The bytes of scratch and unexpected messages that the plans allow for, and that a rank should keep.
+    pub fn memory(&self) -> usize {
+        self.memory
     }
 
     /// The communicator of `peers`, among which this process is `rank`.
@@ -88,7 +105,8 @@ impl Selector {
             Box::new(Hierarchy { map, subgroup, own_rail, rails, largest_subgroup })
         });
 
-        let facts = Facts { layout, crowded, has_hierarchy: hierarchy.is_some() };
+        let facts =
+            Facts { layout, crowded, memory: self.memory, has_hierarchy: hierarchy.is_some() };
         let mut score_maps = self.score_maps.borrow_mut();
         let score_map = score_maps.entry(facts).or_insert_with_key(|facts| self.score_map(facts));
         let topology = Topology { peers, rank, on_this_host };

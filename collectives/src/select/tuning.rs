@@ -6,8 +6,12 @@ use plenum_config::{Layout, Settings};
 use super::{
     defaults,
     facts::{Facts, TransportInfo},
+    rules::Calls,
 };
 use crate::p2p::{FragmentSizes, Tuning};
+
+/// Any less for one peer would make fragments that cost more to send than to copy.
+const LEAST_UNREAD: usize = 4 << 10;
 
 /// Across hosts, ranks that share a host use `shared` memory between them, if its fragments are long enough.
 pub(super) fn tuning(
@@ -39,6 +43,9 @@ pub(super) fn tuning(
     let largest = own.chunk_size.unwrap_or(usual as usize).min(limit as usize);
     let radix = if one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
     let limits_window = !one_host && own.window.is_none();
+    let scratch =
+        own.chunk_size.map_or(defaults::SCRATCH, |_| defaults::SCRATCH_FRAGMENTS * largest);
+    let segment = settings.cl_hier_segment_size;
     Tuning {
         link: transport.link,
         local_link: shared.map(|shared| shared.link),
@@ -47,8 +54,25 @@ pub(super) fn tuning(
         window: own.window.unwrap_or(defaults::WINDOW),
         window_bytes: if limits_window { defaults::NETWORK_WINDOW_BYTES } else { usize::MAX },
         radix: own.radix.unwrap_or(radix),
-        scratch: defaults::SCRATCH_FRAGMENTS * largest,
-        segment: settings.cl_hier_segment_size,
+        scratch: scratch.min(facts.memory / 2),
+        segment: match kind {
+            Kind::Allreduce | Kind::Bcast => segment,
+            // These keep up to four segments in scratch, and their stages need some too.
+            _ => segment.min(facts.memory / 8),
+        },
+        segments_ahead: (facts.memory / segment).clamp(1, defaults::SEGMENTS_AHEAD),
         streaming_threshold: settings.streaming_threshold,
     }
+}
+
+/// Shortens the fragments of an `algorithm` in which every rank sends different data to many
+/// peers, until all that may be unread fits in `memory`. Shared memory could not hold it at the senders.
+pub(super) fn fit_fragments(tuning: &mut Tuning, calls: Calls, algorithm: &str, memory: usize) {
+    let peers = match (calls.kind, algorithm) {
+        (Kind::ReduceScatter | Kind::ReduceScatterv, "direct") | (_, "sliced") => calls.team_size,
+        (_, "pairwise") => calls.team_size.min(tuning.window),
+        (_, "circulant" | "doubling") => calls.team_size.ilog2().max(1) as usize,
+        _ => return,
+    };
+    tuning.fragment.limit_unread((memory / peers.next_power_of_two()).max(LEAST_UNREAD));
 }

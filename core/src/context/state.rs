@@ -96,6 +96,7 @@ impl ContextState {
             Some(config) => Rc::new(ProcessGroup::new(&membership.peers, config)),
             None => self.group.clone().expect("members of one context share its group"),
         };
+        self.matcher.limit_memory(group.memory());
         if group.locality(self.peers.own_peer()).crowded {
             self.progress.set_oversubscribed();
         }

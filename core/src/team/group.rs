@@ -65,7 +65,7 @@ impl ProcessGroup {
     pub(crate) fn new(members: &[Peer], config: AgreedConfig) -> Self {
         let AgreedConfig { settings, transports, devices, localities } = config;
         Self {
-            selector: Selector::new(settings, transports, devices),
+            selector: Selector::new(settings, transports, devices, &localities),
             localities: members.iter().copied().zip(localities).collect(),
             comms: RefCell::default(),
         }
@@ -73,6 +73,10 @@ impl ProcessGroup {
 
     pub(crate) fn settings(&self) -> &Settings {
         self.selector.settings()
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        self.selector.memory()
     }
 
     pub(crate) fn size(&self) -> usize {

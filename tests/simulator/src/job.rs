@@ -18,7 +18,7 @@ use crate::{
     Case, Model, Traffic,
     case::Side,
     link::{SIZES, SimulatedLink, with},
-    meter,
+    meter::Meter,
     network::{End, NETWORK, Network, SHARED},
     oracle::Memory,
 };
@@ -70,7 +70,7 @@ impl Setup {
         let transport = |&(name, link, score): &(&str, _, _)| TransportInfo {
             name: name.into(),
             link,
-            sizes: SIZES,
+            sizes: SIZES[link],
             score,
             one_host: link == SHARED,
         };
@@ -80,7 +80,7 @@ impl Setup {
             .filter(|(name, ..)| settings.tls.allows(name))
             .map(transport)
             .collect();
-        Selector::new(settings, transports, Vec::new())
+        Selector::new(settings, transports, Vec::new(), &self.localities)
     }
 
     /// The communicator of the first member alone, which is enough to see every plan.
@@ -92,10 +92,11 @@ impl Setup {
     /// Makes the members.
     pub fn job(self) -> Job {
         let selector = self.selector();
-        let network = Arc::new(Mutex::new(Network::new(Vec::new(), Model::ROUNDS, None)));
+        let network = Arc::new(Mutex::new(Network::new(Vec::new(), Model::ROUNDS, None, None)));
         let ranks: Ranks = (0..self.localities.len()).collect();
         let member = |member| {
             let matcher = Matcher::new(member as u64);
+            matcher.limit_memory(selector.memory());
             for link in [SHARED, NETWORK] {
                 matcher
                     .add_link(Box::new(SimulatedLink::new(End { member, link }, network.clone())));
@@ -104,7 +105,8 @@ impl Setup {
             let comm = selector.communicator(ranks.clone(), member, &|peer| self.localities[peer]);
             (Rc::new(matcher), comm)
         };
-        Job { members: ranks.iter().map(member).collect(), network, setup: self }
+        let meters = ranks.iter().map(|_| Meter::default()).collect();
+        Job { members: ranks.iter().map(member).collect(), network, meters, setup: self }
     }
 }
 
@@ -117,9 +119,11 @@ pub struct Report {
     pub time: f64,
     /// For each member.
     pub traffic: Vec<Traffic>,
-    /// The most bytes that a member's library allocated. It keeps what it frees for reuse, so in a
-    /// job's first call this is the peak.
+    /// The most bytes that a member's library allocated in the call.
     pub allocated: usize,
+    /// The most that one had at any moment of the job's calls so far, for scratch, unexpected messages,
+    /// futures and tables.
+    pub peak: usize,
     /// The last member's result of a proven allreduce or scan, which shows the order of its operands.
     pub result: Vec<u64>,
 }
@@ -129,6 +133,7 @@ pub struct Job {
     setup: Setup,
     members: Vec<(Rc<Matcher>, Communicator)>,
     network: Arc<Mutex<Network>>,
+    meters: Vec<Meter>,
 }
 
 /// Says what was being simulated if an assertion fails, wherever that is.
@@ -162,7 +167,7 @@ impl Job {
         let mut memories: Vec<_> =
             (0..size).map(|member| Memory::new(case, member, size)).collect();
         let collectives: Vec<_> = memories.iter_mut().map(Memory::describe).collect();
-        let mut report = self.run(&collectives, Model::CLUSTER, Some(seed));
+        let mut report = self.run(&collectives, Model::CLUSTER, Some(seed), None);
         drop(collectives);
         memories[0].check(None);
         let first_result = (case.kind == Kind::Allreduce).then(|| memories[0].output());
@@ -176,6 +181,11 @@ impl Job {
     /// Runs `case`, which all members enter at once, on orderly links under `model`. No data is
     /// carried, so all members can share one pair of buffers.
     pub fn measure(&self, case: Case, model: Model) -> Report {
+        self.measure_with(case, model, None)
+    }
+
+    /// As [`Job::measure`], but the member `late` only polls until the rest have done all that they can.
+    pub fn measure_with(&self, case: Case, model: Model, late: Option<usize>) -> Report {
         let (_on_panic, size) = (CaseOnPanic(&self.setup, case, None), self.members.len());
         let unit = case.arithmetic.unit();
         let sides = |member| case.sides(member, size);
@@ -187,17 +197,24 @@ impl Job {
             let buf = |side: usize| all.slice(side * longest, sides[side].len * unit);
             case.describe(size, &sides, [buf(0), buf(1)])
         };
-        self.run(&(0..size).map(sides).map(describe).collect::<Vec<_>>(), model, None)
+        self.run(&(0..size).map(sides).map(describe).collect::<Vec<_>>(), model, None, late)
     }
 
-    fn run(&self, collectives: &[Collective], model: Model, seed: Option<u64>) -> Report {
+    fn run(
+        &self,
+        collectives: &[Collective],
+        model: Model,
+        seed: Option<u64>,
+        late: Option<usize>,
+    ) -> Report {
         let size = self.members.len();
         let hosts = self.setup.localities.iter().map(|locality| locality.host as usize).collect();
-        with(&self.network, |network| *network = Network::new(hosts, model, seed));
-        let call = |(member, collective): (usize, &Collective)| CallState {
-            id: 1,
-            signature: collective.check(member, size).expect("the call is valid"),
-            ..CallState::new(self.members[member].0.clone(), 0)
+        with(&self.network, |network| *network = Network::new(hosts, model, seed, late));
+        let call = |(member, collective): (usize, &Collective)| {
+            let mut call = CallState::new(self.members[member].0.clone(), 0);
+            (call.id, call.signature) =
+                (1, collective.check(member, size).expect("the call is valid"));
+            call
         };
         let calls: Vec<_> = collectives.iter().enumerate().map(call).collect();
         let (kind, bytes) = collectives[0].kind_and_bytes(size);
@@ -210,7 +227,7 @@ impl Job {
         while let Some((member, starts)) = with(&self.network, Network::advance) {
             let (call, state) = (&calls[member], &mut states[member]);
             let was_done = matches!(state, State::Done);
-            allocated[member] += meter::count(|| {
+            allocated[member] += self.meters[member].count(|| {
                 if starts {
                     let comm = &self.members[member].1;
                     *state = State::Running(choose(member).start(
@@ -252,6 +269,7 @@ impl Job {
                 time,
                 traffic: network.members.iter().map(|member| member.traffic).collect(),
                 allocated: allocated.into_iter().max().unwrap_or(0),
+                peak: self.meters.iter().map(Meter::peak).max().unwrap_or(0),
                 result: Vec::new(),
             }
         })

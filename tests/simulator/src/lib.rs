@@ -11,6 +11,7 @@ mod meter;
 mod model;
 mod network;
 mod oracle;
+mod send_pool;
 
 pub use case::{Arithmetic, Case};
 pub use job::{Job, Report, Setup};

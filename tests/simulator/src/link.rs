@@ -14,13 +14,18 @@ use plenum_components::{
 
 use crate::{
     meter,
-    network::{End, Network, Packet, Scheduled},
+    network::{End, Network, Packet, SHARED, Scheduled},
+    send_pool::Chunk,
 };
 
-pub(crate) const SIZES: Sizes = Sizes { least: 16 << 10, ..Sizes::all(64 << 10) };
+/// For each link. Those of shared memory are the real transport's.
+pub(crate) const SIZES: [Sizes; 2] = [
+    Sizes { least: 32 << 10, usual: 128 << 10, ..Sizes::all(256 << 10) },
+    Sizes { least: 16 << 10, ..Sizes::all(64 << 10) },
+];
 
 /// What an orderly link delivers, whatever was sent.
-static BLANK: [u8; SIZES.largest as usize] = [0; _];
+static BLANK: [u8; SIZES[SHARED].largest as usize] = [0; _];
 
 /// Written over memory that must not be read, to spoil any result that depends on it.
 const POISON: u8 = 0xdb;
@@ -31,6 +36,8 @@ pub(crate) struct InFlight {
     /// What it was when it was sent.
     bytes: Vec<u8>,
     loan: Option<Loan>,
+    /// On an orderly link's shared memory: its sender, and its place there unless it must be copied.
+    shared: Option<(usize, Option<Chunk>)>,
 }
 
 struct Loan {
@@ -91,7 +98,7 @@ impl Link for SimulatedLink {
 
     unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let (end, Outgoing { to, header, payload, ticket, audience, .. }) = (self.end, message);
-        assert!(payload.len() <= SIZES.largest as usize && to != end.member);
+        assert!(payload.len() <= SIZES[end.link].largest as usize && to != end.member);
         Ok(with(&self.network, |network| {
             if network.members[end.member].is_full[end.link] {
                 return Sent::Full;
@@ -102,7 +109,13 @@ impl Link for SimulatedLink {
                 return Sent::Full;
             }
             let is_lent = network.random_below(3) > 0;
+            let repeated = audience == Audience::Further;
+            let shared = (end.link == SHARED && !network.is_adversarial()).then(|| {
+                let pool = &mut network.members[end.member].send_pool;
+                (end.member, pool.hold(to, payload.len(), repeated))
+            });
             let data = InFlight {
+                shared,
                 bytes: if network.is_adversarial() { payload.to_vec() } else { Vec::new() },
                 loan: is_lent.then_some(Loan {
                     lender: end,
@@ -110,11 +123,7 @@ impl Link for SimulatedLink {
                     ticket,
                 }),
             };
-            network.transmit(
-                to,
-                Packet { from: end, header: *header, data },
-                audience == Audience::Further,
-            );
+            network.transmit(to, Packet { from: end, header: *header, data }, repeated);
             if is_lent { Sent::Lent } else { Sent::Done }
         }))
     }
@@ -130,7 +139,7 @@ impl Link for SimulatedLink {
         with(network, |network| {
             Some(match network.members[*member].inboxes[*link].pop_front()? {
                 Scheduled::Arrival(Packet { header, data, .. }) => {
-                    Event::Arrived(header, present(network, *member, data, borrowed))
+                    Event::Arrived(header, present(network, *member, header, data, borrowed))
                 }
                 Scheduled::Fetched { data, into, ticket } => {
                     data.end_fetch(network, *member, into);
@@ -173,6 +182,9 @@ impl Link for SimulatedLink {
         with(&self.network, |network| {
             let mut data = network.handed_out.remove(handle as usize);
             data.return_loan(network, self.end.member);
+            if let Some((sender, Some(chunk))) = data.shared {
+                network.members[sender].send_pool.release(chunk);
+            }
             data.bytes.fill(POISON);
             std::hint::black_box(&data.bytes);
         });
@@ -205,9 +217,13 @@ impl Link for SimulatedLink {
 fn present<'a>(
     network: &mut Network,
     reader: usize,
+    header: Header,
     mut data: InFlight,
     borrowed: &'a mut Vec<u8>,
 ) -> Payload<'a> {
+    if let Some((_, None)) = data.shared {
+        return Payload::Borrowed(&BLANK[..header.len as usize]);
+    }
     if data.loan.is_some() && !data.bytes.is_empty() && network.random_below(2) == 1 {
         return Payload::Remote(network.handed_out.insert(data) as u64);
     }

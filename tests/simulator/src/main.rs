@@ -17,7 +17,7 @@ const RANKS: [usize; 4] = [64, 256, 1024, 4096];
 const PER_HOST: usize = 32;
 /// Beyond this many ranks the direct algorithms take too long to simulate, and to run.
 const MAX_DIRECT: usize = 64;
-const CALLS: [(Kind, usize); 10] = [
+const CALLS: [(Kind, usize); 12] = [
     (Kind::Barrier, 0),
     (Kind::Allreduce, 8),
     (Kind::Allreduce, 16 << 10),
@@ -28,6 +28,8 @@ const CALLS: [(Kind, usize); 10] = [
     (Kind::Allgather, 8),
     (Kind::ReduceScatter, 8),
     (Kind::Alltoall, 8),
+    (Kind::Gather, 8),
+    (Kind::Scan, 8),
 ];
 
 fn main() -> ExitCode {

@@ -12,7 +12,7 @@ use plenum_components::{
 };
 use slab::Slab;
 
-use crate::{Cost, Model, link::InFlight};
+use crate::{Cost, Model, link::InFlight, send_pool::SendPool};
 
 /// The link that reaches only the same host. The other one reaches everybody.
 pub(crate) const SHARED: LinkId = 0;
@@ -71,6 +71,7 @@ pub(crate) struct Member {
     /// For each link, what is due and not yet polled.
     pub(crate) inboxes: [VecDeque<Scheduled>; 2],
     pub(crate) is_full: [bool; 2],
+    pub(crate) send_pool: SendPool,
 }
 
 /// When a port is next free in each direction.
@@ -98,7 +99,12 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub(crate) fn new(hosts: Vec<usize>, model: Model, seed: Option<u64>) -> Self {
+    pub(crate) fn new(
+        hosts: Vec<usize>,
+        model: Model,
+        seed: Option<u64>,
+        late: Option<usize>,
+    ) -> Self {
         let mut network = Self {
             model,
             members: hosts.iter().map(|_| Member::default()).collect(),
@@ -112,7 +118,7 @@ impl Network {
         };
         // In every other adversarial run, one member comes when the rest have done all that they can.
         let size = network.members.len();
-        let straggler = network.is_adversarial().then(|| network.random_below(2 * size));
+        let straggler = network.is_adversarial().then(|| network.random_below(2 * size)).or(late);
         for member in 0..size {
             let time = if straggler == Some(member) { 1e12 } else { network.jitter() };
             network.schedule(time, End { member, link: NETWORK }, Scheduled::Start);

@@ -20,10 +20,6 @@ pub(super) enum Stage {
 
 const STAGES: [Stage; 3] = [Stage::Before, Stage::Across, Stage::After];
 
-/// A segment may be too short to need credits. So a barrier follows this many, or the senders of a
-/// one-way collective could fill a slow rank's memory with unexpected messages.
-const MAX_LEAD: usize = 16;
-
 /// Each subgroup fans in to its leader, the leaders run a barrier, and each fans out to its subgroup.
 pub(crate) async fn barrier(group: Group<'_>, hierarchy: &Hierarchy, _: &Barrier) -> Outcome {
     hierarchy.subgroup.run(group.phase(0), Collective::Fanin(Fan { root: 0 })).await?;
@@ -62,7 +58,12 @@ pub(super) async fn pipeline<'a>(
             group.join(due(step, Stage::Across), within)
         });
         all.await?;
-        if (step + 1) % MAX_LEAD == 0 {
+        // A segment may be too short to need credits, so without barriers the senders of a one-way
+        // collective could fill a slow rank's memory. The first comes once every stage has begun.
+        if group.call.signature.is_one_way()
+            && step + 1 >= STAGES.len()
+            && (step + 1) % group.tuning.segments_ahead == 0
+        {
             barrier(group.phase(step).phase(STAGES.len()), hierarchy, &Barrier).await?;
         }
     }

@@ -93,6 +93,11 @@ impl Matcher {
         self.allows_roomy.get()
     }
 
+    /// Keeps no more than `bytes` for reuse, unless it was given a lower limit before.
+    pub fn limit_memory(&self, bytes: usize) {
+        self.pool.limit.update(|limit| limit.min(bytes));
+    }
+
     /// Adds a link.
     pub fn add_link(&self, link: Box<dyn Link>) -> LinkId {
         let links = &mut self.state.borrow_mut().links;

@@ -5,6 +5,7 @@ mod flat;
 mod hierarchy;
 mod large;
 mod manual;
+mod memory;
 mod selection;
 
 use plenum_collectives::ALGORITHMS;
