@@ -4,7 +4,7 @@ use crate::{Shell, assert_shows};
 
 const QUICK: &str = "plenum perftest -n 2 -w 1";
 const ALL: &str = "allgather,allgatherv,allreduce,alltoall,alltoallv,bcast,gather,gatherv,reduce,\
-    reduce_scatter,reduce_scatterv,scatter,scatterv";
+    reduce_scatter,reduce_scatterv,scatter,scatterv,scan,exscan";
 
 #[test]
 fn every_collective_is_checked_in_every_mode() {
@@ -13,7 +13,7 @@ fn every_collective_is_checked_in_every_mode() {
         ["--ranks 3 -r 1", "--ranks 5 -i -S 1", "--ranks 2 -p -r 1 -M local", "--ranks 1 -i"]
     {
         let rows = shell.rows(&format!("{QUICK} -c {ALL} -b 0 -e 70K -f 41 {mode}"));
-        assert_eq!(rows.len(), 13 * 5, "{mode}");
+        assert_eq!(rows.len(), 15 * 5, "{mode}");
         for row in rows.iter().filter(|row| row["bytes"] != 0) {
             assert_eq!(row["checked"], true, "{mode}: {row}");
             assert_eq!(

@@ -51,7 +51,7 @@ fn every_root_of_uneven_hosts() {
     let hosts = [0, 1, 1, 2, 0, 1, 2, 1, 1, 2];
     let job =
         in_small_fragments(Setup::new(10, |member| hosts[member])).set("CL_HIER_TUNE", "inf").job();
-    for (kind, root) in [Kind::Bcast, Kind::Reduce]
+    for (kind, root) in [Kind::Bcast, Kind::Reduce, Kind::Gather, Kind::Scatter]
         .into_iter()
         .flat_map(|kind| (0..10).map(move |root| (kind, root)))
     {
@@ -81,7 +81,7 @@ fn cache_domains_of_one_host() {
 fn hosts_that_are_split_again() {
     let setup = Setup::new(61, |member| member / 24).domains(|member| member / 6);
     prove_all(&setup, 61, "hier", "CL_HIER_TUNE");
-    let within = "barrier,bcast,reduce,allgather:@leaders";
+    let within = "barrier,bcast,reduce,allgather,gather,scatter:@leaders";
     prove_all(&setup.set("TL_SHM_TUNE", within), 61, "hier", "CL_HIER_TUNE");
 }
 

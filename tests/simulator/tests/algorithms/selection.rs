@@ -95,6 +95,8 @@ fn the_references_names_and_numbers_are_understood() {
         (Alltoall, ["1", "bruck"], "ucp:bruck"),
         (Barrier, ["0", "knomial"], "ucp:dissemination"),
         (Bcast, ["1", "sag_knomial"], "ucp:circulant"),
+        (Gather, ["0", "knomial"], "ucp:knomial"),
+        (Gatherv, ["0", "linear"], "ucp:direct"),
         (Reduce, ["1", "dbt"], "ucp:double_tree"),
         (ReduceScatter, ["0", "ring"], "ucp:ring"),
     ] {
@@ -142,12 +144,12 @@ fn an_unknown_name_warns_once_and_changes_nothing() {
 
 #[test]
 fn on_a_network_the_default_is_near_the_models_best() {
-    for (size, kind) in [3, 8, 24, 48]
-        .into_iter()
-        .flat_map(|size| [Allreduce, Bcast, Reduce].map(|kind| (size, kind)))
-    {
+    for (size, kind) in [3, 8, 24, 48].into_iter().flat_map(|size| {
+        [Allreduce, Bcast, Reduce, Gather, Scatter, Scan, Exscan].map(|kind| (size, kind))
+    }) {
         let others = algorithms(false).filter(|&(of, name)| {
-            of == kind && (size <= 16 || !matches!(name, "direct" | "sliced"))
+            let is_rooted_blocks = matches!(kind, Gather | Scatter);
+            of == kind && (size <= 16 || is_rooted_blocks || !matches!(name, "direct" | "sliced"))
         });
         let others: Vec<_> =
             others.map(|(_, name)| crate::forcing(kind, name, size).job()).collect();
