@@ -96,3 +96,18 @@ pub(super) fn leave_early() -> Result<()> {
     assert!(world.rank() != 0 || ranks.into_iter().eq(0..world.size()));
     Ok(())
 }
+
+/// Ranks 2 and 1 make a team, in that order. Rank 2 exits without joining its barrier.
+pub(super) fn leave_a_team() -> Result<()> {
+    let world = super::join()?;
+    world.barrier().run()?;
+    match world.rank() {
+        1 => {
+            let error = world.subset(&[2, 1])?.barrier().run().unwrap_err();
+            println!("lost {:?} {error}", error.lost_rank());
+        }
+        2 => process::exit(0),
+        _ => {}
+    }
+    Ok(())
+}

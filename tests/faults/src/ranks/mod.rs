@@ -22,6 +22,7 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
             death::in_set_up(number.parse().unwrap(), told == "told")
         }
         ["signal-in-send", signal] => mid_send::run(signal.parse().unwrap()),
+        ["leave-a-team"] => death::leave_a_team(),
         ["leave-early"] => death::leave_early(),
         ["poll-seldom"] => late::poll_seldom(),
         ["stall", prefix] => late::stall(Some(prefix).filter(|prefix| !prefix.is_empty())),

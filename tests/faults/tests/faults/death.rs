@@ -87,6 +87,16 @@ fn during_set_up() {
 }
 
 #[test]
+fn a_dead_member_of_a_smaller_team_is_named_by_both_its_ranks() {
+    let ended = start(Transport::Shm, 3, &["leave-a-team"]).wait();
+    let [message] = ended.after("lost Some(0) ")[..] else { panic!("{}", ended.log) };
+    assert_says(
+        message,
+        &["dead rank: rank 2 (team rank 0, host", "@2, on rank 1 (team rank 1, host"],
+    );
+}
+
+#[test]
 fn a_rank_that_has_done_its_part_may_exit() {
     on_each_transport(|transport| {
         let ended = start(transport, 3, &["leave-early"]).wait();
