@@ -31,6 +31,8 @@ pub(super) struct Reduced {
     pub(super) datatype: Datatype,
     pub(super) op: Op,
     pub(super) inputs: usize,
+    /// How many of them, from the first, are in the result: fewer than all in a scan.
+    pub(super) operands: usize,
 }
 
 impl Reduced {
@@ -46,14 +48,14 @@ impl Reduced {
     }
 
     fn result(&self, index: usize) -> f64 {
-        let values = (0..self.inputs).map(|input| self.value(input, index));
+        let values = (0..self.operands).map(|input| self.value(input, index));
         let is_integer = self.datatype as u8 <= Datatype::Uint128 as u8;
         match self.op {
             Op::Prod => values.product(),
             Op::Min => values.fold(f64::MAX, f64::min),
             Op::Max => values.fold(f64::MIN, f64::max),
-            Op::Avg if is_integer => (values.sum::<f64>() / self.inputs as f64).trunc(),
-            Op::Avg => values.sum::<f64>() / self.inputs as f64,
+            Op::Avg if is_integer => (values.sum::<f64>() / self.operands as f64).trunc(),
+            Op::Avg => values.sum::<f64>() / self.operands as f64,
             _ => values.sum(),
         }
     }
@@ -161,8 +163,10 @@ mod tests {
     #[test]
     fn one_wrong_element_is_found_wherever_it_is() {
         for &datatype in Datatype::VARIANTS {
-            let (block, size) =
-                (Reduced { seed: 7, datatype, op: Op::Max, inputs: 1 }, datatype.size());
+            let (block, size) = (
+                Reduced { seed: 7, datatype, op: Op::Max, inputs: 1, operands: 1 },
+                datatype.size(),
+            );
             let right = block.input(0, usize::MAX).repeat(3);
             assert_eq!(block.mismatch(&right), None, "{datatype}");
             for index in [0, PERIOD, 3 * PERIOD - 1] {

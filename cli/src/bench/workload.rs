@@ -185,7 +185,12 @@ impl Workload {
     fn reduced(&self, round: u64, block: usize) -> Reduced {
         let Spec { datatype, op, seed, operation, inputs, .. } = self.spec;
         let inputs = if operation.kind().is_some() { self.ranks } else { inputs };
-        Reduced { seed: mix(mix(seed, round), block as u64), datatype, op, inputs }
+        let operands = match operation.kind() {
+            Some(Kind::Scan) => self.rank + 1,
+            Some(Kind::Exscan) => self.rank,
+            _ => inputs,
+        };
+        Reduced { seed: mix(mix(seed, round), block as u64), datatype, op, inputs, operands }
     }
 
     /// Fills the output with junk and writes the inputs, which are different in each `round`.
@@ -215,13 +220,7 @@ impl Workload {
         for block in 0..self.dst.blocks() {
             let bytes = self.buffers[self.dst.buffer].read(self.dst.block(block))?;
             let mismatch = if self.reduction.is_some() {
-                let all = self.reduced(round, own);
-                let inputs = match kind {
-                    Some(Scan) => rank + 1,
-                    Some(Exscan) => rank,
-                    _ => all.inputs,
-                };
-                Reduced { inputs, ..all }.mismatch(&bytes)
+                self.reduced(round, own).mismatch(&bytes)
             } else {
                 let (from, sent_as) = match kind {
                     None => (rank, block),
