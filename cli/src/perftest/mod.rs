@@ -29,16 +29,18 @@ const SWEEP: (usize, usize) = (8, 4 << 20);
 
 /// `plenum perftest`: a command line without counts runs all of [`SWEEP`].
 pub(crate) fn run(flags: Flags) -> Result<()> {
-    start(flags, true)
+    start(flags, true, true)
 }
 
-/// `ucc_perftest`: scripts pick the rows of the reference's table by how many numbers they have.
+/// `ucc_perftest`: scripts pick the rows of the reference's table by how many numbers they have. It
+/// sweeps only if it is given no argument at all.
 pub(crate) fn run_as_reference(mut flags: Flags) -> Result<()> {
     flags.plain = true;
-    start(flags, false)
+    start(flags, std::env::args_os().len() == 1, false)
 }
 
-fn start(mut flags: Flags, sweeps: bool) -> Result<()> {
+/// If it `sweeps` for lack of counts, it adds the columns of `-F` if `with_bandwidth`.
+fn start(mut flags: Flags, sweeps: bool, with_bandwidth: bool) -> Result<()> {
     flags.check().map_err(|why| bad_command_line(&format!("{why:#}")))?;
     if flags.uses_gpu() {
         caller::start().context("GPU memory cannot be measured here: use -m host")?;
@@ -47,7 +49,8 @@ fn start(mut flags: Flags, sweeps: bool) -> Result<()> {
     let mut max = flags.end.unwrap_or(DEFAULT_COUNT.max(flags.begin.unwrap_or(0)));
     let mut min = flags.begin.unwrap_or(DEFAULT_COUNT.min(max));
     if sweeps && flags.begin.or(flags.end).is_none() && flags.generator.is_none() {
-        (min, max, flags.bandwidth) = (SWEEP.0.div_ceil(size), SWEEP.1 / size, true);
+        (min, max) = (SWEEP.0.div_ceil(size), SWEEP.1 / size);
+        flags.bandwidth |= with_bandwidth;
     }
     let generator = flags.generator.take().unwrap_or(Generator::Series { min, max });
     let is_local = flags.operations.iter().all(|operation| operation.kind().is_none());
