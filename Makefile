@@ -11,6 +11,7 @@
 # make gpu-bundle      pack the GPU tests and benchmarks, for a machine that has a GPU but no tools
 # make bench           run the Criterion benchmarks, then time the library beside its peers
 # make instructions    count the instructions of short calls, and compare them with those of the last release, or of BASE=libucc.so.1
+# make growth          measure memory, instructions and allgathers with 4 to 256 ranks on this host
 
 PREFIX ?= /usr/local
 # Absolute, or relative to PREFIX.
@@ -44,7 +45,7 @@ scratch := $(abspath $(CARGO_TARGET_DIR))
 scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
 python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
 
-.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test valgrind lint bench instructions gpu-bundle
+.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test valgrind lint bench instructions growth gpu-bundle
 .NOTPARALLEL:
 
 all:
@@ -158,6 +159,10 @@ $(scratch)/last-release/target/release/libucc.so:
 instructions: $(BASE)
 	$(build) -p plenum-capi
 	benches/instructions $(BASE) '$(built)/libucc.so'
+
+growth:
+	$(build) -p plenum-capi
+	benches/growth '$(built)/libucc.so'
 
 gpu-bundle:
 	$(MAKE) install PREFIX='$(scratch)/bundled' LIBDIR=lib DESTDIR=

@@ -125,6 +125,18 @@ fn one_rank_has_few_descriptors() {
 }
 
 #[test]
+fn more_ranks_than_shared_memory_has_chunks_for() {
+    for crowded in ["no", "yes"] {
+        let ended = Running::start(12, |_| {
+            let mut rank = rank(Transport::Shm, &[], WORK);
+            rank.env("UCC_CROWDED", crowded).env("UCC_SPIN_COUNT", "0");
+            rank
+        });
+        assert_worked_on(&ended.wait(), "shm");
+    }
+}
+
+#[test]
 fn a_limit_on_the_address_space() {
     if private_dev_shm(c"size=64m") {
         // The second is what `ulimit -v 5000000` sets.
