@@ -68,7 +68,8 @@ impl Geometry {
             8..32 => (24, 8, 16),
             32..64 => (16, 4, 16),
             64..128 => (8, 0, 8),
-            _ => (8, 0, 4),
+            // Still more than one peer can keep.
+            _ => (MAX_CREDITS + 1, 0, 4),
         };
         Self {
             chunks: self.chunks.min(chunks as u16),

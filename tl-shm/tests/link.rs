@@ -148,7 +148,7 @@ fn peers_that_never_poll_do_not_stop_the_messages_to_another() {
     let (mut links, payload) = (connected_among(12, 255), vec![7; 256 << 10]);
     let taken =
         (2..12).take_while(|&to| send(&mut links[0], to, 0, &payload) == Sent::Done).count();
-    assert!(taken >= 8);
+    assert!(taken >= 7);
     for step in 1..20 {
         let (payload, began) = (vec![step as u8; 200 << 10], Instant::now());
         while !links[0].has_room(1) {
