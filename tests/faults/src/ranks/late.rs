@@ -33,6 +33,45 @@ pub(super) fn stall(prefix: Option<&str>) -> Result<()> {
     Ok(())
 }
 
+/// Rank 0 starts a long scatter to ranks that stay outside the library until it has also finished a long
+/// bcast to rank 1. Their unread fragments take all of its chunks of shared memory.
+pub(super) fn stay_away() -> Result<()> {
+    const BLOCK: usize = 1 << 18;
+    let mut bootstrap = launch::bootstrap()?;
+    let world = super::join_with(&Library::new()?, &mut *bootstrap)?;
+    let mut meet_outside = || {
+        bootstrap.start(vec![0])?;
+        while bootstrap.poll()?.is_none() {
+            thread::sleep(Duration::from_millis(5));
+        }
+        Result::Ok(())
+    };
+    let bcast = || {
+        let mut values = vec![world.rank(); BLOCK];
+        world.subset(&[0, 1])?.bcast(&mut values, 0).run()?;
+        assert!(values.iter().all(|&value| value == 0));
+        Result::Ok(())
+    };
+    if world.rank() == 1 {
+        return bcast().and_then(|()| meet_outside());
+    }
+    let team = world.subset(&Vec::from_iter((0..world.size()).filter(|&rank| rank != 1)))?;
+    let all = Vec::from_iter(0..if team.rank() == 0 { BLOCK * team.size() } else { 0 });
+    let mut own = vec![0; BLOCK];
+    if team.rank() == 0 {
+        plenum::scope(|scope| {
+            let scatter = team.scatter(&all, &mut own, 0).start(scope)?;
+            bcast().and_then(|()| meet_outside())?;
+            scatter.wait().map(drop)
+        })?;
+    } else {
+        meet_outside()?;
+        team.scatter(&all, &mut own, 0).run()?;
+    }
+    assert!(own.into_iter().eq(BLOCK * team.rank()..BLOCK * (team.rank() + 1)));
+    Ok(())
+}
+
 /// Rank 1 joins a barrier just as rank 0 is about to report it, and rank 2 much later.
 pub(super) fn move_during_report() -> Result<()> {
     let world = super::join()?;

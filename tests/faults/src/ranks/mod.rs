@@ -24,6 +24,7 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
         ["signal-in-send", signal] => mid_send::run(signal.parse().unwrap()),
         ["leave-a-team"] => death::leave_a_team(),
         ["leave-early"] => death::leave_early(),
+        ["stay-away"] => late::stay_away(),
         ["poll-seldom"] => late::poll_seldom(),
         ["stall", prefix] => late::stall(Some(prefix).filter(|prefix| !prefix.is_empty())),
         ["move-during-report"] => late::move_during_report(),

@@ -105,3 +105,15 @@ fn teardown_does_not_wait_for_ever_for_a_stopped_peer() {
         job.wait().assert_finished(2);
     });
 }
+
+#[test]
+fn ranks_that_stay_away_with_all_chunks_do_not_stop_another_team() {
+    let job = Running::start(16, |_| {
+        let mut rank = rank(Transport::Shm, &[], &["stay-away"]);
+        rank.env("UCC_CROWDED", "no");
+        rank
+    });
+    let ended = job.wait();
+    ended.assert_ready_on("shm");
+    ended.assert_finished(16);
+}
