@@ -224,7 +224,9 @@ impl Plan {
         }
         Started::later(call, move || async move {
             start().await?;
-            let group = self.group(call, comm).phase(CLOSING_BARRIER);
+            // It has a signature of its own, because ranks may differ in the size of a roomy call.
+            let barrier = call.with_signature(Signature::new(Kind::Barrier, 0, 0, None));
+            let group = self.group(&barrier, comm).phase(CLOSING_BARRIER);
             comm.run(group, Collective::Barrier(Barrier)).await
         })
     }

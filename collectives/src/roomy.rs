@@ -7,7 +7,7 @@
 
 use std::rc::Rc;
 
-use plenum_components::Kind;
+use plenum_components::{Kind, link::Peer};
 
 use crate::{
     Algorithm, Allgather, Alltoall, Blocks, Buf, Collective, Communicator, Gather, Plan, Signature,
@@ -109,14 +109,21 @@ impl Plan {
         is_roomy_gather && self.is_direct() && is_sent_direct()
     }
 
-    /// Whether a rank that runs `ours` by this plan may yet meet a peer that has called `theirs`. If it
+    /// Whether a rank that runs `ours` by this plan may yet meet `peer`, which has called `theirs`. If it
     /// turns out that they cannot, a rank that receives finds that out from a message.
-    pub fn may_meet(&self, comm: &Communicator, ours: Signature, theirs: Signature) -> bool {
+    pub fn may_meet(
+        &self,
+        comm: &Communicator,
+        peer: Peer,
+        ours: Signature,
+        theirs: Signature,
+    ) -> bool {
         let differs_in_size = ours.with_bytes(theirs.bytes()) == theirs;
         match ours.kind() {
             Kind::Bcast | Kind::Scatter => differs_in_size,
             Kind::Gather if ours.root() == comm.rank() => ours.is_roomy_for(theirs),
-            Kind::Gather => theirs.is_roomy_for(ours) || (differs_in_size && self.is_direct()),
+            Kind::Gather if comm.members().get(ours.root()) == peer => theirs.is_roomy_for(ours),
+            Kind::Gather => differs_in_size && self.is_direct(),
             _ => false,
         }
     }

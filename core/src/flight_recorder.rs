@@ -39,6 +39,8 @@ pub struct Page {
     pub size: u32,
     /// How often it had polled and found nothing, as of its watchdog's last check.
     pub(crate) empty_polls: u64,
+    /// One if a transport has failed it, so that its notices may not get out.
+    pub(crate) has_transport_error: u64,
     records: [Record; RECORDS],
     waits: [Wait; WAITS],
 }
@@ -233,6 +235,10 @@ impl FlightRecorder {
     fn record(&mut self, order: u64) -> Option<&mut Record> {
         let record = &mut self.page()?.records[order as usize % RECORDS];
         (record.order == order).then_some(record)
+    }
+
+    pub(crate) fn note_transport_error(&mut self) {
+        self.page().into_iter().for_each(|page| page.has_transport_error = 1);
     }
 
     pub(crate) fn publish_waits(&mut self, waits: Vec<Wait>, empty_polls: u64) {

@@ -106,6 +106,13 @@ impl CallState {
         Self { matcher, task, id: 0, seed: 0, signature, patience, staging, roomy_blocks }
     }
 
+    /// The same call, for messages that have another `signature`.
+    pub(crate) fn with_signature(&self, signature: Signature) -> Self {
+        let (patience, staging) = (self.patience.clone(), self.staging.clone());
+        let (matcher, roomy_blocks) = (self.matcher.clone(), RefCell::default());
+        Self { matcher, signature, patience, staging, roomy_blocks, ..*self }
+    }
+
     /// Ready once the links have returned all of the call's buffers or, if given, all of `within`.
     #[inline(always)]
     pub fn poll_returned(&self, within: Option<Buf<'_>>) -> Poll<Outcome> {

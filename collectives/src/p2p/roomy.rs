@@ -10,7 +10,7 @@ use plenum_components::Kind;
 use plenum_config::logging;
 
 use super::{
-    call::{CallState, Fault, Outcome},
+    call::{Fault, Outcome},
     fragments::Fragment,
     group::Group,
     started::Started,
@@ -71,9 +71,7 @@ impl<'a> Group<'a> {
         };
         let sent = theirs.bytes() / if theirs.kind().is_pairwise() { 1 } else { self.size() };
         warn_of_room(theirs.kind(), block.len(), sent);
-        let mut as_sent = CallState::new(call.matcher.clone(), call.task);
-        (as_sent.id, as_sent.signature) = (call.id, theirs);
-        as_sent.staging.set(call.staging.get());
+        let as_sent = call.with_signature(theirs);
         let group = Group { call: &as_sent, ..self };
 
         // The algorithm asks for as many fragments as fill the room, and the sender may have more.

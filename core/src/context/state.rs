@@ -12,7 +12,7 @@ use plenum_config::{Level, StandardDescriptors};
 use plenum_gpu::GpuContext;
 
 use crate::{
-    Result, Settings,
+    ErrorKind, Result, Settings,
     diagnosis::{Notice, Verdict, View, Watchdog},
     flight_recorder::FlightRecorder,
     options::{Callback, Status},
@@ -294,6 +294,9 @@ impl ContextState {
         }
         let (watchdog, view) = self.watchdog_and_view();
         watchdog.failures.announce(&view, &verdict);
+        if verdict.error.kind() == ErrorKind::Transport {
+            self.recorder.note_transport_error();
+        }
         self.teams[team].failure = Some(verdict.error);
         let running = self.requests.running().filter(|(_, request)| request.team == team);
         for task in Vec::from_iter(running.map(|(task, _)| task)) {

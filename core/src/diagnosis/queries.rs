@@ -42,7 +42,7 @@ pub(super) fn read_recorder(
     let Some(theirs) = records.iter().find(|record| record.call == ours.call) else {
         return Some(PeerStatus::Absent(records.first().copied()));
     };
-    if view.requests[task].may_meet(theirs.signature) {
+    if view.requests[task].may_meet(peer, theirs.signature) {
         return Some(PeerStatus::Arrived);
     }
     // The entry may have been half written, so a difference counts only if a second reading agrees.
@@ -80,7 +80,7 @@ pub(super) fn read_reply(
     let Notice { about, known, sent, detail, .. } = reply;
     let (has_call, finished) = (known.call == about.call, detail != 0);
     if has_call && known.signature != view.requests[task].call().signature {
-        return match view.requests[task].may_meet(known.signature) {
+        return match view.requests[task].may_meet(peer, known.signature) {
             true => PeerStatus::Arrived,
             false => {
                 PeerStatus::Mismatched(Verdict::other_call(view, about, peer, known.signature))

@@ -208,7 +208,8 @@ impl Watchdog {
         let page = queries::recorder_of(view, peer)?;
         // The notice of a failure says why, so it gets the time between two queries to arrive.
         let is_failure = |it: &Record| it.key == about.key && it.state() == State::Failed;
-        if page.recent().iter().any(is_failure)
+        if page.has_transport_error != 0
+            && page.recent().iter().any(is_failure)
             && self.timers[task as usize].failed_peer.replace(peer) == Some(peer)
         {
             return Some(Verdict::failed_in_silence(view, task, peer));

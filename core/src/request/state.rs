@@ -15,7 +15,10 @@ use plenum_collectives::{
     Collective, Fitted, PUT, Plan, Signature,
     p2p::{CallState, Outcome, Task},
 };
-use plenum_components::{Kind, error, link::Patience};
+use plenum_components::{
+    Kind, error,
+    link::{Patience, Peer},
+};
 use plenum_config::logging;
 
 use super::run::{Parts, Run};
@@ -190,10 +193,11 @@ impl RequestState {
         ours == theirs || self.fittable_plan().is_some_and(|plan| plan.takes(comm, ours, theirs))
     }
 
-    /// Whether the call can still go well, though a peer has called `theirs`.
-    pub(crate) fn may_meet(&self, theirs: Signature) -> bool {
+    /// Whether the call can still go well, though `peer` has called `theirs`.
+    pub(crate) fn may_meet(&self, peer: Peer, theirs: Signature) -> bool {
         let (ours, comm) = (self.call().signature, self.run.parts().comm());
-        ours == theirs || self.fittable_plan().is_some_and(|plan| plan.may_meet(comm, ours, theirs))
+        ours == theirs
+            || self.fittable_plan().is_some_and(|plan| plan.may_meet(comm, peer, ours, theirs))
     }
 
     /// Publishes how the call has ended, and adds its callback to those that are `due`.

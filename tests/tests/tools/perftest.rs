@@ -90,7 +90,8 @@ fn a_script_can_pick_the_rows_by_their_five_numbers() {
     let sizes = |command: &str| {
         shell.out(&format!("{command} | awk 'NF == 5 && /^[ 0-9.]*$/ {{ print $2 }}'"))
     };
-    assert_eq!(sizes("ucc_perftest"), "512\n");
+    assert_eq!(sizes("ucc_perftest -n 1"), "512\n");
+    assert!(sizes("ucc_perftest").starts_with("8\n16\n"));
     assert_eq!(sizes("ucc_perftest -b 1 -e 4 -n 1"), "4\n8\n16\n");
     assert_eq!(sizes(&format!("{QUICK} -b 1 -e 4 --plain")), "4\n8\n16\n");
     assert_shows(&shell.out(&format!("{QUICK} -b 1 -e 4")), "Median 99% Transport Algorithm Check");

@@ -16,6 +16,7 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
         ["soak", seed, victim] => soak::run(seed.parse().unwrap(), victim.parse().ok()),
         ["mismatch"] => mismatch::run(),
         ["roomy"] => roomy::served(),
+        ["roomy", "uneven-tree"] => roomy::uneven_tree(),
         ["roomy", prefix, room] => roomy::refused(prefix, room.parse().unwrap()),
         ["die-in", collective] => death::in_collective(collective),
         ["die-in-exchange", number, told] => {

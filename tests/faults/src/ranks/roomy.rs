@@ -129,7 +129,9 @@ pub(super) fn served() -> Result<()> {
         }
     }
     // Enough one-way calls in a row that some end in a barrier.
-    (0..300).try_for_each(|_| call(&world, "bcast", |_| 10, 1 << 18))?;
+    for name in ["bcast", "scatter", "scatterv", "gather", "gatherv", "alltoallv"] {
+        (0..130).try_for_each(|_| call(&world, name, |_| 10, 40_000))?;
+    }
     // The others wait for long enough to ask each other about the call.
     for (name, late) in [("bcast", world.size() / 2), ("scatter", 0), ("gather", 0)] {
         idle(&world, Duration::from_millis(if world.rank() == late { 1200 } else { 0 }));
@@ -137,6 +139,14 @@ pub(super) fn served() -> Result<()> {
         world.barrier().run()?;
     }
     Ok(())
+}
+
+/// A gather in which one rank sends so little that it alone takes a tree, as an inner rank.
+pub(super) fn uneven_tree() -> Result<()> {
+    let world = join("OMPI")?;
+    // The root is the middle rank.
+    let sent = |rank| if rank == 0 { 10 } else { 100_000 };
+    call(&world, "gather", sent, 100_000).and_then(|()| world.barrier().run())
 }
 
 /// For each collective with `room` for 100,000 bytes, prints the error that it ends in.

@@ -61,3 +61,15 @@ fn it_is_an_error_elsewhere_or_when_strict_or_if_data_would_be_lost() {
         }
     }
 }
+
+#[test]
+fn different_amounts_in_a_tree_are_an_error() {
+    let job = Running::start(4, |_| {
+        let mut rank = rank(Transport::Shm, &[], &["roomy", "uneven-tree"]);
+        rank.env("UCC_ON_ERROR", "return").env("UCC_TL_SHM_RADIX", "2");
+        rank.env("UCC_TUNE", "gather:0-64k:@knomial#gather:64k-inf:@direct");
+        rank
+    });
+    let ended = job.wait();
+    assert_eq!(ended.after("failed Mismatch").len(), 4, "{}", ended.log);
+}
