@@ -125,7 +125,8 @@ pub(super) fn knomial(group: Group<'_>, root: usize) -> Node<impl Iterator<Item 
 pub(super) fn knomial_subtree(group: Group<'_>, root: usize, rank: usize) -> usize {
     let (size, radix) = (group.size(), group.tuning.radix);
     let relative = (rank + size - root) % size;
-    let lowest_digit = distances(size, radix).find(|distance| relative % (distance * radix) != 0);
+    let lowest_digit =
+        distances(size, radix).find(|distance| !relative.is_multiple_of(distance * radix));
     lowest_digit.unwrap_or(size).min(size - relative)
 }
 
