@@ -115,11 +115,14 @@ fn init_plain<const KIND: u8>(args: &CollArgs, team: &ReadyTeam, flags: u64) -> 
 }
 
 /// The general way fails likewise, and then handles the error. The flags are read again, so that a call
-/// which succeeds need not keep them.
+/// which succeeds need not keep them. A refused call is not tried again, because it may have been numbered.
 #[cold]
 #[inline(never)]
-fn init_again(args: &CollArgs, team: &ReadyTeam, _: Error) -> Result<Request> {
-    init_any(args, team, flags_of(args))
+fn init_again(args: &CollArgs, team: &ReadyTeam, error: Error) -> Result<Request> {
+    match error.kind() {
+        ErrorKind::Unsupported => Err(error),
+        _ => init_any(args, team, flags_of(args)),
+    }
 }
 
 #[inline(always)]
@@ -205,6 +208,7 @@ impl Arguments<'_> {
         let (team, caller) = (&self.team.core, self.team.workarounds.caller);
         // SAFETY: the C caller has filled in the arguments.
         let repaired = unsafe { repair_count(self.args, kind, self.in_place(), team, caller) };
+        let repaired = repaired.filter(|_| error.kind() != ErrorKind::Unsupported);
         let retry = |args| Arguments { args: &args, ..self }.init_as(kind, options);
         repaired.map_or(Err(error), retry).map_err(|error| match error.kind() {
             ErrorKind::Unsupported => error,

@@ -21,9 +21,11 @@ pub(crate) struct OpenMpi {
     is_initialized: unsafe extern "C" fn(*mut c_int) -> c_int,
     f2c: unsafe extern "C" fn(c_int) -> Handle,
     group_of: unsafe extern "C" fn(Handle, *mut Handle) -> c_int,
+    size_of: unsafe extern "C" fn(Handle, *mut c_int) -> c_int,
     translate: unsafe extern "C" fn(Handle, c_int, *const c_int, Handle, *mut c_int) -> c_int,
     free: unsafe extern "C" fn(*mut Handle) -> c_int,
     is_revoked: Option<unsafe extern "C" fn(Handle, *mut c_int) -> c_int>,
+    get_failed: Option<unsafe extern "C" fn(Handle, *mut Handle) -> c_int>,
 }
 
 /// What the parameters of a team say about its communicator.
@@ -43,9 +45,11 @@ impl OpenMpi {
                 spanning_count: object.find(c"ompi_comm_num_dyncomm")?.as_ptr().expose_provenance(),
                 f2c: object.function(c"PMPI_Comm_f2c")?,
                 group_of: object.function(c"PMPI_Comm_group")?,
+                size_of: object.function(c"PMPI_Group_size")?,
                 translate: object.function(c"PMPI_Group_translate_ranks")?,
                 free: object.function(c"PMPI_Group_free")?,
                 is_revoked: object.function(c"PMPIX_Comm_is_revoked"),
+                get_failed: object.function(c"PMPIX_Comm_get_failed"),
             })
         }
     }
@@ -97,13 +101,39 @@ impl OpenMpi {
         }
     }
 
-    /// A test of whether the communicator has been revoked. It may be used until its team is destroyed.
-    pub(crate) fn revocation(&self, clue: Clue) -> Option<Box<dyn Fn() -> bool + Send>> {
+    /// A test of whether the communicator is revoked or has a dead member. A rank that knows of either fails
+    /// its collectives without calling this library. The test may be used until the team is destroyed.
+    pub(crate) fn probe(self, clue: Clue) -> Option<Box<dyn Fn() -> Option<String> + Send>> {
         let (is_revoked, communicator) = (self.is_revoked?, self.communicator(clue)?);
         Some(Box::new(move || {
             let mut flag = 0;
-            // SAFETY: Open MPI destroys a team before it frees the communicator. This only reads a flag.
-            unsafe { is_revoked(communicator, &mut flag) == 0 && flag != 0 }
+            // SAFETY: Open MPI destroys a team before it frees the communicator.
+            unsafe {
+                if is_revoked(communicator, &mut flag) == 0 && flag != 0 {
+                    return Some("has been revoked".into());
+                }
+                let rank = self.dead_member(communicator)?;
+                Some(format!("has lost rank {rank} of the job, which Open MPI has found dead"))
+            }
         }))
+    }
+
+    /// The rank in the job of a member that Open MPI knows to be dead. This sends no message.
+    ///
+    /// # Safety
+    /// The communicator exists.
+    unsafe fn dead_member(&self, communicator: Handle) -> Option<c_int> {
+        let (mut dead, mut count, mut job, mut rank) = (0, 0, 0, 0);
+        // SAFETY: the caller's promise. Each group is freed once.
+        unsafe {
+            (self.get_failed?(communicator, &mut dead) == 0).then_some(())?;
+            (self.size_of)(dead, &mut count);
+            if count > 0 && (self.group_of)(self.world(), &mut job) == 0 {
+                (self.translate)(dead, 1, &0, job, &mut rank);
+                (self.free)(&mut job);
+            }
+            (self.free)(&mut dead);
+        }
+        (count > 0).then_some(rank)
     }
 }

@@ -34,7 +34,8 @@ pub(crate) unsafe fn repair_count(
         let is_root = || args.root.get() == team.rank();
         let (repaired, trusted) = match kind {
             Kind::Gather if is_root() => (&mut args.dst, &args.src),
-            Kind::Scatter | Kind::Reduce if is_root() => (&mut args.src, &args.dst),
+            Kind::Scatter if is_root() && caller.is_open_mpi() => (&mut args.src, &args.dst),
+            Kind::Reduce if is_root() => (&mut args.src, &args.dst),
             Kind::Alltoall => (&mut args.dst, &args.src),
             Kind::Allgather | Kind::Allreduce | Kind::ReduceScatter => (&mut args.src, &args.dst),
             _ => return None,

@@ -62,10 +62,8 @@ impl Team {
             Members::Listed { ranks, id, clue } => {
                 let core = context.team(ranks, id)?;
                 let ulfm = client.open_mpi.filter(|_| client.caller == Caller::OpenMpiUlfm);
-                if let Some(is_revoked) =
-                    ulfm.zip(clue).and_then(|(mpi, clue)| mpi.revocation(clue))
-                {
-                    core.fail_when_revoked(is_revoked)?;
+                if let Some(probe) = ulfm.zip(clue).and_then(|(mpi, clue)| mpi.probe(clue)) {
+                    core.fail_when_broken(probe)?;
                 }
                 team.finish(core)?;
             }

@@ -18,18 +18,22 @@ use crate::{
 pub struct Fitted {
     /// What its messages say.
     pub signature: Signature,
-    /// `None` if it needs no peer.
+    /// `None` if it needs no peer, or if the user's rules refuse it.
     pub plan: Option<Rc<Plan>>,
 }
 
 impl Fitted {
     /// By the usual plan for `signature`, which is how the other ranks run it.
-    fn usual(comm: &Communicator, signature: Signature) -> Option<Self> {
-        Some(Self { signature, plan: comm.plan(signature).ok()?.cloned() })
+    fn usual(comm: &Communicator, signature: Signature) -> Self {
+        Self { signature, plan: comm.plan(signature).ok().flatten().cloned() }
     }
 
     /// By an `algorithm` of this file. That cannot join the other ranks in a GPU transport's call.
     fn through(self, algorithm: &'static Algorithm) -> Option<Self> {
+        // A refusal must stay one, since the other ranks get it too.
+        if self.plan.is_none() && !self.signature.is_empty() {
+            return Some(self);
+        }
         let plan = self.plan.filter(|plan| plan.gpu.is_empty() || !plan.is_worth_a_vote)?;
         Some(Self { plan: Some(Rc::new(Plan { algorithm, ..Plan::clone(&plan) })), ..self })
     }
@@ -49,7 +53,9 @@ impl Collective<'_> {
             _ => return None,
         };
         (room > sent).then_some(())?;
-        let usual = |call: &Collective| Fitted::usual(comm, call.check(rank, size).ok()?);
+        let kind = self.kind_and_bytes(size).0;
+        (!may_be_overflow(kind, (room - sent).saturating_mul(size))).then_some(())?;
+        let usual = |call: &Collective| Some(Fitted::usual(comm, call.check(rank, size).ok()?));
         let fitted = match self {
             Self::Allgather(Allgather { dst, .. }) if size > 1 => {
                 usual(&in_place_allgather(dst, rank))?.through(&PADDED)
@@ -84,6 +90,7 @@ impl Collective<'_> {
         let is_root = self.root() == Some(comm.rank());
         let is_unfitted = self.kind_and_bytes(comm.size()).1 == ours.bytes();
         (is_unfitted && ours.is_roomy_for(theirs)).then_some(())?;
+        (!may_be_overflow(ours.kind(), ours.bytes() - theirs.bytes())).then_some(())?;
         let blocks = if ours.kind() == Kind::Bcast { 1 } else { comm.size() };
         let (room, sent) = (ours.bytes() / blocks, theirs.bytes() / blocks);
         let fitted = match self {
@@ -92,7 +99,7 @@ impl Collective<'_> {
                 if !is_root =>
             {
                 *dst = dst.slice(0, sent);
-                Fitted::usual(comm, theirs)
+                Some(Fitted::usual(comm, theirs))
             }
             Self::Gather(args) if is_root => fit_gather(args, comm, sent),
             _ => None,
@@ -134,11 +141,17 @@ impl Plan {
     }
 }
 
+/// Whether `spare` bytes of room, over all ranks, could be data that the sender's count has lost. Open MPI
+/// passes the total that these collectives send as an `int`, which drops multiples of 2^32 elements.
+fn may_be_overflow(kind: Kind, spare: usize) -> bool {
+    matches!(kind, Kind::Scatter | Kind::Alltoall) && spare as u64 >= 1 << 32
+}
+
 /// The root of a gather has learnt that some rank sends `sent` bytes.
 fn fit_gather(args: &Gather<'_>, comm: &Communicator, sent: usize) -> Option<Fitted> {
     let signature = Signature::new(Kind::Gather, sent * comm.size(), args.root, None);
-    let fitted = Fitted::usual(comm, signature)?;
-    if fitted.plan.as_ref()?.is_direct() {
+    let fitted = Fitted::usual(comm, signature);
+    if fitted.plan.as_deref().is_some_and(Plan::is_direct) {
         Some(Fitted { signature: signature.with_bytes(args.dst.total()), ..fitted })
     } else {
         fitted.through(&PACKED)

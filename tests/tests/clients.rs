@@ -104,6 +104,18 @@ fn an_init_that_fails_on_one_rank_ends_the_job_with_its_message() {
 }
 
 #[test]
+fn a_roomy_call_that_only_some_ranks_are_refused_ends_the_job_with_a_mismatch() {
+    for case in ["fatal_refused_on_receivers", "fatal_refused_on_root"] {
+        let Some(reports) = Clients::reports("3") else { return };
+        let Outcome { passed, log, .. } = reports.only(&[case]).run();
+        assert!(
+            !passed && log.contains("mismatch in call") && log.contains("ending the job"),
+            "{log}"
+        );
+    }
+}
+
+#[test]
 fn a_mismatch_ends_a_fault_tolerant_job_too() {
     let Some(reports) = Clients::reports("3") else { return };
     let Outcome { log, .. } = reports.only(&["fatal_ulfm_mismatch"]).run();

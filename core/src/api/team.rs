@@ -84,11 +84,11 @@ impl Team {
         }
     }
 
-    /// Fails the team's pending calls once `is_revoked` says so. It is asked under the context's lock, a few
-    /// times a second, until the team is dropped.
+    /// Fails the team's pending calls once `probe` says why members have left it. It is asked under the
+    /// context's lock, a few times a second, until the team is dropped.
     #[doc(hidden)]
-    pub fn fail_when_revoked(&self, is_revoked: Box<dyn Fn() -> bool + Send>) -> Result<()> {
-        self.shared.lock()?.teams[self.id].is_revoked = Some(is_revoked);
+    pub fn fail_when_broken(&self, probe: Box<dyn Fn() -> Option<String> + Send>) -> Result<()> {
+        self.shared.lock()?.teams[self.id].why_broken = Some(probe);
         Ok(())
     }
 

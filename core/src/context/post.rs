@@ -32,7 +32,7 @@ impl ContextState {
         self.check_open()?;
         let task = self.requests.next_free(&self.matcher, context)?;
         let request = &mut self.requests[task];
-        request.init(team, &mut self.teams[team], describe, options)?;
+        request.init(team, &mut self.teams[team], &mut self.recorder, describe, options)?;
         let handle = NonNull::from(&*request.handle);
         self.requests.take_next_free();
         if gpu::is_present() {

@@ -138,7 +138,7 @@ impl ContextState {
 
     /// Called when a team's handle is dropped. The team lasts until its requests are finalized.
     pub(crate) fn drop_team(&mut self, team: TeamId, context: KeepAlive) {
-        self.teams[team].is_revoked = None;
+        self.teams[team].why_broken = None;
         // Once the team is gone, a stray message for it could not be told from one for a future team.
         self.check_unexpected();
         if self.teams[team].requests == 0 {
@@ -316,7 +316,7 @@ impl ContextState {
     #[cold]
     fn run_watchdog(&mut self, now: Duration, drained: bool) {
         self.diagnose(|watchdog, view| watchdog.failures.take_due(view, now));
-        self.diagnose(|_, view| Verdict::revoked(view));
+        self.diagnose(|_, view| Verdict::broken(view));
         self.matcher.close_failed_links();
         self.check_sizes();
         self.check_unexpected();

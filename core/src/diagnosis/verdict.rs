@@ -38,14 +38,13 @@ impl Verdict {
         Self::on_team(team, error!(Aborted, "{} aborted the team: {reason}", view.own_name(team)))
     }
 
-    /// Members leave a revoked team without making its pending calls, so they count as lost.
-    pub(crate) fn revoked(view: &View) -> Vec<Self> {
-        let error =
-            |team| error!(PeerLost, "revoked: the communicator of team {team} has been revoked");
-        view.teams
-            .revoked()
-            .map(|team| Self::on_team(team, error(view.teams[team].label)))
-            .collect()
+    /// Members leave a broken team without making its pending calls, so they count as lost.
+    pub(crate) fn broken(view: &View) -> Vec<Self> {
+        let verdict = |(team, cause)| {
+            let label = view.teams[team].label;
+            Self::on_team(team, error!(PeerLost, "broken communicator: team {label} {cause}"))
+        };
+        view.teams.broken().map(verdict).collect()
     }
 
     /// Memory has run out, so each team fails that holds some: for a call in flight, or an unexpected message.

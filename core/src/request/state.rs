@@ -114,6 +114,7 @@ impl RequestState {
         &mut self,
         team_id: TeamId,
         team: &mut TeamState,
+        recorder: &mut FlightRecorder,
         describe: impl FnOnce() -> Result<Collective<'static>>,
         options: &Options,
     ) -> Result<()> {
@@ -125,8 +126,8 @@ impl RequestState {
         // A free request owns no memory, so there is nothing to drop, here or in `plan_and_number`.
         forget(replace(&mut parts.collective, ManuallyDrop::into_inner(collective)));
         let planned = match checked {
-            Ok(signature) => plan_and_number(parts, team, signature, root, options),
-            Err(error) => fit_own_share(parts, team, error, *options),
+            Ok(signature) => plan_and_number(parts, team, recorder, signature, root, options),
+            Err(error) => fit_own_share(parts, team, recorder, error, *options),
         };
         self.then_barrier = planned.inspect_err(|_| parts.free_collective())?;
         self.may_run_ahead = options.persistent && may_run_ahead(parts.call.signature, options);
@@ -196,8 +197,8 @@ impl RequestState {
     /// Whether the call can still go well, though `peer` has called `theirs`.
     pub(crate) fn may_meet(&self, peer: Peer, theirs: Signature) -> bool {
         let (ours, comm) = (self.call().signature, self.run.parts().comm());
-        ours == theirs
-            || self.fittable_plan().is_some_and(|plan| plan.may_meet(comm, peer, ours, theirs))
+        let plan = self.fittable_plan().filter(|_| comm.plan(theirs).is_ok());
+        ours == theirs || plan.is_some_and(|plan| plan.may_meet(comm, peer, ours, theirs))
     }
 
     /// Publishes how the call has ended, and adds its callback to those that are `due`.
@@ -312,15 +313,38 @@ impl RequestState {
 fn fit_own_share(
     parts: &mut Parts,
     team: &mut TeamState,
+    recorder: &mut FlightRecorder,
     error: Error,
     options: Options,
 ) -> Result<bool> {
     let is_allowed = parts.call.matcher.allows_roomy();
     let fitted = is_allowed.then(|| parts.collective.fit_own_share(&team.comm)).flatten();
     let (Fitted { signature, plan }, root) = (fitted.ok_or(error)?, parts.collective.root());
-    let then_barrier = plan_and_number(parts, team, signature, root.unwrap_or(0), &options)?;
+    let then_barrier =
+        plan_and_number(parts, team, recorder, signature, root.unwrap_or(0), &options)?;
     parts.plan = plan;
     Ok(then_barrier)
+}
+
+/// Gives a refused call a number and a record, if an MPI's other ranks may give a size that is served.
+/// Their messages and queries then show a mismatch. If all ranks are refused, no message is sent.
+#[cold]
+fn number_refused(
+    team: &mut TeamState,
+    recorder: &mut FlightRecorder,
+    signature: Signature,
+    refusal: Error,
+) -> Error {
+    let kind = signature.kind();
+    if matches!(kind, Kind::Bcast | Kind::Gather | Kind::Scatter)
+        && team.group.settings().caller().is_mpi()
+        && team.comm.score_map().ranges(kind).iter().any(|range| range.plan().is_some())
+    {
+        let record =
+            recorder.begin(team.numbering.take_number(team.key), signature, team.key, team.label);
+        recorder.end(record, true);
+    }
+    refusal
 }
 
 /// Selects the plan of a valid call and gives it its number. Says whether it must end in a barrier.
@@ -328,6 +352,7 @@ fn fit_own_share(
 fn plan_and_number(
     parts: &mut Parts,
     team: &mut TeamState,
+    recorder: &mut FlightRecorder,
     signature: Signature,
     root: usize,
     options: &Options,
@@ -341,7 +366,11 @@ fn plan_and_number(
         subset = Some(comm);
     }
     let comm = subset.as_ref().unwrap_or(&team.comm);
-    let plan = comm.plan(signature)?;
+    let plan = match comm.plan(signature) {
+        Ok(plan) => plan,
+        Err(error) if options.tag.is_some() || subset.is_some() => return Err(error),
+        Err(error) => return Err(number_refused(team, recorder, signature, error)),
+    };
 
     // Nothing can refuse the call from here on, so it may take its number.
     forget(replace(&mut parts.plan, plan.cloned()));

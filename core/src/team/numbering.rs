@@ -103,14 +103,21 @@ impl Numbering {
             let call = self.next_tagged(team, root, options.tag, options.active_set);
             return (call, may_run_ahead(signature, options) && call.ends_in_barrier());
         }
-        let call = CallId { id: team + self.next % NUMBERED, seed: 0 };
-        self.next += 1;
+        let call = self.take_number(team);
         if !may_run_ahead(signature, options) {
             self.one_way_calls = 0;
             return (call, false);
         }
         self.one_way_calls += 1;
         (call, self.one_way_calls.is_multiple_of(BARRIER_PERIOD))
+    }
+
+    /// The id of the next ordinary call. By itself, this is for a call that will not run.
+    #[inline(always)]
+    pub(crate) fn take_number(&mut self, team: u64) -> CallId {
+        let call = CallId { id: team + self.next % NUMBERED, seed: 0 };
+        self.next += 1;
+        call
     }
 
     fn next_tagged(

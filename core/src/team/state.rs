@@ -32,8 +32,8 @@ pub(crate) struct TeamState {
     pub(super) generations: FxHashMap<u64, u32>,
     /// The first error, which every later call gets too.
     pub(crate) failure: Option<Error>,
-    /// Says whether the caller has revoked the team, which MPI's fault-tolerant mode allows.
-    pub(crate) is_revoked: Option<Box<dyn Fn() -> bool + Send>>,
+    /// Says why a fault-tolerant MPI makes no more calls on the team, once that is so.
+    pub(crate) why_broken: Option<Box<dyn Fn() -> Option<String> + Send>>,
     /// How many of its requests are not finalized, and how many are in flight.
     pub(crate) requests: usize,
     pub(crate) running: usize,
@@ -61,7 +61,7 @@ impl TeamState {
             gpu_vote: None,
             generations: FxHashMap::default(),
             failure: None,
-            is_revoked: None,
+            why_broken: None,
             requests: 0,
             running: 0,
             orphaned: None,

@@ -72,11 +72,10 @@ impl Teams {
         state.orphaned
     }
 
-    /// The teams that the caller has revoked while they have calls in flight.
-    pub(crate) fn revoked(&self) -> impl Iterator<Item = TeamId> {
+    /// The teams with calls in flight that the caller finds broken, each with its cause.
+    pub(crate) fn broken(&self) -> impl Iterator<Item = (TeamId, String)> {
         let busy = self.states.iter().filter(|(_, team)| team.running > 0);
-        busy.filter(|(_, team)| team.is_revoked.as_ref().is_some_and(|test| test()))
-            .map(|(id, _)| id)
+        busy.filter_map(|(id, team)| Some((id, team.why_broken.as_ref()?()?)))
     }
 
     /// The team that the call `id` belongs to, if it exists here.

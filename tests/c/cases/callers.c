@@ -138,6 +138,10 @@ CASE(other_wrong_counts_stay_errors, PLENUM_ONLY("it does not check them"))
     call->args.dst.info.count -= np;
     INVALID(init_only(call->args, world));
     free_call(call);
+    call = new_call((spec_t){UCC_COLL_TYPE_SCATTER, SMALL * np, .root = me});
+    call->args.src.info.count /= np;
+    INVALID(init_only(call->args, world));
+    free_call(call);
     stop();
 }
 

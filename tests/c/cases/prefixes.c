@@ -1,5 +1,7 @@
 /* What Open MPI and OpenSHMEM need, and the calls of theirs that must be left to their own fallback. */
 #include "../harness/harness.h"
+#include <stdio.h>
+#include <sys/mman.h>
 
 static ucc_status_t sum_long_doubles(void)
 {
@@ -61,6 +63,83 @@ CASE(ompi_gather_total_overflows_an_int, REFERENCE_TOO)
         args.dst.info = (ucc_coll_buffer_info_t){&dst, (int32_t)(each * np), UCC_DT_INT8, UCC_MEMORY_TYPE_UNKNOWN};
         OK(init_only(args, world));
     }
+    stop();
+}
+
+/* Open MPI's `int` for the total of `each` elements to every rank. Init touches no buffer. */
+static ucc_coll_buffer_info_t total_of(uint64_t each, ucc_datatype_t type)
+{
+    static char untouched;
+    return (ucc_coll_buffer_info_t){&untouched, (int32_t)(each * np), type, UCC_MEMORY_TYPE_HOST};
+}
+
+/* The source's total wraps to a few bytes, and the destination's does not, which looks like too much room. */
+CASE(ompi_alltoall_total_overflows_an_int, PLENUM_ONLY("it uses the overflowed total"))
+{
+    uint64_t doubles = (1 << 29) / np + 1;
+    start_as("OMPI", UCC_THREAD_SINGLE);
+    for (int room = 0; room < 2; room++) {
+        ucc_coll_args_t args = junk_args(UCC_COLL_TYPE_ALLTOALL);
+        args.src.info = total_of(8 * doubles, UCC_DT_INT8);
+        args.dst.info = total_of(doubles + room, UCC_DT_FLOAT64);
+        INVALID(init_only(args, world));
+    }
+    exercise(world, me, np, 0);
+    stop();
+}
+
+static ucc_coll_args_t scatter_beyond_an_int(void)
+{
+    uint64_t each = (1ull << 32) / np + 1;
+    void *room = mmap(NULL, each, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    CHECK(room != MAP_FAILED);
+    ucc_coll_args_t args = junk_args(UCC_COLL_TYPE_SCATTER);
+    args.root = 0;
+    args.src.info = total_of(each, UCC_DT_INT8);
+    args.dst.info = (ucc_coll_buffer_info_t){room, each, UCC_DT_INT8, UCC_MEMORY_TYPE_HOST};
+    setenv("UCC_OMPI_SCATTER", "yes", 1);
+    return args;
+}
+
+CASE(ompi_scatter_total_is_repaired, PLENUM_ONLY("it has no scatter"))
+{
+    char text[4096] = "", wanted[64];
+    ucc_coll_args_t args = scatter_beyond_an_int();
+    setenv("UCC_COLL_TRACE", "info", 1);
+    start_as("OMPI", UCC_THREAD_SINGLE);
+    int log = fileno(tmpfile()), out = dup(1), err = dup(2);
+    dup2(log, 1), dup2(log, 2);
+    ucc_status_t status = init_only(args, world);
+    dup2(out, 1), dup2(err, 2);
+    OK(status);
+    sprintf(wanted, "scatter bytes=%lu ", args.dst.info.count * np);
+    CHECK(me || (pread(log, text, sizeof text - 1, 0) > 0 && strstr(text, wanted)));
+    stop();
+}
+
+/* In place, the root has nothing to repair its total by. Its message must not pass for a short one. */
+CASE(ompi_scatter_in_place_overflow_is_an_error, PLENUM_ONLY("it has no scatter"))
+{
+    static char src[MAX_RANKS];
+    ucc_coll_args_t args = scatter_beyond_an_int();
+    args.src.info = (ucc_coll_buffer_info_t){src, np, UCC_DT_INT8, UCC_MEMORY_TYPE_HOST};
+    if (me == 0) add_flags(&args, UCC_COLL_ARGS_FLAG_IN_PLACE);
+    setenv("UCC_ON_ERROR", "return", 1);
+    start_as("OMPI", UCC_THREAD_SINGLE);
+    CHECK(run_args(args, world) < 0 || me == 0);
+    stop();
+}
+
+/* The rank that gives too much room must be refused like the others, with no barrier in the call's place. */
+CASE(ompi_roomy_alltoall_is_refused_on_all_ranks, PLENUM_ONLY("it does not read the rule"))
+{
+    setenv("UCC_TUNE", "alltoall:1m-inf:0", 1);
+    start_as("OMPI", UCC_THREAD_SINGLE);
+    ucc_coll_args_t args = junk_args(UCC_COLL_TYPE_ALLTOALL);
+    args.src.info = total_of(1 << 20, UCC_DT_INT8);
+    args.dst.info = total_of((1 << 20) + me, UCC_DT_INT8);
+    REFUSED(init_only(args, world));
+    exercise(world, me, np, 0);
     stop();
 }
 
