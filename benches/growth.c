@@ -1,10 +1,11 @@
 /* One rank of benches/growth, which gives the method: growth FILE RANK SIZE memory BYTES, or ... instructions. */
 #include <glob.h>
 #include <sys/stat.h>
+#include <time.h>
 
 #include "rank.h"
 
-enum { REPEATS = 2, WARM_UP = 8, SAMPLES = 9, IDLE_CALLS = 4096, TURNS = 8 };
+enum { REPEATS = 2, WARM_UP = 8, SAMPLES = 9, IDLE_CALLS = 1024, TURNS = 8 };
 
 /* Every element that a rank sends is its rank plus one. */
 static double *in, *out;
@@ -125,6 +126,16 @@ static void measure_memory(size_t longest)
         }
 }
 
+/* While instructions are counted, the clock of the library's periodic checks stands still. Otherwise their share would
+ * depend on how slowly the machine runs the job. */
+static int is_counting;
+
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+    *time = (struct timespec){0};
+    return is_counting && clock == CLOCK_MONOTONIC_COARSE ? 0 : syscall(SYS_clock_gettime, clock, time);
+}
+
 #define COUNTED(code) do { CALLGRIND_TOGGLE_COLLECT; code; CALLGRIND_TOGGLE_COLLECT; } while (0)
 
 /* An allreduce of one double. Rank 0 acts only when the others have got as far as they can without it. */
@@ -176,6 +187,7 @@ int main(int argc, char **argv)
     if (argc > 5 && !strcmp(argv[4], "memory")) {
         measure_memory(atol(argv[5]));
     } else {
+        is_counting = 1;
         /* Before each count, every rank has waited for every other, in an alltoallv. */
         make_buffers(size * sizeof *in);
         run(&calls[2], 1);
