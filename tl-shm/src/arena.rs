@@ -102,7 +102,7 @@ impl Arena {
         })?;
         let (offset, slots) = (geometry.fifo_offset(index, slots), slots.into());
         let fifo = Mapping::new(file, offset, Fifo::size(slots), self.is_own)?;
-        let reserve = || Mapping::new(file, geometry.reserve_offset(index), MAX_PAYLOAD, true);
+        let reserve = || Mapping::closed(file, geometry.reserve_offset(index), MAX_PAYLOAD);
         let reserve = (!geometry.is_compact()).then(reserve).transpose()?;
         Ok(PeerArea { index, slots, fifo, reserve })
     }

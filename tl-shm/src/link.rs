@@ -61,8 +61,9 @@ impl Shm {
     }
 
     /// A link for `peers` peers whose arena is in `/dev/shm`. Drop the name once they have connected.
-    pub fn named(identity: u64, peers: usize) -> Result<(Self, Name)> {
-        let geometry = match Self::has_room_for_named(peers) {
+    /// The arena is compact if it must be `small`, or if there is too little room.
+    pub fn named(identity: u64, peers: usize, small: bool) -> Result<(Self, Name)> {
+        let geometry = match !small && Self::has_room_for_named(peers) {
             true => Geometry::allocated(peers),
             false => Geometry::compact(peers),
         };

@@ -246,7 +246,7 @@ impl LocalPeer {
         assert!(payload.len() <= MAX_PAYLOAD);
         segment::allocate(file, self.buffers.own.geometry.reserve_offset(*index), payload.len())?;
         // SAFETY: it is long enough, writable, and ours until its descriptor is in a slot.
-        unsafe { kernels::copy(reserve.at(0), payload.as_ptr(), payload.len(), Store::Cached) };
+        unsafe { kernels::copy(reserve.open()?, payload.as_ptr(), payload.len(), Store::Cached) };
         let buffer = Buffer::Chunk(self.credits.attach_reserve());
         self.channel.write(message.header, &Descriptor { buffer, line: 0 }.pack());
         Ok(())
@@ -276,7 +276,7 @@ impl Buffers {
                 .reserve
                 .as_ref()
                 .filter(|_| len <= MAX_PAYLOAD)
-                .map(|chunk| chunk.at(0)),
+                .and_then(|chunk| chunk.open().ok()),
             Buffer::Chunk(chunk) => self.theirs.chunk(chunk.chunk, line, len),
             Buffer::PingPong(buffer) if !self.ping_pongs.knows(buffer) => None,
             Buffer::PingPong(buffer) => self.arena_of(buffer).ping_pong(buffer.index, line, len),

@@ -143,10 +143,30 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Maps `len` bytes of `file`, from `offset` on.
     pub fn new(file: &File, offset: usize, len: usize, writable: bool) -> io::Result<Self> {
+        Self::map(file, offset, len, libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 })
+    }
+
+    /// As [`Self::new`], but not to be touched before [`Self::open`]. So `mlockall` gives it no pages.
+    pub(crate) fn closed(file: &File, offset: usize, len: usize) -> io::Result<Self> {
+        Self::map(file, offset, len, libc::PROT_NONE)
+    }
+
+    /// Makes it readable and writable, and unlocks it so that its pages can be freed. Gives its start.
+    pub(crate) fn open(&self) -> io::Result<*mut u8> {
+        let (first, whole) =
+            (self.start.wrapping_sub(self.skipped).cast(), self.skipped + self.len);
+        // SAFETY: this is the mapped range, and neither call changes what is in it.
+        unsafe {
+            libc::munlock(first, whole);
+            checked(libc::mprotect(first, whole, libc::PROT_READ | libc::PROT_WRITE))?;
+        }
+        Ok(self.start)
+    }
+
+    fn map(file: &File, offset: usize, len: usize, access: libc::c_int) -> io::Result<Self> {
         if file.metadata()?.len() < (offset + len) as u64 {
             return Err(io::Error::other("it has an unexpected size"));
         }
-        let access = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
         // SAFETY: it only gives a number.
         let skipped = offset % unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let (first, whole) = ((offset - skipped) as libc::off_t, skipped + len.max(1));

@@ -43,8 +43,9 @@ pub(super) fn tuning(
     let largest = own.chunk_size.unwrap_or(usual as usize).min(limit as usize);
     let radix = if one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
     let limits_window = !one_host && own.window.is_none();
+    // It cuts some reductions, and so decides the order of their sums. The link's limits must not enter.
     let scratch =
-        own.chunk_size.map_or(defaults::SCRATCH, |_| defaults::SCRATCH_FRAGMENTS * largest);
+        own.chunk_size.map_or(defaults::SCRATCH, |size| defaults::SCRATCH_FRAGMENTS * size);
     let segment = settings.cl_hier_segment_size;
     Tuning {
         link: transport.link,

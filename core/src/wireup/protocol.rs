@@ -98,6 +98,7 @@ async fn introduce(
         Ok(names.join(" ").into()),
         address,
     ];
+    // Changing this length turns the message about other versions into an error of the caller's allgather.
     let all = exchange.gather_parts(&mine, size_of::<PeerInfo>() + 200).await?;
     let [infos, plugins, names, addresses] = all.try_into().expect("there are four parts");
 
@@ -165,7 +166,7 @@ async fn open_transports(
     // The plug-ins that are opened even if shared memory works share its exchanges.
     let mut shm = match settings.tl_shm_backing {
         _ if hosts == size || !settings.tls.allows(SHM) => None,
-        Backing::Named => Some(connector.named_shm(crowded)),
+        Backing::Named => Some(connector.named_shm(crowded, false)),
         _ => Some(connector.anonymous_shm(offer, crowded)?),
     };
     let early = allowed().filter(|&name| is_opened(name, hosts > 1 || shm.is_none()));
@@ -175,9 +176,18 @@ async fn open_transports(
     let (mut transports, mut reasons) = (Vec::new(), Vec::new());
     if let Some(shm) = shm {
         let mut opened = connector.finish(shm).await?;
-        if let (Err(first), Backing::Auto) = (&opened, settings.tl_shm_backing) {
-            let named = connector.named_shm(crowded);
-            opened = connector.finish(named).await?.map_err(|second| format!("{first}; {second}"));
+        // A limit on file sizes or on the address space may still leave room for a small segment.
+        let fallbacks: &[bool] = match settings.tl_shm_backing {
+            Backing::Auto => &[false, true],
+            Backing::Named => &[true],
+            _ => &[],
+        };
+        let first = opened.as_ref().err().cloned().unwrap_or_default();
+        for &small in fallbacks {
+            if opened.is_err() {
+                let named = connector.named_shm(crowded, small);
+                opened = connector.finish(named).await?.map_err(|last| format!("{first}; {last}"));
+            }
         }
         match opened {
             Ok(transport) => transports.push(transport),

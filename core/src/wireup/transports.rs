@@ -119,10 +119,10 @@ impl Connector<'_, '_> {
         Ok(opening)
     }
 
-    /// Shared memory that they open through `/dev/shm`.
-    pub(super) fn named_shm(&self, crowded: bool) -> Opening {
+    /// Shared memory that they open through `/dev/shm`, as a `small` segment if need be.
+    pub(super) fn named_shm(&self, crowded: bool, small: bool) -> Opening {
         let identity = self.exchange.infos[self.exchange.bootstrap.rank()].identity;
-        let made = Shm::named(identity, self.members_on_host().count() - 1);
+        let made = Shm::named(identity, self.members_on_host().count() - 1, small);
         let (link, segment) = match made {
             Ok((link, segment)) => (Ok(self.tuned(link, crowded)), Some(segment)),
             Err(reason) => (Err(reason), None),

@@ -89,10 +89,19 @@ pub(crate) async fn alltoall(
     Ok(())
 }
 
+/// A phase that no column has.
+const BEFORE_COLUMNS: usize = usize::MAX / 4;
+
 /// Each subgroup gathers to its rank on the root's rail, and that rail gathers to the root.
 pub(crate) async fn gather(group: Group<'_>, hierarchy: &Hierarchy, args: &Gather<'_>) -> Outcome {
     let (Hierarchy { map, subgroup, .. }, rank) = (hierarchy, group.rank());
     let Roles { path, proxy, held, own } = Roles::new(group, hierarchy, args.root);
+    // A root with no rail sends first. If it gives too much room, it must learn the true size before that.
+    if args.root != proxy && rank == proxy {
+        group.phase(BEFORE_COLUMNS).signal([args.root]).await?;
+    } else if args.root != proxy && rank == args.root {
+        group.phase(BEFORE_COLUMNS).await_signal(proxy).await?;
+    }
     let columns = Slices::new(args.src.len(), group.tuning.segment / group.size(), 1);
     let scratch = SegmentScratch::new(group, columns, held * columns.width)?;
     pipeline(group, hierarchy, columns, async |group, stage, column| {

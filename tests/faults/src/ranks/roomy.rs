@@ -117,6 +117,8 @@ pub(super) fn served() -> Result<()> {
     };
     for (sent, room) in SIZES {
         COLLECTIVES.iter().try_for_each(|name| call(&world, name, |_| sent, room))?;
+        // Only the messages show the root that it gives too much room.
+        call(&world, "gather", |rank| if rank == world.size() / 2 { room } else { sent }, room)?;
         // As with strings, each rank sends an amount of its own, and the longest fills its room.
         for longest in 0..world.size().min(3) {
             let own = |rank| if rank == longest { room } else { sent.div_ceil(1 + rank % 3) };

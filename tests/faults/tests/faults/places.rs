@@ -137,8 +137,8 @@ fn more_ranks_than_shared_memory_has_chunks_for() {
 }
 
 #[test]
-fn a_limit_on_the_address_space() {
-    if private_dev_shm(c"size=64m") {
+fn a_limit_on_the_address_space_or_on_file_sizes() {
+    if private_dev_shm(c"size=1g") {
         // The second is what `ulimit -v 5000000` sets.
         for (bytes, mib) in [("--as=500000000", "100"), ("--as=5120000000", "1000")] {
             let limited = |_| rank(Transport::Shm, &["prlimit", bytes], &["allocate", mib]);
@@ -146,6 +146,7 @@ fn a_limit_on_the_address_space() {
         }
         // This has room for a rank's own arena, but not for its peers'.
         assert_worked_on(&work(8, &["prlimit", "--as=100000000"], "all"), "shm");
+        assert_worked_on(&work(8, &["prlimit", "--fsize=5000000"], "all"), "shm");
     }
 }
 
@@ -155,12 +156,17 @@ fn a_caller_that_locks_all_its_memory() {
     if unsafe { libc::geteuid() } != 0 {
         return left_out("locking more than a few MiB needs root");
     }
-    let ended = start(Transport::Shm, 2, &["lock-memory"]).wait();
-    assert_worked_on(&ended, "shm");
-    let resident = ended.after("shared KiB");
-    assert!(
-        resident.len() == 2 && resident.iter().all(|kib| kib.parse::<u32>().unwrap() < 24 << 10)
-    );
+    // A rank's figure counts its peers' pages too, so it shows whether each peer costs more than it must.
+    for (ranks, most_mib) in [(2, 24), (24, 206)] {
+        let ended = start(Transport::Shm, ranks, &["lock-memory"]).wait();
+        assert_worked_on(&ended, "shm");
+        let resident = ended.after("shared KiB");
+        assert_eq!(resident.len(), ranks);
+        assert!(
+            resident.iter().all(|kib| kib.parse::<u32>().unwrap() < most_mib << 10),
+            "{resident:?}"
+        );
+    }
 }
 
 /// Such ranks may not open each other's files through `/proc`.

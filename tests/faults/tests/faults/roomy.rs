@@ -37,11 +37,10 @@ fn also_when_the_room_would_choose_another_algorithm() {
         "bcast:0-32k:@direct#bcast:32k-inf:@double_tree#gather,scatter:64k-inf:@knomial";
     assert_served(Transport::Shm, 5, &[("UCC_TUNE", short_by_tree)]);
     assert_served(Transport::Shm, 5, &[("UCC_TUNE", long_by_tree)]);
-    assert_served(
-        Transport::Shm,
-        6,
-        &[("UCC_TL_SHM_FLAT_RANKS", "2"), ("UCC_TL_SHM_GROUP_SIZE", "3")],
-    );
+    // The subgroups have 4 and 3 ranks, so the root has no rail.
+    let leaders = ("UCC_CL_HIER_TUNE", "gather,scatter:0-inf:inf:@leaders");
+    let subgroups = [("UCC_TL_SHM_FLAT_RANKS", "2"), ("UCC_TL_SHM_GROUP_SIZE", "4")];
+    assert_served(Transport::Shm, 7, &[subgroups[0], subgroups[1], leaders]);
 }
 
 #[test]
