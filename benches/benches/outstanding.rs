@@ -33,13 +33,13 @@ fn time_failure(outstanding: usize) -> Duration {
         let (team, mut values) = (world.duplicate()?, vec![0u64; outstanding]);
         let mut time = Duration::ZERO;
         if world.rank() == 0 {
-            let outcome = plenum::scope(|scope| {
+            let outcome: Result<()> = plenum::scope(|scope| {
                 let start = |value| team.allreduce_in_place(value, Op::Max).start(scope).map(drop);
                 values.chunks_mut(1).try_for_each(start)?;
                 let began = Instant::now();
                 team.abort("it is being timed");
                 time = began.elapsed();
-                Result::Ok(())
+                Ok(())
             });
             assert!(outcome.is_err());
         }
