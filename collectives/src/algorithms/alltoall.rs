@@ -16,7 +16,8 @@ use crate::{
 pub(super) fn pairwise<'a>(group: Group<'a>, args: &'a Alltoall<'a>) -> Started<'a> {
     let (size, window) = (group.size(), window(group, args));
     let longest = args.src.longest(size).max(args.dst.longest(size));
-    if size <= window {
+    // Two ranks have only one swap to make, whatever the window.
+    if size <= window.max(2) {
         return swap(group, args, longest, 0..size);
     }
     let firsts = (0..size).step_by(window);
@@ -47,9 +48,12 @@ fn swap<'a>(
     let partner =
         move |round: usize| if round >= rank { round - rank } else { round + size - rank };
     // In one round a rank is its own partner, and copies its own block.
-    let has_own_round = rounds.contains(&if 2 * rank < size { 2 * rank } else { 2 * rank - size });
-    let (first, end) = (rounds.start, rounds.end);
-    let peers = move || (first..end).map(partner).filter(move |&peer| peer != rank);
+    let own_round = if 2 * rank < size { 2 * rank } else { 2 * rank - size };
+    let has_own_round = rounds.len() == size || rounds.contains(&own_round);
+    // Counting the other rounds, where a filter would do, lets the compiler see that two ranks need no loop.
+    let (first, end) = (rounds.start, rounds.end - usize::from(has_own_round));
+    let skip_own = move |round| round + usize::from(has_own_round && round >= own_round);
+    let peers = move || (first..end).map(skip_own).map(partner);
     let lens = peers().flat_map(|peer| [src.get(peer).len(), dst.get(peer).len()]);
     let due = |step: Step, block: Buf| step.fragment(block.len()).filter(|_| !block.is_empty());
 
@@ -61,13 +65,13 @@ fn swap<'a>(
         #[inline(always)]
         move |sending, receiving| {
             steps! {
-                for peer in (peers()) {
-                    if let Some(fragment) = (due(receiving, dst.get(peer))) {
-                        group.recv_block(peer, fragment, group.output(dst.get(peer), total))
+                for (peer, src, dst) in (peers().map(|peer| (peer, src.get(peer), dst.get(peer)))) {
+                    if let Some(fragment) = (due(receiving, dst)) {
+                        group.recv_block(peer, fragment, group.output(dst, total))
                     }
                     // The send follows at once, so that shared memory can reuse the lines that were just read.
-                    if let Some(fragment) = (due(sending, src.get(peer))) {
-                        group.send_fragment([peer], fragment, fragment.of(src.get(peer)))
+                    if let Some(fragment) = (due(sending, src)) {
+                        group.send_fragment([peer], fragment, fragment.of(src))
                     }
                 }
                 // This comes while the first fragments are on their way.
