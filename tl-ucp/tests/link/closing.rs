@@ -63,10 +63,15 @@ fn a_stopped_reader_with_unread_messages_of_its_own_loses_nothing() {
         job.publish("sent", &[]);
         thread::scope(|scope| {
             let closing = scope.spawn(move || drop(end));
-            thread::sleep(Duration::from_millis(300));
+            // On shared memory it must end without the reader, however long a loaded machine takes.
+            let must_wait = env::var("UCX_TLS").unwrap() == "tcp,self";
+            let end = Instant::now() + Duration::from_millis(if must_wait { 300 } else { 5000 });
+            while !closing.is_finished() && Instant::now() < end {
+                thread::sleep(Duration::from_millis(1));
+            }
             let has_waited = !closing.is_finished();
             job.signal(1, libc::SIGCONT);
-            assert_eq!(has_waited, env::var("UCX_TLS").unwrap() == "tcp,self");
+            assert_eq!(has_waited, must_wait);
         });
     });
 }

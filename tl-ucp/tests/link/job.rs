@@ -140,11 +140,19 @@ impl Job {
         fs::read(self.folder.join(format!("{name}-{rank}"))).unwrap()
     }
 
-    /// Sends `signal` to `rank`, which has published its `pid`.
+    /// Sends `signal` to `rank`, which has published its `pid`, and waits until it has stopped or ended.
     pub(crate) fn signal(&self, rank: usize, signal: i32) {
         let pid = i32::from_ne_bytes(self.read(rank, "pid").try_into().unwrap());
         // SAFETY: it touches no memory.
         assert_eq!(unsafe { libc::kill(pid, signal) }, 0);
-        thread::sleep(Duration::from_millis(50));
+        // Under load, a thread may run on long after the call.
+        let is_running = |task: fs::DirEntry| {
+            let stat = fs::read_to_string(task.path().join("stat"));
+            stat.is_ok_and(|stat| !stat.contains(") T ") && !stat.contains(") Z "))
+        };
+        let tasks = || fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        while signal != libc::SIGCONT && tasks().any(is_running) {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 }
