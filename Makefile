@@ -7,6 +7,7 @@
 # make crates          write the .crate files, and check that each builds
 # make test            run every test, against a tree staged under target/
 # make valgrind        run the tests of the modules with `unsafe` code under Valgrind
+# make rdma            run the conformance matrix on Soft-RoCE, in an emulated guest (MATRIX='rounds=2' shortens it)
 # make lint            check formatting, the source's layout, Clippy, rustdoc, Python and shell
 # make gpu-bundle      pack the GPU tests and benchmarks, for a machine that has a GPU but no tools
 # make bench           run the Criterion benchmarks, then time the library beside its peers
@@ -45,7 +46,7 @@ scratch := $(abspath $(CARGO_TARGET_DIR))
 scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
 python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
 
-.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test valgrind lint bench instructions growth gpu-bundle
+.PHONY: all install install-base install-tools dist notices packages deb rpm crates stage test valgrind rdma lint bench instructions growth gpu-bundle
 .NOTPARALLEL:
 
 all:
@@ -134,6 +135,15 @@ valgrind:
 	$(checked) -p plenum-conformance --test backends -- panics::a_panic_in_a_plugin_fails
 	$(checked) -p plenum --test typed
 	$(checked) -p plenum-tl-shm --test link -- two_peers peers_that_answer
+
+# Each program runs in the guest. The matrix runs on the system's UCX, and then on the one beside Open MPI.
+rdma: in_guest = $(CARGO_FLAGS) --profile checked \
+    --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/rdma/guest', 'env', 'LD_PRELOAD=$$ucx', 'UCC_COMPONENT_PATH=$(scratch)/checked/deps']"
+rdma:
+	$(CARGO) test $(in_guest) -p plenum-tl-ucp --test link -- in_any_order
+	peers=$$(benches/yardstick/peers ompi) && for ucx in '' "$$peers/ompi/lib/libucp.so.0"; do \
+	    $(CARGO) run $(in_guest) -p plenum-conformance -- backends=rc,rc-big,rc-mpi $(MATRIX) || exit; \
+	done
 
 lint:
 	$(CARGO) fmt --all --check

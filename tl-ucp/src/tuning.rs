@@ -79,8 +79,8 @@ pub(crate) struct Protocols {
     pub(crate) max_eager: usize,
     pub(crate) rdma: bool,
     /// Whether endpoints have UCX's peer error handling. It lets a transfer be broken off, and sends
-    /// keepalives. But most adapters then lose zero-copy rendezvous, for which they would have to
-    /// invalidate a memory key.
+    /// keepalives. But on all transports except RC, zero-copy rendezvous then needs an adapter that
+    /// can invalidate a memory key.
     pub(crate) handles_errors: bool,
 }
 

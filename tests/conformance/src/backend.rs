@@ -21,6 +21,8 @@ pub(crate) struct Backend {
     /// The prefix with which they read their settings, which says who the caller is.
     pub(crate) prefix: Option<&'static str>,
     pub(crate) sizes: Vec<usize>,
+    /// A job that takes longer has hung.
+    pub(crate) seconds: u64,
     /// The host of each rank, if there are several. A smaller team takes the first ones.
     pub(crate) hosts: &'static [usize],
     /// Whether a forced algorithm works in fragments of 1 KiB, so that short cases have many.
@@ -100,7 +102,8 @@ impl Backend {
             let mut backend =
                 Self::new(name, about, "ucp", sizes).with("UCX_TLS", "rc_verbs,ud_verbs:aux");
             backend.env.retain(|(name, _)| name != "UCX_NET_DEVICES");
-            backend
+            // The adapter may be emulated.
+            Self { seconds: 3600, ..backend }
         };
         let big = |name, about| Self { small_fragments: false, ..verbs(name, about, &[2, 3]) };
         [
@@ -129,6 +132,7 @@ impl Backend {
             env: Vec::new(),
             prefix: None,
             sizes: sizes.into(),
+            seconds: 300,
             hosts: &[],
             small_fragments: true,
             allocate: on_host,

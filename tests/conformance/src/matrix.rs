@@ -137,7 +137,7 @@ pub(crate) fn launch(plan: &Plan, backend: &Backend) -> Result<bool> {
         command
     };
     let size = plan.sizes.as_ref().unwrap_or(&backend.sizes)[0];
-    let limit = Duration::from_secs(300 + plan.rounds.unwrap_or(0) as u64);
+    let limit = Duration::from_secs(backend.seconds + plan.rounds.unwrap_or(0) as u64);
     let ending = Launcher::new(size).time_limit(limit).start(rank)?.wait();
     if !ending.success() {
         eprintln!("{ending}");
