@@ -138,7 +138,7 @@ valgrind:
 
 # Each program runs in the guest. The matrix runs on the system's UCX, and then on the one beside Open MPI.
 rdma: in_guest = $(CARGO_FLAGS) --profile checked \
-    --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/rdma/guest', 'env', 'LD_PRELOAD=$$ucx', 'UCC_COMPONENT_PATH=$(scratch)/checked/deps']"
+    --config "target.'cfg(all())'.runner = ['$(CURDIR)/tests/rdma/guest', 'env', $${ucx:+\"LD_PRELOAD=$$ucx\",} 'UCC_COMPONENT_PATH=$(scratch)/checked/deps']"
 rdma:
 	$(CARGO) test $(in_guest) -p plenum-tl-ucp --test link -- in_any_order
 	peers=$$(benches/yardstick/peers ompi) && for ucx in '' "$$peers/ompi/lib/libucp.so.0"; do \

@@ -135,14 +135,14 @@ impl Wait {
 }
 
 impl Page {
-    /// The flight recorders of the contexts of process `pid`.
-    pub fn of_process(pid: u32) -> io::Result<Vec<Self>> {
+    /// The flight recorders of the contexts of process `pid`. Each is boxed, since the caller's stack may be small.
+    pub fn of_process(pid: u32) -> io::Result<Vec<Box<Self>>> {
         let _reserved = StandardDescriptors::reserve();
         let read = |entry: fs::DirEntry| {
             let descriptor = entry.file_name().to_str()?.parse().ok()?;
             let file = segment::open_anonymous(LABEL, pid, descriptor, false).ok()?;
-            let mut page = Self::zeroed();
-            file.read_exact_at(bytemuck::bytes_of_mut(&mut page), 0).ok()?;
+            let mut page = Box::new(Self::zeroed());
+            file.read_exact_at(bytemuck::bytes_of_mut(&mut *page), 0).ok()?;
             (page.format == FORMAT).then_some(page)
         };
         Ok(fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().filter_map(read).collect())

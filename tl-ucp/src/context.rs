@@ -12,6 +12,8 @@ use std::{
 use plenum_components::{Error, Result, error};
 use plenum_ucx_sys::*;
 
+use crate::caller_thread::protected;
+
 /// The oldest UCX that has everything used here.
 const OLDEST: (u32, u32) = (1, 13);
 
@@ -149,7 +151,7 @@ impl Drop for Context {
     fn drop(&mut self) {
         if !self.handle.is_null() {
             // SAFETY: a worker owns its context, and is destroyed first.
-            quietly("", || unsafe { (self.ucx.ucp_cleanup)(self.handle) });
+            protected(|| quietly("", || unsafe { (self.ucx.ucp_cleanup)(self.handle) }));
         }
     }
 }

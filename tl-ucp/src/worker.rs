@@ -20,6 +20,7 @@ use slab::Slab;
 
 use crate::{
     callbacks::{PACKING, Request, on_done, on_error, on_fetched, on_message},
+    caller_thread::protected,
     context::{Context, printed, quietly},
     header::{CompactHeader, ExtendedHeader},
     queues::{Endpoint, Queues, RecvData, WorkerEvent},
@@ -444,14 +445,15 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         // SAFETY: this is the handles' last use. What UCX points at is dropped afterwards.
-        quietly("", || unsafe {
+        let destroy = || unsafe {
             if !self.handle.is_null() {
                 (self.context.ucx.ucp_worker_destroy)(self.handle);
             }
             if self.packing != 0 {
                 (self.context.ucx.ucp_dt_destroy)(self.packing);
             }
-        });
+        };
+        protected(|| quietly("", destroy));
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) enum PeerStatus {
 }
 
 /// The flight recorder of `peer`, if `/proc` shows it.
-pub(super) fn recorder_of(view: &View, peer: Peer) -> Option<Page> {
+pub(super) fn recorder_of(view: &View, peer: Peer) -> Option<Box<Page>> {
     let process = view.peers.process_of(peer);
     view.peers.process.can_see(process).then_some(())?;
     let mut pages = Page::of_process(process.pid).ok()?.into_iter();
@@ -47,7 +47,7 @@ pub(super) fn read_recorder(
     }
     // The entry may have been half written, so a difference counts only if a second reading agrees.
     let has_same =
-        |page: Page| page.recent().iter().any(|again| bytes_of(again) == bytes_of(theirs));
+        |page: Box<Page>| page.recent().iter().any(|again| bytes_of(again) == bytes_of(theirs));
     let is_confirmed =
         theirs.state() != State::Running && recorder_of(view, peer).is_some_and(has_same);
     is_confirmed

@@ -63,6 +63,18 @@ CASE(floating_point_flags, PLENUM_ONLY("UCX raises flags inside the reference"))
     leave_the_environment_alone();
 }
 
+/* The others query the late rank, read its flight recorder, and report a stall. */
+static void *sessions_and_a_stall(void *unused)
+{
+    both_sessions(NULL);
+    setenv("UCC_STALL_TIME", "700ms", 1);
+    start();
+    if (me == 1) usleep(1300000);
+    run_call((spec_t){UCC_COLL_TYPE_ALLREDUCE, SMALL}, world);
+    stop();
+    return unused;
+}
+
 CASE(stack_of_32_kib, PLENUM_ONLY("the reference promises no such limit"))
 {
     pthread_attr_t small;
@@ -70,5 +82,5 @@ CASE(stack_of_32_kib, PLENUM_ONLY("the reference promises no such limit"))
     long least = sysconf(_SC_THREAD_STACK_MIN);
     CHECK(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, least > 32 << 10 ? least : 32 << 10));
     CHECK(!pthread_attr_setguardsize(&small, 1 << 20)); /* so that a large frame cannot jump over it */
-    CHECK(!pthread_create(&caller, &small, both_sessions, NULL) && !pthread_join(caller, NULL));
+    CHECK(!pthread_create(&caller, &small, sessions_and_a_stall, NULL) && !pthread_join(caller, NULL));
 }
