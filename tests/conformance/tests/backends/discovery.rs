@@ -12,7 +12,7 @@ fn run(component_path: &str, working_directory: &Path) -> (bool, String) {
     job.args(["job", "backends=socket", "sizes=2", "rows=defaults", "rounds=2"]);
     job.env("UCC_COMPONENT_PATH", component_path).env("UCC_TLS", "socket");
     let output = job.current_dir(working_directory).output().unwrap();
-    let passed = output.status.success() && output.stdout.ends_with(b"passed defaults 32\n");
+    let passed = output.status.success() && output.stdout.ends_with(b"passed defaults 36\n");
     (passed, String::from_utf8(output.stderr).unwrap())
 }
 
