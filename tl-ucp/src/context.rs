@@ -190,7 +190,11 @@ unsafe extern "C" fn filter_log(
     _component: *const c_void,
     format: *const c_char,
 ) -> c_uint {
-    if let (UCS_LOG_LEVEL_ERROR | UCS_LOG_LEVEL_WARN, Some(prefix)) = (level, SUPPRESSED.get()) {
+    // The level comes first. A thread's first use of a thread-local allocates, which deadlocks inside
+    // UCX's hook on `munmap`, and that hook writes debug lines.
+    if matches!(level, UCS_LOG_LEVEL_ERROR | UCS_LOG_LEVEL_WARN)
+        && let Some(prefix) = SUPPRESSED.get()
+    {
         // SAFETY: UCX passes the message's format string.
         let format = unsafe { CStr::from_ptr(format) }.to_string_lossy();
         if format.starts_with(prefix) {

@@ -75,12 +75,14 @@ static void *sessions_and_a_stall(void *unused)
     return unused;
 }
 
-CASE(stack_of_32_kib, PLENUM_ONLY("the reference promises no such limit"))
+void on_a_small_stack(void *(*work)(void *))
 {
     pthread_attr_t small;
     pthread_t caller;
     long least = sysconf(_SC_THREAD_STACK_MIN);
     CHECK(!pthread_attr_init(&small) && !pthread_attr_setstacksize(&small, least > 32 << 10 ? least : 32 << 10));
     CHECK(!pthread_attr_setguardsize(&small, 1 << 20)); /* so that a large frame cannot jump over it */
-    CHECK(!pthread_create(&caller, &small, sessions_and_a_stall, NULL) && !pthread_join(caller, NULL));
+    CHECK(!pthread_create(&caller, &small, work, NULL) && !pthread_join(caller, NULL));
 }
+
+CASE(stack_of_32_kib, PLENUM_ONLY("the reference promises no such limit")) { on_a_small_stack(sessions_and_a_stall); }

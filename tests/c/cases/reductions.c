@@ -241,6 +241,17 @@ CASE(generic_datatype_allreduce, PLENUM_ONLY("it hands the callback bad pointers
     CHECK(context_seen == &np);
 }
 
+static void *reduce_triples_in_thread(void *unused)
+{
+    reduce_triples(UCC_COLL_TYPE_ALLREDUCE);
+    return unused;
+}
+
+CASE(generic_datatype_on_a_small_stack, PLENUM_ONLY("the reference promises no such limit"))
+{
+    on_a_small_stack(reduce_triples_in_thread);
+}
+
 static ucc_status_t call_the_library(const ucc_reduce_cb_params_t *job)
 {
     progress();

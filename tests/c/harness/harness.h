@@ -45,11 +45,13 @@ void add_case(const char *name, const char *verdict, void (*run)(void));
 __attribute__((noreturn, format(printf, 3, 4))) void fail(const char *file, int line, const char *format, ...);
 void check_status(ucc_status_t want, ucc_status_t got, const char *call, const char *file, int line);
 double seconds(void);
+/* Runs `work` on a thread with a stack of 32 KiB (cases/calling_thread.c). */
+void on_a_small_stack(void *(*work)(void *));
 
 /* Clients leave stack garbage in the fields that they do not use. */
 #define JUNK(variable) memset(&(variable), 0xA5, sizeof(variable))
 
-/* ---- Meeting outside the library (oob.c) ---- */
+/* ---- Communication outside the library (oob.c) ---- */
 
 /* Some of the forked ranks, in team order. */
 typedef struct { int size, ranks[MAX_RANKS]; } group_t;
