@@ -78,15 +78,15 @@ pub enum Audience {
     Further = 2,
 }
 
-/// How far a transfer got. The numbers are those of the C table.
+/// How far a transfer got. They are in the order of their numbers in the C table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sent {
     /// It is handed over, and will arrive even if this process never calls the link again.
-    Done = 0,
+    Done,
     /// The transfer goes on, and [`Event::Returned`] will end it. Until then the link may use the buffer.
-    Lent = 1,
+    Lent,
     /// Nothing was sent. It is tried again once [`Link::has_room`] says so.
-    Full = 2,
+    Full,
 }
 
 /// Something that happened on a link.
