@@ -60,7 +60,7 @@ impl SendPool {
     /// Whether the message can go in the chunk of the last payload, and so needs no free one.
     #[inline]
     pub(crate) fn fits_last_chunk(&self, message: &Outgoing<'_>) -> bool {
-        self.is_repeat(message) || self.offset_after_last(message.payload.len()).is_some()
+        self.is_repeat(message) || self.offset_after_last(message).is_some()
     }
 
     /// Notes that a payload went elsewhere, so that its repeats are not taken for those of the last.
@@ -75,12 +75,17 @@ impl SendPool {
             && self.chunks.is_in_use(self.last.chunk)
     }
 
-    /// Scarce chunks take one payload after another, and are free when all of those have been read.
+    /// Scarce chunks take one payload after another, and are free when all of those have been read. A new
+    /// call starts a chunk if it can, or a series of calls would fault in every page, at every reader.
     #[inline]
-    fn offset_after_last(&self, len: usize) -> Option<usize> {
-        if !self.chunks.are_scarce || !self.chunks.is_in_use(self.last.chunk) {
+    fn offset_after_last(&self, message: &Outgoing<'_>) -> Option<usize> {
+        if !self.chunks.are_scarce
+            || !self.chunks.is_in_use(self.last.chunk)
+            || (message.header.call != self.last.call && self.chunks.has_free())
+        {
             return None;
         }
+        let len = message.payload.len();
         let offset = self.last.end.next_multiple_of(if len < PAGE { 2 * LINE } else { PAGE });
         (offset + len <= self.arena.geometry.chunk_size()).then_some(offset)
     }
@@ -98,7 +103,7 @@ impl SendPool {
         let is_repeat = self.is_repeat(message);
         let unread = self.chunks.in_use() * payload.len();
         if !is_repeat {
-            let (chunk, line) = self.allocate(payload);
+            let (chunk, line) = self.allocate(message);
             let end = usize::from(line) * LINE + payload.len();
             self.last = LastCopy { call, step, chunk, line, end };
         }
@@ -116,11 +121,12 @@ impl SendPool {
         slot.finish();
     }
 
-    /// Finds a chunk for `payload`, and gives that and the line at which it is to start.
+    /// Finds a chunk for the payload, and gives that and the line at which it is to start.
     #[inline]
-    fn allocate(&mut self, payload: &[u8]) -> (u32, u16) {
+    fn allocate(&mut self, message: &Outgoing<'_>) -> (u32, u16) {
+        let payload = message.payload;
         let (len, limit) = (payload.len(), self.arena.geometry.chunk_size());
-        let (chunk, skipped) = match self.offset_after_last(len) {
+        let (chunk, skipped) = match self.offset_after_last(message) {
             Some(offset) => (self.last.chunk, offset),
             None => self.take(len),
         };
