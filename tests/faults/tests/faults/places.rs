@@ -144,8 +144,10 @@ fn a_limit_on_the_address_space_or_on_file_sizes() {
             let limited = |_| rank(Transport::Shm, &["prlimit", bytes], &["allocate", mib]);
             assert_worked_on(&Running::start(8, limited).wait(), "shm");
         }
-        // This has room for a rank's own arena, but not for its peers'.
-        assert_worked_on(&work(8, &["prlimit", "--as=100000000"], "all"), "shm");
+        // This has room for a rank's own arena, but not for its peers'. Nor has it room for the 64 MiB
+        // that glibc's `malloc` would reserve for each of the test's threads.
+        let tight = ["env", "MALLOC_ARENA_MAX=1", "prlimit", "--as=100000000"];
+        assert_worked_on(&work(8, &tight, "all"), "shm");
         assert_worked_on(&work(8, &["prlimit", "--fsize=5000000"], "all"), "shm");
     }
 }

@@ -29,8 +29,14 @@ fn on_each_ucx(test: impl Fn(&dyn Fn(&str, Variables, Variables) -> Ended)) {
     }
     let newer = Install::reference().map(|it| it.prefix.join("lib/libucp.so.0"));
     for library in [String::new()].into_iter().chain(newer.map(|it| it.display().to_string())) {
-        let logged =
-            [("LD_PRELOAD", &*library), ("UCX_LOG_LEVEL", "debug"), ("UCX_LOG_FILE", "stderr")];
+        let logged = [
+            ("LD_PRELOAD", &*library),
+            ("UCX_LOG_LEVEL", "debug"),
+            ("UCX_LOG_FILE", "stderr"),
+            // Otherwise UCX's thread may deadlock on a debug line of its own hook on `munmap`, which
+            // glibc calls as it makes the thread an arena.
+            ("MALLOC_ARENA_MAX", "1"),
+        ];
         test(&|prefix, all, last| {
             on_two_hosts(prefix, |rank| {
                 let variables = logged.iter().chain(all).chain(last.iter().filter(|_| rank == 2));
