@@ -67,6 +67,12 @@ impl Install {
         available(install.library().exists(), why).then_some(install)
     }
 
+    /// The `LD_PRELOAD` for each UCX: empty for the system's, and then the newer one beside Open MPI.
+    pub fn ucx_preloads() -> impl Iterator<Item = String> {
+        let newer = Self::reference().map(|it| it.prefix.join("lib/libucp.so.0"));
+        [String::new()].into_iter().chain(newer.map(|it| it.display().to_string()))
+    }
+
     /// The path of `libucc.so.1`.
     pub fn library(&self) -> PathBuf {
         self.prefix.join("lib/libucc.so.1")

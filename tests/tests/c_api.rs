@@ -16,8 +16,7 @@ fn every_case_passes_on_shared_memory() {
 fn the_calling_threads_state_and_stack_are_safe_from_ucx() {
     let Some(cases) = on_plenum() else { return };
     let mut cases = cases.env("UCC_TLS", "self,ucp");
-    let newer = Install::reference().map(|it| it.prefix.join("lib/libucp.so.0"));
-    for library in [String::new()].into_iter().chain(newer.map(|it| it.display().to_string())) {
+    for library in Install::ucx_preloads() {
         for (transports, rendezvous) in [("tcp", "inf"), ("sm", "8k")] {
             cases = cases
                 .env("LD_PRELOAD", &library)

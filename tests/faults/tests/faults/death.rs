@@ -5,7 +5,8 @@ use std::{thread, time::Duration};
 use plenum_faults::{Ended, Running, Transport};
 
 use crate::{
-    OWN_PIDS, assert_dev_shm_is_empty, assert_says, on_each_transport, private_dev_shm, rank, start,
+    OWN_PIDS, assert_dev_shm_is_empty, assert_says, on_each_transport, private_dev_shm, rank,
+    start, start_with,
 };
 
 /// The library needs under 2 s. The rest is for a machine that runs all these jobs at once.
@@ -136,13 +137,8 @@ fn on_another_host() {
 
 #[test]
 fn nothing_is_left_in_dev_shm() {
-    let named = |part: &[&str]| {
-        Running::start(3, |_| {
-            let mut rank = rank(Transport::Shm, &[], part);
-            rank.env("UCC_TL_SHM_BACKING", "named");
-            rank
-        })
-    };
+    let named =
+        |part: &[&str]| start_with(Transport::Shm, 3, part, &[("UCC_TL_SHM_BACKING", "named")]);
     if private_dev_shm(c"size=64m") {
         let part = ["soak", "0", "0"];
         let others = Transport::all().into_iter().map(|transport| start(transport, 3, &part));

@@ -2,19 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use plenum_faults::{Ended, Running, Transport};
+use plenum_faults::{Ended, Transport};
 
-use crate::{assert_says, on_each_transport, rank, start};
+use crate::{assert_says, on_each_transport, start, start_with};
 
 const HINT: &str = "derived datatype";
 
 /// Runs a job that stalls, and gives it with the one message, which is checked.
 fn stall(transport: Transport, prefix: &str, action: &str) -> (Ended, String) {
-    let job = Running::start(5, |_| {
-        let mut rank = rank(transport, &[], &["stall", prefix]);
-        rank.env("UCC_STALL_TIME", "3s").env("UCC_STALL_ACTION", action);
-        rank
-    });
+    let job = start_with(
+        transport,
+        5,
+        &["stall", prefix],
+        &[("UCC_STALL_TIME", "3s"), ("UCC_STALL_ACTION", action)],
+    );
     job.await_stop(3);
     job.await_text("stall:", 1);
     // Time for a second report, if there were to be one.
@@ -45,11 +46,7 @@ fn a_stall_gets_one_warning_and_the_job_goes_on() {
 
 #[test]
 fn a_call_that_has_just_moved_is_not_reported() {
-    let job = Running::start(3, |_| {
-        let mut rank = rank(Transport::Shm, &[], &["move-during-report"]);
-        rank.env("UCC_STALL_TIME", "2s");
-        rank
-    });
+    let job = start_with(Transport::Shm, 3, &["move-during-report"], &[("UCC_STALL_TIME", "2s")]);
     let ended = job.wait();
     ended.assert_finished(3);
     assert!(!ended.complaints().is_empty(), "rank 2 was late enough for a report");
@@ -108,11 +105,7 @@ fn teardown_does_not_wait_for_ever_for_a_stopped_peer() {
 
 #[test]
 fn ranks_that_stay_away_with_all_chunks_do_not_stop_another_team() {
-    let job = Running::start(16, |_| {
-        let mut rank = rank(Transport::Shm, &[], &["stay-away"]);
-        rank.env("UCC_CROWDED", "no");
-        rank
-    });
+    let job = start_with(Transport::Shm, 16, &["stay-away"], &[("UCC_CROWDED", "no")]);
     let ended = job.wait();
     ended.assert_ready_on("shm");
     ended.assert_finished(16);

@@ -22,7 +22,21 @@ fn rank(transport: Transport, wrapper: &[&str], part: &[&str]) -> Command {
 }
 
 fn start(transport: Transport, ranks: usize, part: &[&str]) -> Running {
-    Running::start(ranks, |_| rank(transport, &[], part))
+    start_with(transport, ranks, part, &[])
+}
+
+/// As [`start`], with these environment `variables` on every rank.
+fn start_with(
+    transport: Transport,
+    ranks: usize,
+    part: &[&str],
+    variables: &[(&str, &str)],
+) -> Running {
+    Running::start(ranks, |_| {
+        let mut rank = rank(transport, &[], part);
+        rank.envs(variables.iter().copied());
+        rank
+    })
 }
 
 /// Runs `test` on all transports at once, since it mostly waits.

@@ -11,7 +11,8 @@ use plenum_faults::{Ended, Running, Transport};
 use plenum_tests::left_out;
 
 use crate::{
-    OWN_PIDS, assert_dev_shm_is_empty, assert_says, on_each_transport, private_dev_shm, rank, start,
+    OWN_PIDS, assert_dev_shm_is_empty, assert_says, on_each_transport, private_dev_shm, rank,
+    start, start_with,
 };
 
 /// Random collectives, checked against the oracle.
@@ -127,11 +128,12 @@ fn one_rank_has_few_descriptors() {
 #[test]
 fn more_ranks_than_shared_memory_has_chunks_for() {
     for crowded in ["no", "yes"] {
-        let ended = Running::start(12, |_| {
-            let mut rank = rank(Transport::Shm, &[], WORK);
-            rank.env("UCC_CROWDED", crowded).env("UCC_SPIN_COUNT", "0");
-            rank
-        });
+        let ended = start_with(
+            Transport::Shm,
+            12,
+            WORK,
+            &[("UCC_CROWDED", crowded), ("UCC_SPIN_COUNT", "0")],
+        );
         assert_worked_on(&ended.wait(), "shm");
     }
 }
@@ -250,11 +252,8 @@ fn another_user_cannot_read_a_ranks_memory() {
     }
     for backing in ["memfd", "named"] {
         // A job with a victim goes on until that is killed.
-        let job = Running::start(2, |_| {
-            let mut rank = rank(Transport::Shm, &[], &["soak", "0", "0"]);
-            rank.env("UCC_TL_SHM_BACKING", backing);
-            rank
-        });
+        let job =
+            start_with(Transport::Shm, 2, &["soak", "0", "0"], &[("UCC_TL_SHM_BACKING", backing)]);
         job.await_text("ready", 2);
         let descriptors = fs::read_dir(format!("/proc/{}/fd", job.pids[0])).unwrap().flatten();
         let is_ours = |path: &Path| {

@@ -1,16 +1,12 @@
 //! Receivers that give more room than is sent.
 
-use plenum_faults::{Ended, Running, Transport};
+use plenum_faults::{Ended, Transport};
 
-use crate::{assert_says, on_each_transport, rank};
+use crate::{assert_says, on_each_transport, start_with};
 
 fn run(transport: Transport, ranks: usize, part: &[&str], settings: &[(&str, &str)]) -> Ended {
-    let with_settings = |_| {
-        let mut rank = rank(transport, &[], part);
-        rank.env("UCC_ON_ERROR", "return").envs(settings.iter().copied());
-        rank
-    };
-    let ended = Running::start(ranks, with_settings).wait();
+    let variables = [&[("UCC_ON_ERROR", "return")], settings].concat();
+    let ended = start_with(transport, ranks, part, &variables).wait();
     ended.assert_ready_on(transport.name());
     ended.assert_finished(ranks);
     ended
@@ -63,12 +59,16 @@ fn it_is_an_error_elsewhere_or_when_strict_or_if_data_would_be_lost() {
 
 #[test]
 fn different_amounts_in_a_tree_are_an_error() {
-    let job = Running::start(4, |_| {
-        let mut rank = rank(Transport::Shm, &[], &["roomy", "uneven-tree"]);
-        rank.env("UCC_ON_ERROR", "return").env("UCC_TL_SHM_RADIX", "2");
-        rank.env("UCC_TUNE", "gather:0-64k:@knomial#gather:64k-inf:@direct");
-        rank
-    });
+    let job = start_with(
+        Transport::Shm,
+        4,
+        &["roomy", "uneven-tree"],
+        &[
+            ("UCC_ON_ERROR", "return"),
+            ("UCC_TL_SHM_RADIX", "2"),
+            ("UCC_TUNE", "gather:0-64k:@knomial#gather:64k-inf:@direct"),
+        ],
+    );
     let ended = job.wait();
     assert_eq!(ended.after("failed Mismatch").len(), 4, "{}", ended.log);
 }

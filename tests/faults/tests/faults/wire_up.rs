@@ -27,8 +27,7 @@ fn on_each_ucx(test: impl Fn(&dyn Fn(&str, Variables, Variables) -> Ended)) {
     if !Transport::all().contains(&Transport::UcxTcp) || !can_make_hosts() {
         return;
     }
-    let newer = Install::reference().map(|it| it.prefix.join("lib/libucp.so.0"));
-    for library in [String::new()].into_iter().chain(newer.map(|it| it.display().to_string())) {
+    for library in Install::ucx_preloads() {
         let logged = [
             ("LD_PRELOAD", &*library),
             ("UCX_LOG_LEVEL", "debug"),
