@@ -205,10 +205,12 @@ impl Arguments<'_> {
     /// Tries a rejected call again with a repaired count, if there is one.
     #[cold]
     fn recover(self, kind: Kind, options: &Options, error: Error) -> Result<Request> {
+        if error.kind() == ErrorKind::Unsupported {
+            return Err(error);
+        }
         let (team, caller) = (&self.team.core, self.team.workarounds.caller);
         // SAFETY: the C caller has filled in the arguments.
         let repaired = unsafe { repair_count(self.args, kind, self.in_place(), team, caller) };
-        let repaired = repaired.filter(|_| error.kind() != ErrorKind::Unsupported);
         let retry = |args| Arguments { args: &args, ..self }.init_as(kind, options);
         repaired.map_or(Err(error), retry).map_err(|error| match error.kind() {
             ErrorKind::Unsupported => error,

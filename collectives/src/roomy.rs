@@ -125,12 +125,11 @@ impl Plan {
         ours: Signature,
         theirs: Signature,
     ) -> bool {
-        let differs_in_size = ours.with_bytes(theirs.bytes()) == theirs;
         match ours.kind() {
-            Kind::Bcast | Kind::Scatter => differs_in_size,
+            Kind::Bcast | Kind::Scatter => ours.is_same_but_for_size(theirs),
             Kind::Gather if ours.root() == comm.rank() => ours.is_roomy_for(theirs),
             Kind::Gather if comm.members().get(ours.root()) == peer => theirs.is_roomy_for(ours),
-            Kind::Gather => differs_in_size && self.is_direct(),
+            Kind::Gather => ours.is_same_but_for_size(theirs) && self.is_direct(),
             _ => false,
         }
     }

@@ -94,13 +94,18 @@ impl Signature {
     }
 
     /// The same call, with another size.
-    pub fn with_bytes(self, bytes: usize) -> Self {
+    pub(crate) fn with_bytes(self, bytes: usize) -> Self {
         Self { call: self.call & !(Buf::MAX_LEN as u64) | bytes as u64, ..self }
+    }
+
+    /// Whether `other` is the same call, whatever its size.
+    pub fn is_same_but_for_size(self, other: Self) -> bool {
+        self.with_bytes(other.bytes()) == other
     }
 
     /// Whether this is the call `sent`, but with more bytes.
     pub fn is_roomy_for(self, sent: Self) -> bool {
-        self.bytes() > sent.bytes() && self.with_bytes(sent.bytes()) == sent
+        self.bytes() > sent.bytes() && self.is_same_but_for_size(sent)
     }
 
     /// The signature for a transfer of `bytes`. A call with no shared size takes the transfer's, so

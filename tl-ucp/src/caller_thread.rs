@@ -26,7 +26,7 @@ struct Spare {
 
 thread_local! {
     /// The start and end of those addresses of this thread's stack that have `ENOUGH` below them.
-    static ROOMY: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
+    static USABLE: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
     static SPARE: Cell<Option<Box<MaybeUninit<Spare>>>> = const { Cell::new(None) };
     /// The `&mut dyn FnMut()` that `entry` calls. `makecontext` can pass it only integers.
     static ACTION: Cell<*mut ()> = const { Cell::new(null_mut()) };
@@ -35,12 +35,12 @@ thread_local! {
 #[inline]
 pub(crate) fn protected<T>(action: impl FnOnce() -> T) -> T {
     let _floats = DefaultFloats::enter();
-    let ((start, end), marker) = (ROOMY.get().unwrap_or_else(find_roomy), 0u8);
+    let ((start, end), marker) = (USABLE.get().unwrap_or_else(find_usable), 0u8);
     if (start..end).contains(&(&raw const marker).addr()) { action() } else { on_spare(action) }
 }
 
 #[cold]
-fn find_roomy() -> (usize, usize) {
+fn find_usable() -> (usize, usize) {
     let (mut attributes, mut start, mut len) = (MaybeUninit::uninit(), null_mut(), 0);
     // SAFETY: the attributes are used only once they have been written.
     unsafe {
@@ -49,9 +49,9 @@ fn find_roomy() -> (usize, usize) {
             libc::pthread_attr_destroy(attributes.as_mut_ptr());
         }
     }
-    let roomy = (start.addr() + ENOUGH, start.addr() + len);
-    ROOMY.set(Some(roomy));
-    roomy
+    let usable = (start.addr() + ENOUGH, start.addr() + len);
+    USABLE.set(Some(usable));
+    usable
 }
 
 #[cold]

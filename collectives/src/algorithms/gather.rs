@@ -32,8 +32,7 @@ pub(super) async fn direct(group: Group<'_>, args: &Gather<'_>) -> Outcome {
 pub(super) async fn scatter_direct(group: Group<'_>, args: &Scatter<'_>) -> Outcome {
     let dst = group.output(args.dst, args.dst.len());
     if group.rank() != args.root {
-        let receive = |fragment| group.recv_block(args.root, fragment, dst);
-        return group.each_fragment(dst.len(), None, receive).await;
+        return group.recv(args.root, dst).await;
     }
     for step in group.steps(args.src.lens(group.size()), None, 0) {
         flat::scatter(group, step, &args.src).await?;

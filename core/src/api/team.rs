@@ -97,8 +97,7 @@ impl Team {
     pub fn context_ranks(&self) -> Result<Vec<Option<usize>>> {
         let state = self.shared.lock()?;
         let members = state.teams[self.id].comm.members();
-        let size = state.group.as_ref().map_or(0, |group| group.size());
-        Ok(members.iter().map(|peer| (peer < size).then_some(peer)).collect())
+        Ok(members.iter().map(|peer| state.peers.job_rank(peer)).collect())
     }
 
     /// How its members are spread over hosts.

@@ -35,7 +35,7 @@ pub(crate) struct ContextState {
     pub(super) gpu: Rc<GpuContext>,
     pub(crate) peers: Peers,
     /// The context's own members, once they are wired up. They are its first peers, in order.
-    pub(crate) group: Option<Rc<ProcessGroup>>,
+    group: Option<Rc<ProcessGroup>>,
     pub(super) progress: Progress,
     pub(super) recorder: FlightRecorder,
     pub(super) watchdog: Watchdog,

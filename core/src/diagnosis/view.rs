@@ -70,8 +70,7 @@ impl View<'_> {
         let differing = |(sender, id, theirs): (u64, u64, Signature)| {
             let (&task, peer) = running.get(&id).zip(self.peers.peer_of(sender))?;
             let ours = self.requests[task].call().signature;
-            let differs =
-                ours.with_bytes(theirs.bytes()) == theirs && !self.requests[task].takes(theirs);
+            let differs = ours.is_same_but_for_size(theirs) && !self.requests[task].takes(theirs);
             differs.then_some((task, Fault::Mismatch { peer, ours, theirs }))
         };
         unexpected.into_iter().filter_map(differing).collect()

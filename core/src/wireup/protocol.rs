@@ -154,8 +154,9 @@ async fn open_transports(
     let infos = &connector.exchange.infos;
     let (size, layout) = (infos.len(), Layout::of(infos.iter().map(|info| info.host)));
     let hosts = FxHashSet::from_iter(infos.iter().map(|info| info.host)).len();
+    let for_layout = settings.for_layout(&layout);
     let rescored = |name| {
-        let tune = settings.for_layout(&layout).transport(name).tune;
+        let tune = for_layout.transport(name).tune;
         tune.rules.iter().any(|rule| rule.score.is_some())
     };
     let allowed =

@@ -67,9 +67,7 @@ pub(crate) async fn alltoall(
         let (sent, received) = (group.scratch(count * row)?, group.scratch(count * row)?);
         let rows = |whole| if is_leader { cut(whole, row) } else { Blocks::NONE };
         let (src, dst) = (sent.buf().slice(0, row), received.buf().slice(0, row));
-        for (index, rank) in map.order().enumerate() {
-            group.call.copy(src.slice(index * block, block), column.of(args.src.get(rank)))?;
-        }
+        pack(group, map, src, column, &args.src).await?;
 
         let gather = Gather { src, dst: rows(sent.buf()), root: 0 };
         subgroup.run(group.phase(0), Collective::Gather(gather)).await?;
@@ -147,11 +145,7 @@ pub(crate) async fn scatter(
         match (stage, hierarchy.rail(path.rail)) {
             (Stage::Before, _) if rank == args.root => {
                 group.copy(column.of(args.dst), column.of(args.src.get(rank))).await?;
-                for (index, rank) in map.order().enumerate() {
-                    group
-                        .copy(cut(packed, block).get(index), column.of(args.src.get(rank)))
-                        .await?;
-                }
+                pack(group, map, packed, column, &args.src).await?;
                 if rank == proxy { Ok(()) } else { group.send([proxy], packed).await }
             }
             (Stage::Before, _) if rank == proxy => group.recv(args.root, packed).await,
@@ -222,6 +216,20 @@ fn unbundle(map: &RankMap, bundles: Buf<'_>, rows: Buf<'_>, count: usize, block:
             share(map, subgroup, rows.get(receiver), block).copy_from(stretches.get(receiver));
         }
     }
+}
+
+/// Copies `column` of each rank's block of `src` to `packed`, in subgroup order.
+async fn pack(
+    group: Group<'_>,
+    map: &RankMap,
+    packed: Buf<'_>,
+    column: Slice,
+    src: &Blocks<'_>,
+) -> Outcome {
+    for (index, rank) in map.order().enumerate() {
+        group.copy(packed.slice(index * column.len, column.len), column.of(src.get(rank))).await?;
+    }
+    Ok(())
 }
 
 /// Copies blocks that are `packed` in subgroup order to `column` of each rank's block of `dst`.
