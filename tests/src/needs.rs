@@ -61,10 +61,15 @@ impl Install {
 
     /// The reference UCC, in the same tree as Open MPI and UCX.
     pub fn reference() -> Option<Self> {
+        Self::peer("ompi").map(|prefix| Self { prefix })
+    }
+
+    /// The folder that holds the `bin` and `lib` of an MPI from conda-forge: `ompi`, `mpich` or `impi`.
+    pub fn peer(name: &str) -> Option<PathBuf> {
         let peers = output_of(Command::new(in_repository("benches/yardstick/peers")).arg("--dir"));
-        let install = Self { prefix: PathBuf::from(peers.trim_end()).join("ompi") };
-        let why = "no Open MPI and reference UCC; `benches/yardstick/peers ompi` fetches them";
-        available(install.library().exists(), why).then_some(install)
+        let prefix = PathBuf::from(peers.trim_end()).join(name);
+        let why = format!("no {name}; `benches/yardstick/peers {name}` fetches it");
+        available(prefix.join("bin/mpiexec").exists(), &why).then_some(prefix)
     }
 
     /// The `LD_PRELOAD` for each UCX: empty for the system's, and then the newer one beside Open MPI.
@@ -76,6 +81,11 @@ impl Install {
     /// The path of `libucc.so.1`.
     pub fn library(&self) -> PathBuf {
         self.prefix.join("lib/libucc.so.1")
+    }
+
+    /// The path of the MPI layer.
+    pub fn layer(&self) -> PathBuf {
+        self.prefix.join("lib/libplenum_mpi.so")
     }
 
     /// The folder that holds `ucc/api`.
