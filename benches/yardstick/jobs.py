@@ -23,7 +23,7 @@ def build(peers: Path, work: Path, program: Path = HERE / "collbench.c") -> None
                         f"-Wl,-rpath,{root}/lib,--enable-new-dtags", "-lmpi", "-lm"], check=True)
 
 
-def launches(layout: str, peers: Path, work: Path, lib: Path | None) -> dict[str, Launch]:
+def launches(layout: str, peers: Path, work: Path, lib: Path | None, under: str | None = None) -> dict[str, Launch]:
     ranks = "8" if layout == "crowded" else "2"
     env = {"PATH": f"{peers}/ompi/bin:{os.environ['PATH']}", "UCX_NET_DEVICES": "lo", "OMPI_MCA_pml": "ob1",
            "OMPI_MCA_btl": "self,sm", "OMPI_MCA_osc": "sm", "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -57,6 +57,11 @@ def launches(layout: str, peers: Path, work: Path, lib: Path | None) -> dict[str
         if layout == "crowded":
             intel |= {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1", "I_MPI_PIN": "0"}
         found["intel"] = [f"{peers}/impi/bin/mpiexec", "-n", ranks, str(work / "mpich")], intel
+    if lib and under:
+        if under not in found:
+            sys.exit(f"layout {layout} has no peer {under}")
+        (*launcher, program), env = found[under]
+        found["this"] = [*launcher, "env", f"LD_PRELOAD={lib}", program], env
     return found
 
 
