@@ -293,6 +293,7 @@ impl ContextState {
             return;
         }
         let (watchdog, view) = self.watchdog_and_view();
+        let verdict = watchdog.failures.or_deferred(&view, verdict);
         watchdog.failures.announce(&view, &verdict);
         if verdict.error.kind() == ErrorKind::Transport {
             self.recorder.note_transport_error();

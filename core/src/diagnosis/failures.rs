@@ -80,6 +80,16 @@ impl Failures {
         None
     }
 
+    /// `verdict`, unless a peer has reported a death in its team. That came first, and is the likely cause:
+    /// members that know of it leave.
+    pub(crate) fn or_deferred(&self, view: &View, verdict: Verdict) -> Verdict {
+        let (team, key) = (verdict.team, view.teams[verdict.team].key);
+        match self.deferred.iter().find(|(_, known, _)| *known == key) {
+            Some((.., error)) => Verdict { team, error: error.clone(), from_peer: true },
+            None => verdict,
+        }
+    }
+
     /// The deferred failures whose time has come.
     pub(crate) fn take_due(&mut self, view: &View, now: Duration) -> Vec<Verdict> {
         let due = Vec::from_iter(self.deferred.extract_if(.., |(time, ..)| *time <= now));

@@ -63,9 +63,14 @@ impl Verdict {
     pub(super) fn peer_lost(view: &View, task: Task, peer: Peer, cause: Option<Error>) -> Self {
         let (name, call) = (view.name(view.requests[task].team, peer), view.name_call(task));
         let cause = cause.map_or(String::new(), |cause| format!(" ({cause})"));
+        // It may only have left because another had died, and its notice of that may have been lost.
+        let others = match view.name_others_ended(task, peer, 4) {
+            names if names.is_empty() => names,
+            names => format!(". Also ended, perhaps first: {names}"),
+        };
         let error = error!(
             PeerLost,
-            "dead rank: {name} has ended or cannot be reached, but {call} needs it{cause}"
+            "dead rank: {name} has ended or cannot be reached, but {call} needs it{cause}{others}"
         );
         Self::new(view, task, error.with_lost_rank(Some(view.team_of(task).rank_of(peer))))
     }

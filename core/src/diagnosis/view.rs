@@ -116,6 +116,16 @@ impl View<'_> {
         format!("{}, {}, on {rank}", record.signature, record.place())
     }
 
+    /// The names of the first `most` members of the task's team, besides `peer`, that are seen to have ended.
+    pub(super) fn name_others_ended(&self, task: Task, peer: Peer, most: usize) -> String {
+        let has_ended = |&other: &Peer| {
+            let (own, theirs) = (self.peers.process, self.peers.process_of(other));
+            other != peer && (own.sees_exiting(theirs) || own.has_outlived(theirs))
+        };
+        let ended = self.team_of(task).comm.members().iter().filter(has_ended).take(most);
+        Vec::from_iter(ended.map(|other| self.name(self.requests[task].team, other))).join(", ")
+    }
+
     /// The names of the first `most` ranks that `task` waits for.
     pub(super) fn name_awaited(&self, task: Task, waits: &[Wait], most: usize) -> String {
         let awaited = waits.iter().filter(|wait| wait.task == task).take(most);

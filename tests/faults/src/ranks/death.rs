@@ -2,10 +2,10 @@
 
 use std::{
     process, thread,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
-use plenum::{Bootstrap, Library, Machine, Op, Result, launch};
+use plenum::{Bootstrap, Library, Machine, Op, Pending, Result, launch, scope};
 
 const VICTIM: usize = 1;
 
@@ -21,28 +21,50 @@ fn die() {
     unsafe { libc::raise(libc::SIGKILL) };
 }
 
-/// All repeat one collective, in the midst of which another thread kills the victim.
+/// All repeat one collective, in the midst of which the victim dies. It does so between two polls, since a
+/// death inside a send can block UCX's shared memory, which `mid_send.rs` tests.
 pub(super) fn in_collective(collective: &str) -> Result<()> {
     let world = super::join()?;
     world.barrier().run()?;
-    if world.rank() == VICTIM {
-        thread::spawn(|| {
-            thread::sleep(Duration::from_millis(100));
+    let (mut data, began) = (vec![0u32; world.size() << 17], Instant::now());
+    let die_if_due = || {
+        if world.rank() == VICTIM && began.elapsed() > Duration::from_millis(100) {
             die();
-        });
-    }
-    let mut data = vec![0u32; world.size() << 17];
+        }
+    };
     loop {
-        let outcome = match collective {
-            "barrier" => world.barrier().run(),
-            "allreduce" => world.allreduce_in_place(&mut data, Op::Max).run(),
-            "alltoall" => world.alltoall_in_place(&mut data).run(),
-            "bcast-from" => world.bcast(&mut data, VICTIM).run(),
-            "bcast-to" => world.bcast(&mut data, 0).run(),
+        let outcome = scope(|scope| match collective {
+            "barrier" => poll(world.barrier().start(scope)?, die_if_due),
+            "allreduce" => {
+                poll(world.allreduce_in_place(&mut data, Op::Max).start(scope)?, die_if_due)
+            }
+            "alltoall" => poll(world.alltoall_in_place(&mut data).start(scope)?, die_if_due),
+            "bcast-from" => poll(world.bcast(&mut data, VICTIM).start(scope)?, die_if_due),
+            "bcast-to" => poll(world.bcast(&mut data, 0).start(scope)?, die_if_due),
             _ => panic!("there is no collective {collective}"),
-        };
+        });
         outcome.inspect_err(|_| stamp("noticed"))?;
     }
+}
+
+/// Waits for `call`, and runs `before_each_poll`.
+fn poll<T>(call: Pending<'_, T>, before_each_poll: impl Fn()) -> Result<()> {
+    before_each_poll();
+    while !call.is_done() {
+        before_each_poll();
+    }
+    call.wait().map(drop)
+}
+
+/// Ranks 1 and 2 exit. Once rank 0 has seen the end of rank 1 on another team, it waits for rank 2 alone.
+pub(super) fn two_at_once() -> Result<()> {
+    let world = super::join()?;
+    world.barrier().run()?;
+    if world.rank() > 0 {
+        process::exit(0);
+    }
+    _ = world.duplicate()?.bcast(&mut [0u8], VICTIM).run();
+    world.bcast(&mut [0u8], 2).run()
 }
 
 /// A bootstrap in which the victim dies instead of starting one of the exchanges.

@@ -24,6 +24,7 @@ pub(crate) fn play(words: &[&str]) -> Result<()> {
         }
         ["signal-in-send", signal] => mid_send::run(signal.parse().unwrap()),
         ["leave-a-team"] => death::leave_a_team(),
+        ["die-twice"] => death::two_at_once(),
         ["leave-early"] => death::leave_early(),
         ["stay-away"] => late::stay_away(),
         ["poll-seldom"] => late::poll_seldom(),

@@ -17,8 +17,8 @@ const SECONDS_TO_NOTICE: f64 = 10.0;
 fn judge(what: &str, ended: &Ended) {
     let errors = ended.after("failed ");
     assert_eq!(errors.len(), ended.pids.len() - 1, "{what}:\n{}", ended.log);
-    let blame = format!("{} ", ended.after("victim ")[0]);
-    errors.iter().for_each(|error| assert_says(error, &["PeerLost", &blame, "ended"]));
+    let blame = ended.after("victim ")[0];
+    errors.iter().for_each(|error| assert_says(error, &["PeerLost", blame, "ended"]));
     let last = |event| ended.after(event).iter().map(|at| at.parse().unwrap()).fold(0.0, f64::max);
     let seconds = last("noticed ") - last("died ");
     println!("{what}: all knew after {seconds:.2} s, {} printed", ended.complaints().len());
@@ -95,6 +95,13 @@ fn a_dead_member_of_a_smaller_team_is_named_by_both_its_ranks() {
         message,
         &["dead rank: rank 2 (team rank 0, host", "@2, on rank 1 (team rank 1, host"],
     );
+}
+
+#[test]
+fn the_other_ranks_that_have_ended_are_named_too() {
+    let ended = start(Transport::Shm, 3, &["die-twice"]).wait();
+    let [error] = ended.after("failed ")[..] else { panic!("{}", ended.log) };
+    assert_says(error, &["dead rank: rank 2 (", "Also ended, perhaps first: rank 1 ("]);
 }
 
 #[test]
