@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use plenum::{Bootstrap, Library, Machine, Op, Pending, Result, launch, scope};
+use plenum::{Bootstrap, Library, Machine, Op, Pending, Pod, Result, launch, scope};
 
 const VICTIM: usize = 1;
 
@@ -48,7 +48,7 @@ pub(super) fn in_collective(collective: &str) -> Result<()> {
 }
 
 /// Waits for `call`, and runs `before_each_poll`.
-fn poll<T>(call: Pending<'_, T>, before_each_poll: impl Fn()) -> Result<()> {
+fn poll<T: Pod>(call: Pending<'_, T>, before_each_poll: impl Fn()) -> Result<()> {
     before_each_poll();
     while !call.is_done() {
         before_each_poll();
