@@ -13,6 +13,8 @@ pub enum Caller {
     OpenShmem,
     /// MPICH 5 and later.
     Mpich,
+    /// Plenum's own layer over an MPI's profiling interface, which gives errors to the MPI's handlers.
+    MpiLayer,
 }
 
 impl Caller {
@@ -25,8 +27,13 @@ impl Caller {
         }
     }
 
-    /// Whether it answers an error by running its own collective, on that rank alone.
+    /// Whether it is an MPI, which answers an error by running its own collective on that rank alone.
     pub fn is_mpi(self) -> bool {
+        !matches!(self, Self::Direct | Self::MpiLayer)
+    }
+
+    /// Whether the calls are those of an MPI program, which may give more room than is sent.
+    pub fn serves_mpi_program(self) -> bool {
         self != Self::Direct
     }
 

@@ -122,7 +122,7 @@ declare! {
         /// How much is logged.
         log_level: Level as Choice<Level> = "warn", Process, Local;
         /// Where the log goes: `stdout`, `stderr`, or a file to append to, in whose name `%p` is
-        /// the process id and `%h` the host. Empty means stdout from C and stderr from Rust.
+        /// the process id and `%h` the host. Empty means stdout from libucc.so.1, and otherwise stderr.
         log_file: String as Text = "", Process, Local;
         /// Prints a line for each collective. At `info` rank 0 prints each init; at `debug` all
         /// ranks do, and rank 0 adds post and finalize; at `trace` all ranks print everything.
@@ -139,7 +139,8 @@ declare! {
         cls: NameList as Layers = "all", Lib, Shared;
         /// What an error in a collective does. `auto` aborts under Open MPI, OpenSHMEM and MPICH,
         /// which would hang or carry on with wrong data, and returns the error elsewhere. In Open
-        /// MPI's fault-tolerant mode it returns a rank's death, and aborts on other errors.
+        /// MPI's fault-tolerant mode it returns a rank's death, and aborts on other errors. The MPI
+        /// layer gives a returned error to the communicator's error handler.
         on_error: OnError as Choice<OnError> = "auto", Lib, Local;
         /// Serves scatter and scatterv under Open MPI and MPICH. One in which only some ranks use a
         /// derived datatype then hangs, because the MPI keeps those ranks out of the library.
@@ -167,6 +168,16 @@ declare! {
         streaming_threshold: usize as Size = "2M", Context, PerTeam;
         /// Prints a summary of the collectives at the end of the job, to stderr or `UCC_LOG_FILE`.
         summary: bool as Switch = "no", Context, Shared;
+        /// A file to which the MPI layer appends the job's summary, as one line of JSON. `%p` and `%h`
+        /// are as in `UCC_LOG_FILE`.
+        summary_file: String as Text = "", Context, Local;
+        /// Whether the MPI layer serves any call. `no` on one rank switches it off for the whole job.
+        mpi_layer: bool as Switch = "yes", Context, Local;
+        /// Whether the MPI layer also runs each call on the MPI itself, compares the results, and prints
+        /// both times in a summary. `yes` on one rank holds for all.
+        mpi_check: bool as Switch = "no", Context, Local;
+        /// How long `MPI_Init` waits for ranks that may not have the MPI layer, before it ends the job.
+        mpi_start_time: Duration as Time = "30s", Context, Local;
         /// The network devices that UCX may use, such as `mlx5_0:1,mlx5_1:1`. Anything but `all`
         /// overrides `UCX_NET_DEVICES`.
         net_devices: String as Text = "all", Context, Local;

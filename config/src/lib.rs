@@ -41,6 +41,7 @@ mod query;
 mod quote;
 mod read;
 mod reference;
+pub mod run_report;
 mod section;
 mod syntax;
 mod tune;

@@ -84,12 +84,15 @@ fn open(name: &str) -> io::Result<Sink> {
     Ok(match name {
         "stdout" => Sink::Stdout,
         "stderr" => Sink::Stderr,
-        _ => {
-            let _reserved = StandardDescriptors::reserve();
-            let path = name.replace("%p", &process::id().to_string()).replace("%h", &host_name());
-            Sink::File(File::options().create(true).append(true).open(path)?)
-        }
+        _ => Sink::File(append_to(name)?),
     })
+}
+
+/// Opens a file for appending, in whose `name` `%p` is the process id and `%h` the host.
+pub fn append_to(name: &str) -> io::Result<File> {
+    let _reserved = StandardDescriptors::reserve();
+    let path = name.replace("%p", &process::id().to_string()).replace("%h", &host_name());
+    File::options().create(true).append(true).open(path)
 }
 
 struct Logger;

@@ -17,12 +17,13 @@ pub use crate::team::Label;
 use crate::{
     sys::{self, Published},
     team::CallId,
-    text::{HostName, unpadded},
+    text::{HostName, padded, unpadded},
 };
 
 const LABEL: &CStr = c"plenum-flight-recorder";
-const FORMAT: u64 = u64::from_be_bytes(*b"flight03");
+const FORMAT: u64 = u64::from_be_bytes(*b"flight04");
 const RECORDS: usize = 64;
+const NAMES: usize = 64;
 pub(crate) const WAITS: usize = 32;
 
 /// The contents of one context's flight recorder.
@@ -43,6 +44,15 @@ pub struct Page {
     pub(crate) has_transport_error: u64,
     records: [Record; RECORDS],
     waits: [Wait; WAITS],
+    names: [Name; NAMES],
+}
+
+/// What the program calls the team with `key`. That is zero in an unused entry.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Name {
+    key: u64,
+    text: [u8; 128],
 }
 
 /// A call that a context has posted.
@@ -108,11 +118,12 @@ impl Record {
         State::from_repr(self.state).unwrap_or(State::Running)
     }
 
-    /// `call 12 of team 0`.
-    pub fn place(&self) -> String {
+    /// `call 12 of team 0`, followed by `(rows)` if the team has that `name`.
+    pub(crate) fn place(&self, name: &str) -> String {
+        let name = if name.is_empty() { String::new() } else { format!(" ({name})") };
         match self.number() {
-            Some(number) => format!("call {number} of team {}", self.team),
-            None => format!("a tagged or restarted call of team {}", self.team),
+            Some(number) => format!("call {number} of team {}{name}", self.team),
+            None => format!("a tagged or restarted call of team {}{name}", self.team),
         }
     }
 }
@@ -154,6 +165,11 @@ impl Page {
             self.records.iter().filter(|record| record.order != 0).copied().collect();
         records.sort_by_key(|record| std::cmp::Reverse(record.order));
         records
+    }
+
+    /// What the program calls the team of `record`, if anything.
+    pub fn team_name(&self, record: &Record) -> Option<String> {
+        self.names.iter().find(|name| name.key == record.key).map(|name| unpadded(&name.text))
     }
 
     /// The longest waits, as of the watchdog's last check. Checks happen only inside `progress`.
@@ -235,6 +251,15 @@ impl FlightRecorder {
     fn record(&mut self, order: u64) -> Option<&mut Record> {
         let record = &mut self.page()?.records[order as usize % RECORDS];
         (record.order == order).then_some(record)
+    }
+
+    /// Records the name of the team with `key`, or forgets it if it is empty. Beyond 64, none is recorded.
+    pub(crate) fn name_team(&mut self, key: u64, name: &str) {
+        let Some(Page { names, .. }) = self.page() else { return };
+        let place_of = |key| names.iter().position(|name| name.key == key);
+        if let Some(place) = place_of(key).or_else(|| place_of(0)) {
+            names[place] = Name { key: if name.is_empty() { 0 } else { key }, text: padded(name) };
+        }
     }
 
     pub(crate) fn note_transport_error(&mut self) {

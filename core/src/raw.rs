@@ -6,6 +6,7 @@ use std::{mem::transmute, ptr::NonNull};
 
 #[doc(hidden)]
 pub use plenum_collectives::Put;
+pub use plenum_collectives::p2p::Staging;
 use plenum_collectives::p2p::Task;
 pub use plenum_collectives::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Fan,
@@ -91,6 +92,40 @@ impl Team {
         );
         request.map(Request)
     }
+
+    /// Runs the collective that `describe` makes to its end, and calls `waiting` between polls.
+    ///
+    /// `staging` reaches those of its buffers that are marked as staged. If there is any, the process must
+    /// use no GPU.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn run<'a>(
+        &self,
+        describe: impl FnOnce() -> Result<Collective<'a>>,
+        staging: Option<&'a dyn Staging>,
+        mut waiting: impl FnMut(),
+    ) -> Result<()> {
+        // SAFETY: the request has ended before this returns, and has no callback.
+        let request =
+            unsafe { self.init_with(describe, &Options { blocking: true, ..Options::default() }) }?;
+        if staging.is_some() {
+            // SAFETY: it is taken out again below.
+            request.set_staging(unsafe {
+                transmute::<Option<&'a dyn Staging>, Option<&'static dyn Staging>>(staging)
+            })?;
+        }
+        let outcome = request.post().and_then(|()| {
+            while request.status() == Status::IN_PROGRESS {
+                request.progress();
+                waiting();
+            }
+            request.wait()
+        });
+        if staging.is_some() {
+            request.set_staging(None)?;
+        }
+        request.finalize().and(outcome)
+    }
 }
 
 impl Request {
@@ -114,6 +149,12 @@ impl Request {
         // SAFETY: `init_with` stored the address of its `Shared`. A team with requests keeps that
         // alive, and it keeps its handles.
         unsafe { (&*self.0.as_ref().context.cast(), self.0.as_ref().task) }
+    }
+
+    fn set_staging(&self, staging: Option<&'static dyn Staging>) -> Result<()> {
+        let (shared, task) = self.parts();
+        shared.lock()?.requests[task].call().staging.set(staging);
+        Ok(())
     }
 
     /// Starts the collective. An error means that it was not started; how it ends is its status.

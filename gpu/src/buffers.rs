@@ -50,10 +50,10 @@ pub(crate) fn locate(collective: &mut Collective<'_>) -> Result<Buffers> {
         if memory == Memory::Host {
             found.on_host = true;
         } else {
-            (found.on_gpu, *buf) = (true, buf.in_memory(MemoryKind::Gpu));
+            (found.on_gpu, *buf) = (true, buf.in_memory(MemoryKind::Staged));
         }
     }
-    let long = inputs.iter().filter(|buf| buf.is_in(MemoryKind::Gpu) && buf.len() > SHORT);
+    let long = inputs.iter().filter(|buf| buf.is_in(MemoryKind::Staged) && buf.len() > SHORT);
     found.long_inputs.extend(long.map(|&buf| buf.into()));
     Ok(found)
 }

@@ -96,7 +96,7 @@ impl Drop for StagedCall<'_> {
 }
 
 fn is_on_gpu(buf: Buf<'_>) -> bool {
-    buf.is_in(MemoryKind::Gpu)
+    buf.is_in(MemoryKind::Staged)
 }
 
 /// Lets `work` use `len` bytes of host memory.

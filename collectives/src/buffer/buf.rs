@@ -31,8 +31,9 @@ pub enum MemoryKind {
     Host,
     /// Possibly on a GPU. If the process has one, init asks its driver; otherwise it is host memory.
     Unknown,
-    /// On a GPU, where the host cannot load or store.
-    Gpu,
+    /// Where the host cannot load or store, so that the call's `Staging` must: on a GPU, or at made-up
+    /// addresses that stand for the packed form of scattered data.
+    Staged,
 }
 
 const KIND_SHIFT: u32 = 61;

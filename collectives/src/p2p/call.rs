@@ -32,7 +32,7 @@ pub struct CallState {
     pub signature: Signature,
     /// How long each receive polls its link before it lets other work run.
     pub patience: Cell<Patience>,
-    /// How to reach those of the call's buffers that are on a GPU. It must be set if there are any.
+    /// How to reach those of the call's buffers that are staged. It must be set if there are any.
     pub staging: Cell<Option<&'static dyn Staging>>,
     /// For each call id and rank whose block is roomy and half received, the signature that it is sent with.
     pub roomy_blocks: RefCell<FxHashMap<(u64, usize), Signature>>,

@@ -1,4 +1,4 @@
-//! Copies and reductions within one rank. Those that touch GPU memory go to the call's [`Staging`].
+//! Copies and reductions within one rank. Those that touch staged memory go to the call's [`Staging`].
 
 use arrayvec::ArrayVec;
 use plenum_components::Result;
@@ -9,12 +9,12 @@ use crate::{Buf, Collective, MAX_INPUTS, MemoryKind};
 
 #[inline(always)]
 pub(super) fn is_staged(buf: Buf<'_>) -> bool {
-    buf.is_in(MemoryKind::Gpu)
+    buf.is_in(MemoryKind::Staged)
 }
 
 impl CallState {
     pub(super) fn staging(&self) -> &'static dyn Staging {
-        self.staging.get().expect("whoever marks a buffer as on a GPU sets the staging")
+        self.staging.get().expect("whoever marks a buffer as staged sets the staging")
     }
 
     /// Copies `src` to `dst`, which no link may be using.

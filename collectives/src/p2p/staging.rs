@@ -1,6 +1,6 @@
-//! Sends and receives that let the same algorithms run on GPU memory.
+//! Sends and receives that let the same algorithms run on GPU memory, and on MPI's derived datatypes.
 //!
-//! A fragment on a GPU is *staged*, that is copied through host memory, unless its link can reach it there.
+//! Such a fragment is *staged*, that is copied through host memory, unless its link can reach it there.
 //! Peers see the same messages either way, so ranks may differ in where their buffers are.
 
 use plenum_components::link::Audience;
@@ -21,7 +21,7 @@ impl CallState {
 }
 
 impl Group<'_> {
-    /// Sends a fragment from GPU memory to each of `ranks`. Those that need a copy share one.
+    /// Sends a staged fragment to each of `ranks`. Those that need a copy share one.
     pub(super) async fn send_staged(
         self,
         ranks: impl Iterator<Item = usize>,
@@ -57,7 +57,7 @@ impl Group<'_> {
         Ok(())
     }
 
-    /// Receives a fragment into GPU memory.
+    /// Receives a staged fragment.
     pub(super) async fn recv_staged(
         self,
         from: usize,

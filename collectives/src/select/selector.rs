@@ -3,7 +3,7 @@
 use std::{cell::RefCell, cmp::Reverse, rc::Rc};
 
 use plenum_components::{Kind, Memory, device::table::Imported, link::Peer};
-use plenum_config::{Layout, Settings};
+use plenum_config::{Caller, Layout, Settings};
 use rustc_hash::FxHashMap;
 use strum::VariantArray;
 
@@ -157,6 +157,14 @@ impl Selector {
             let range = self.select(&offers, &gpu_offers, on_host.kind, end);
             ranges.pop_if(|last| are_alike(last, &range));
             ranges.push(range);
+        }
+        // The layer gives a refused call to the MPI, where a rank that gave more room than is sent would
+        // wait alone. So these are refused at all sizes or at none.
+        if self.settings.caller() == Caller::MpiLayer
+            && matches!(on_host.kind, Kind::Bcast | Kind::Gather | Kind::Scatter)
+            && ranges.iter().any(|range| !range.is_disabled)
+        {
+            ranges.iter_mut().for_each(|range| range.is_disabled = false);
         }
         ranges
     }

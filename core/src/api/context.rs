@@ -7,12 +7,13 @@ use std::{
 };
 
 use plenum_components::error;
-use plenum_config::StandardDescriptors;
+use plenum_config::{StandardDescriptors, run_report};
 
 use super::team::Team;
 use crate::{
     Bootstrap, Library, Result, Settings,
     context::Shared,
+    team::Parent,
     wireup::{Alone, wire_up},
 };
 
@@ -51,6 +52,9 @@ impl Context {
             }
         };
         shared.lock()?.join(membership, rank);
+        if rank == 0 {
+            run_report::note_use();
+        }
         Ok(Self { shared: Arc::new(shared), rank, size })
     }
 
@@ -92,7 +96,14 @@ impl Context {
     pub fn team(&self, ranks: impl IntoIterator<Item = usize>, id: u64) -> Result<Team> {
         // The caller's iterator may call the library, so it runs before the lock is taken.
         let ranks: Vec<_> = ranks.into_iter().collect();
-        Team::open(&self.shared, |state| state.add_subset(None, &ranks, id))
+        Team::open(&self.shared, |state| state.add_subset(Parent::Context, &ranks, id))
+    }
+
+    /// As [`Context::team`], for an `id` that no team of these ranks has had. The context then need not
+    /// count such teams, and keeps nothing of this one once it is dropped.
+    #[doc(hidden)]
+    pub fn team_with_new_id(&self, ranks: &[usize], id: u64) -> Result<Team> {
+        Team::open(&self.shared, |state| state.add_subset(Parent::ContextWithNewId, ranks, id))
     }
 
     /// Starts to make a team of the members of `bootstrap`, in which this process is `rank`.

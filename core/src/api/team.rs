@@ -9,7 +9,7 @@ use plenum_config::Layout;
 use crate::{
     Result, Settings,
     context::{ContextState, Shared},
-    team::TeamId,
+    team::{Parent, TeamId},
 };
 
 /// An ordered set of processes. Members call the same collectives on it in the same order.
@@ -48,7 +48,7 @@ impl Team {
     pub fn subset(&self, ranks: &[usize]) -> Result<Team> {
         Self::open(&self.shared, |state| {
             let id = mix(state.teams[self.id].key, 0);
-            state.add_subset(Some(self.id), ranks, id)
+            state.add_subset(Parent::Team(self.id), ranks, id)
         })
     }
 
@@ -89,6 +89,13 @@ impl Team {
     #[doc(hidden)]
     pub fn fail_when_broken(&self, probe: Box<dyn Fn() -> Option<String> + Send>) -> Result<()> {
         self.shared.lock()?.teams[self.id].why_broken = Some(probe);
+        Ok(())
+    }
+
+    /// Gives the team a name for this process's messages, traces and flight recorder. It may be empty.
+    #[doc(hidden)]
+    pub fn set_name(&self, name: &str) -> Result<()> {
+        self.shared.lock()?.name_team(self.id, name);
         Ok(())
     }
 

@@ -21,7 +21,9 @@ use crate::{
     request::{Lifecycle, Requests},
     summary::Summary,
     sys::now,
-    team::{AgreedConfig, CallId, KeepAlive, Membership, ProcessGroup, TeamId, TeamState, Teams},
+    team::{
+        AgreedConfig, CallId, KeepAlive, Membership, Parent, ProcessGroup, TeamId, TeamState, Teams,
+    },
     text::split_header,
 };
 
@@ -82,7 +84,7 @@ impl ContextState {
         let group = self.group_of(membership);
         self.summary = group.settings().summary.then(|| Box::new(Summary::new(size, note)));
         self.observes_posts |= self.summary.is_some();
-        if group.settings().caller().is_mpi() && !group.settings().strict_counts {
+        if group.settings().caller().serves_mpi_program() && !group.settings().strict_counts {
             self.matcher.allow_roomy();
         }
         self.group = Some(group);
@@ -111,7 +113,7 @@ impl ContextState {
     /// Adds a team of `ranks` of the team `parent`, or of the context.
     pub(crate) fn add_subset(
         &mut self,
-        parent: Option<TeamId>,
+        parent: Parent,
         ranks: &[usize],
         id: u64,
     ) -> Result<TeamId> {
@@ -136,9 +138,18 @@ impl ContextState {
         self.teams.insert(team)
     }
 
+    pub(crate) fn name_team(&mut self, team: TeamId, name: &str) {
+        let team = &mut self.teams[team];
+        if team.name != name {
+            team.name = name.into();
+            self.recorder.name_team(team.key, name);
+        }
+    }
+
     /// Called when a team's handle is dropped. The team lasts until its requests are finalized.
     pub(crate) fn drop_team(&mut self, team: TeamId, context: KeepAlive) {
         self.teams[team].why_broken = None;
+        self.name_team(team, "");
         // Once the team is gone, a stray message for it could not be told from one for a future team.
         self.check_unexpected();
         if self.teams[team].requests == 0 {

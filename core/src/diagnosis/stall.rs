@@ -119,7 +119,7 @@ impl StallDetector {
             let name = view.name(team, peer);
             match status {
                 Some(PeerStatus::Absent(Some(last))) => {
-                    format!("{name}, whose last call was {}, {}", last.signature, last.place())
+                    format!("{name}, whose last call was {}, {}", last.signature, view.place(*last))
                 }
                 Some(_) => format!("{name}, which has made no call yet"),
                 None => format!("{name}, which does not answer"),

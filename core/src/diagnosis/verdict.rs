@@ -95,7 +95,7 @@ impl Verdict {
         theirs: &str,
     ) -> Self {
         let team = view.teams.of_call(call.key).expect("a team outlives its calls");
-        let (place, own, other) = (call.place(), view.own_name(team), view.name(team, peer));
+        let (place, own, other) = (view.place(call), view.own_name(team), view.name(team, peer));
         let error = error!(Mismatch, "mismatch in {place}: {own} {ours}, but {other} {theirs}");
         Self::on_team(team, error)
     }

@@ -110,10 +110,15 @@ impl View<'_> {
         self.name(team, self.peers.own_peer())
     }
 
+    /// `call 3 of team 0`, with the team's name if this rank has one for it.
+    pub(super) fn place(&self, call: Record) -> String {
+        call.place(self.teams.of_call(call.key).map_or("", |team| &self.teams[team].name))
+    }
+
     /// `allreduce(64 bytes, int32, sum), call 3 of team 0, on rank 1 (host n07, pid 4711)`.
     pub(super) fn name_call(&self, task: Task) -> String {
         let (record, rank) = (self.record_of(task), self.own_name(self.requests[task].team));
-        format!("{}, {}, on {rank}", record.signature, record.place())
+        format!("{}, {}, on {rank}", record.signature, self.place(record))
     }
 
     /// The names of the first `most` members of the task's team, besides `peer`, that are seen to have ended.

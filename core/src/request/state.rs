@@ -299,11 +299,13 @@ impl RequestState {
         // A GPU request traces itself, once its transport is known.
         if (comm.rank() == 0 || on_all_ranks) && self.run.parts().gpu.is_none() {
             let (kind, bytes) = (self.call().signature.kind(), self.call().signature.bytes());
+            let name =
+                if team.name.is_empty() { String::new() } else { format!(" name={}", team.name) };
             let ((transport, algorithm), team, size) =
                 (self.served_by(), team.label.id, comm.size());
             let plan =
                 format!("transport={transport} algorithm={algorithm} team={team} size={size}");
-            logging::print("TRACE", format_args!("{event}{kind} bytes={bytes} {plan}"));
+            logging::print("TRACE", format_args!("{event}{kind} bytes={bytes} {plan}{name}"));
         }
     }
 }

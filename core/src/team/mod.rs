@@ -12,4 +12,4 @@ pub(crate) use group::{AgreedConfig, Membership, ProcessGroup};
 pub use label::Label;
 pub(crate) use numbering::{CallId, may_run_ahead};
 pub(crate) use state::{KeepAlive, TeamState};
-pub(crate) use table::{TeamId, Teams};
+pub(crate) use table::{Parent, TeamId, Teams};

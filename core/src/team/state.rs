@@ -22,6 +22,8 @@ pub(crate) struct TeamState {
     /// The same on all members, and unlike that of any other team.
     pub(crate) key: u64,
     pub(crate) label: Label,
+    /// What the program calls it, if anything.
+    pub(crate) name: String,
     pub(crate) comm: Rc<Communicator>,
     pub(crate) group: Rc<ProcessGroup>,
     active_sets: FxHashMap<ActiveSet, Rc<Communicator>>,
@@ -54,6 +56,7 @@ impl TeamState {
         Self {
             key,
             label: Label::new(id, key),
+            name: String::new(),
             comm: group.comm(members, rank),
             group,
             active_sets: FxHashMap::default(),

@@ -17,6 +17,15 @@ use crate::{Result, peers::Peers};
 
 pub(crate) type TeamId = usize;
 
+/// Whose ranks a new team is chosen from.
+#[derive(Clone, Copy)]
+pub(crate) enum Parent {
+    Team(TeamId),
+    Context,
+    /// The context's, with an id that no team of those members has had.
+    ContextWithNewId,
+}
+
 #[derive(Default, Index, IndexMut)]
 pub(crate) struct Teams {
     #[index]
@@ -28,19 +37,24 @@ pub(crate) struct Teams {
 }
 
 impl Teams {
-    /// A team of `ranks` of the team `parent`, or else of the `context`. Its key is a hash of its
+    /// A team of `ranks` of `parent`, which may be the `context`. Its key is a hash of its
     /// members, its `id`, and the count of earlier teams with both the same.
     pub(crate) fn subset(
         &mut self,
-        parent: Option<TeamId>,
+        parent: Parent,
         context: &Rc<ProcessGroup>,
         peers: &Peers,
         ranks: &[usize],
         id: u64,
     ) -> Result<TeamState> {
-        let (group, among, generations) = match parent.map(|parent| &mut self.states[parent]) {
-            Some(parent) => (&parent.group, parent.comm.members().clone(), &mut parent.generations),
-            None => (context, (0..context.size()).collect(), &mut self.generations),
+        let all = || (0..context.size()).collect();
+        let (group, among, generations) = match parent {
+            Parent::Team(team) => {
+                let TeamState { group, comm, generations, .. } = &mut self.states[team];
+                (&*group, comm.members().clone(), generations)
+            }
+            Parent::Context => (context, all(), &mut self.generations),
+            Parent::ContextWithNewId => (context, all(), &mut FxHashMap::default()),
         };
         let (size, mut seen) = (among.len(), vec![false; among.len()]);
         for &rank in ranks {
