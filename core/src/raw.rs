@@ -13,7 +13,7 @@ pub use plenum_collectives::{
     Gather, MemoryKind, Reduce, ReduceScatter, Scan, Scatter,
 };
 pub use plenum_components::device::Stream;
-pub use plenum_kernels::{Combine, Reduction};
+pub use plenum_kernels::{Combine, Reduction, Store};
 
 use crate::{
     Bootstrap, Context, Library, Result, Settings, Team, context::Shared, gpu, wireup::Alone,

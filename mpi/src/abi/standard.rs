@@ -1,0 +1,47 @@
+//! The standard ABI of MPI-5. A predefined handle is a small number as wide as a pointer.
+
+use super::constants::{Abi, Combiner::*, Handle, handles};
+
+pub(super) const ABI: Abi = Abi {
+    handle_mask: usize::MAX,
+    comm_world: Handle(0x101),
+    comm_self: Handle(0x102),
+    comm_null: Handle(0x100),
+    datatype_null: Handle(0x200),
+    byte: Handle(0x247),
+    double: Handle(0x214),
+    errors_return: Handle(0x143),
+    operations: handles(0x20, [1, 3, 2, 0x10, 0x11, 0x18, 0x19, 4, 8, 9, 10, 0x12]),
+    in_place: 1,
+    status_ignore: 0,
+    any_source: -1,
+    thread_serialized: 2048,
+    err_truncate: 15,
+    err_other: 16,
+    combiners: (
+        101,
+        &[
+            Named,
+            Dup,
+            Contiguous,
+            Vector,
+            Hvector,
+            Indexed,
+            Hindexed,
+            IndexedBlock,
+            HindexedBlock,
+            Struct,
+            Subarray,
+            Darray,
+            F90,
+            F90,
+            F90,
+            Resized,
+            ValueIndex,
+        ],
+    ),
+    order_c: 12,
+    distribute_block: 17,
+    distribute_cyclic: 18,
+    distribute_dflt_darg: 19,
+};

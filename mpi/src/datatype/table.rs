@@ -1,0 +1,67 @@
+//! What the layer knows of each datatype that a call has used.
+
+use plenum::raw::Reduction;
+
+use super::{
+    decode::{Decoded, decode},
+    layout::Layout,
+    reductions::reduction,
+};
+use crate::{
+    abi::{Combiner, Handle, OPERATIONS},
+    attached::{Attached, Attribute},
+    mpi::Mpi,
+    reason::Reason,
+};
+
+pub(crate) struct Type {
+    pub(crate) layout: Layout,
+    pub(crate) extent: isize,
+    /// Whether any number of its elements are contiguous, in order, and start at their buffer.
+    pub(crate) is_plain: bool,
+    /// In the order of [`OPERATIONS`]. A derived datatype has none.
+    pub(crate) reductions: Vec<Option<Reduction>>,
+}
+
+impl Attribute for Type {
+    const IS_FOR_DATATYPES: bool = true;
+}
+
+pub(crate) struct Types {
+    mpi: &'static Mpi,
+    /// A communicator of one rank that returns errors.
+    alone: Handle,
+    known: Attached<Type>,
+}
+
+impl Types {
+    pub(crate) fn new(mpi: &'static Mpi, alone: Handle) -> Self {
+        Self { mpi, alone, known: Attached::new(mpi) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self, datatype: Handle) -> Result<&Type, Reason> {
+        self.known.cached(datatype).map_or_else(|| self.look_up(datatype), Ok)
+    }
+
+    #[cold]
+    fn look_up(&self, datatype: Handle) -> Result<&Type, Reason> {
+        let mpi = self.mpi;
+        if datatype == mpi.abi.datatype_null || datatype == Handle(0) {
+            return Err(Reason::Argument);
+        }
+        if let Some(known) = self.known.get(datatype).map_err(|_| Reason::Argument)? {
+            return Ok(known);
+        }
+        if !mpi.is_committed(self.alone, datatype) {
+            return Err(Reason::Argument);
+        }
+        let Decoded { layout, extent, combiner } = decode(mpi, datatype);
+        let name = (combiner == Combiner::Named).then(|| mpi.type_name(datatype));
+        let reductions =
+            name.map(|name| OPERATIONS.map(|op| reduction(&name, layout.len(), op)).into());
+        let is_plain = layout.as_run() == Some(0) && extent == layout.len() as isize;
+        let new = Type { layout, extent, is_plain, reductions: reductions.unwrap_or_default() };
+        Ok(self.known.attach(datatype, new))
+    }
+}
