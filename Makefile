@@ -1,4 +1,4 @@
-# make                 build the library, the tools and the plug-ins
+# make                 build the library, the MPI layer, the tools and the plug-ins
 # make install         lay them out under DESTDIR and PREFIX; the tree may be moved afterwards
 #                      (one part alone: install-base, install-tools, install-tl-NAME)
 # make dist            write a source archive that builds offline
@@ -34,14 +34,15 @@ HOMEPAGE ?=
 PLUGINS ?= $(filter-out shm,$(patsubst tl-%/Cargo.toml,%,$(wildcard tl-*/Cargo.toml)))
 TOOLS ?= $(if $(wildcard cli/Cargo.toml),plenum-cli)
 
-parts := plenum-capi $(TOOLS) $(PLUGINS:%=plenum-tl-%)
+parts := plenum-capi plenum-mpi $(TOOLS) $(PLUGINS:%=plenum-tl-%)
 built := $(or $(BUILT),$(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET:%=%/)$(if $(filter dev,$(PROFILE)),debug,$(PROFILE)))
 build := $(if $(BUILT),@:,$(CARGO) build $(CARGO_FLAGS) --profile $(PROFILE))
 version := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 libdir := $(if $(filter /%,$(LIBDIR)),$(LIBDIR),$(PREFIX)/$(LIBDIR))
 api_version := $(shell sed -n 's/.*UCC_VERSION_STRING "\(.*\)"/\1/p' capi/include/ucc/api/ucc_version.h)
 fill_in = sed -e 's|@API_VERSION@|$(api_version)|' \
-              -e "s|@LIB_TO_PREFIX@|$$(realpath -ms --relative-to='$(libdir)' '$(PREFIX)')|"
+              -e "s|@LIB_TO_PREFIX@|$$(realpath -ms --relative-to='$(libdir)' '$(PREFIX)')|" \
+              -e "s|@PREFIX_TO_LIB@|$$(realpath -ms --relative-to='$(PREFIX)' '$(libdir)')|"
 scratch := $(abspath $(CARGO_TARGET_DIR))
 scripts_in = $(shell grep -rlsE '^.!.*\b($(1))' .ci $(filter-out target/,$(wildcard */)))
 python_files = $(sort $(call scripts_in,python3) $(shell git ls-files '*.py'))
@@ -63,9 +64,12 @@ build_part := $(build) -p
 endif
 
 install-base:
-	$(build_part) plenum-capi
+	$(build_part) plenum-capi -p plenum-mpi
 	install -D -m 755 '$(built)/libucc.so' '$(DESTDIR)$(libdir)/libucc.so.1'
 	ln -sf libucc.so.1 '$(DESTDIR)$(libdir)/libucc.so'
+	install -m 755 -t '$(DESTDIR)$(libdir)' '$(built)/libplenum_mpi.so'
+	install -D -m 755 -t '$(DESTDIR)$(PREFIX)/share/plenum' packaging/module/fork-agent
+	$(fill_in) packaging/module/plenum-mpi.in | install -D -m 644 /dev/stdin '$(DESTDIR)$(PREFIX)/share/modulefiles/plenum-mpi'
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include/ucc/api' capi/include/ucc/api/*.h
 	$(fill_in) capi/pkg/ucc.pc.in | install -D -m 644 /dev/stdin '$(DESTDIR)$(libdir)/pkgconfig/ucc.pc'
 	for file in ucc-config.cmake ucc-config-version.cmake; do \
@@ -119,7 +123,7 @@ stage:
 
 # A suite that lacks something appends a line to PLENUM_LEFT_OUT.
 test: stage
-	benches/yardstick/peers ompi || echo 'Going on without Open MPI and the reference UCC.'
+	benches/yardstick/peers || echo 'Going on without some of Open MPI, MPICH, Intel MPI and the reference UCC.'
 	@: > '$(scratch)/left-out'
 	PLENUM_PREFIX='$(scratch)/stage' PLENUM_LEFT_OUT='$(scratch)/left-out' \
 	    $(CARGO) test $(CARGO_FLAGS) --profile checked --workspace --no-fail-fast

@@ -26,6 +26,7 @@ outputs:
     tests:
       - script:
           - ucc_perftest --ranks 2 -b 1 -e 1K
+          - plenum info | grep 'MPI layer:.*libplenum_mpi.so'
           - UCC_TLS=ucp UCX_NET_DEVICES=lo ucc_perftest --ranks 2 -b 1 -e 1K -n 10
 
   - package:

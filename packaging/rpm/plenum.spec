@@ -27,7 +27,8 @@ Provides:       ucc = %{api_version}
 Conflicts:      ucc
 Recommends:     plenum-tl-ucp%{same_build}
 %description -n libucc1-plenum
-Plenum's libucc.so.1, which works within one host by itself.
+Plenum's libucc.so.1, which works within one host by itself, and the MPI layer
+libplenum_mpi.so.
 
 %package devel
 Summary:        Development files of Plenum
@@ -41,7 +42,8 @@ The UCC headers, with files for pkg-config and CMake.
 Summary:        Tools of Plenum
 Requires:       libucc1-plenum%{same_build}
 %description tools
-The programs plenum, ucc_perftest and ucc_info.
+The programs plenum, ucc_perftest and ucc_info, and a modulefile that turns
+the MPI layer on.
 
 %package tl-ucp
 Summary:        Network transport of Plenum
@@ -74,7 +76,7 @@ make CARGO_FLAGS=--frozen BUILT='%{?built}'
 %install
 make install BUILT='%{?built}%{!?built:target/release}' DESTDIR='%{buildroot}' PREFIX=%{_prefix} LIBDIR=%{_libdir}
 make notices NOTICES='%{buildroot}%{notices}'
-find '%{buildroot}' -type f -executable -exec strip --strip-unneeded {} +
+find '%{buildroot}' -type f -executable ! -name fork-agent -exec strip --strip-unneeded {} +
 
 %post -n libucc1-plenum -p /sbin/ldconfig
 %postun -n libucc1-plenum -p /sbin/ldconfig
@@ -83,6 +85,7 @@ find '%{buildroot}' -type f -executable -exec strip --strip-unneeded {} +
 %license LICENSE
 %license %{notices}
 %{_libdir}/libucc.so.1
+%{_libdir}/libplenum_mpi.so
 %dir %{_libdir}/plenum
 
 %files devel
@@ -94,6 +97,8 @@ find '%{buildroot}' -type f -executable -exec strip --strip-unneeded {} +
 %files tools
 %{_bindir}/*
 %{_mandir}/man1/*
+%{_datadir}/modulefiles/plenum-mpi
+%{_datadir}/plenum
 %{_datadir}/bash-completion/completions/*
 %{_datadir}/fish/vendor_completions.d/*
 %{_datadir}/zsh/site-functions/*

@@ -28,24 +28,26 @@ fn exactly_the_public_functions_are_exported() {
     assert_eq!(exported.collect::<BTreeSet<_>>(), public);
 }
 
-/// The values of one kind of entry in the library's dynamic section.
-fn dynamic_entries(plenum: &Install, kind: &str) -> Vec<String> {
-    let headers = output_of(Command::new("objdump").arg("-p").arg(plenum.library()));
+/// The values of one kind of entry in a library's dynamic section.
+fn dynamic_entries(library: &Path, kind: &str) -> Vec<String> {
+    let headers = output_of(Command::new("objdump").arg("-p").arg(library));
     headers.lines().filter_map(|line| Some(line.trim().strip_prefix(kind)?.trim().into())).collect()
 }
 
 #[test]
 fn the_soname_is_the_references() {
     let Some(plenum) = Install::plenum() else { return };
-    assert_eq!(dynamic_entries(&plenum, "SONAME"), ["libucc.so.1"]);
+    assert_eq!(dynamic_entries(&plenum.library(), "SONAME"), ["libucc.so.1"]);
 }
 
 #[test]
-fn the_library_needs_only_libc_libgcc_and_the_loader() {
+fn the_library_and_the_layer_need_only_libc_libgcc_and_the_loader() {
     let Some(plenum) = Install::plenum() else { return };
-    let mut needed = dynamic_entries(&plenum, "NEEDED");
-    needed.retain(|name| name != "libgcc_s.so.1" && !name.starts_with("ld-linux"));
-    assert_eq!(needed, ["libc.so.6"]);
+    for library in [plenum.library(), plenum.layer()] {
+        let mut needed = dynamic_entries(&library, "NEEDED");
+        needed.retain(|name| name != "libgcc_s.so.1" && !name.starts_with("ld-linux"));
+        assert_eq!(needed, ["libc.so.6"], "{}", library.display());
+    }
 }
 
 fn assert_runs_on(plenum: &Install, program: &Path) {

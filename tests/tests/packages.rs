@@ -29,8 +29,8 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 fn make(arguments: &[&str]) -> Option<()> {
     let (staged, built) = (Install::plenum()?, TempDir::new().unwrap());
     symlink(staged.library(), built.path().join("libucc.so")).unwrap();
-    for file in entries(&staged.prefix.join("lib/plenum")).chain([staged.prefix.join("bin/plenum")])
-    {
+    let others = [staged.prefix.join("bin/plenum"), staged.layer()];
+    for file in entries(&staged.prefix.join("lib/plenum")).chain(others) {
         symlink(&file, built.path().join(file.file_name().unwrap())).unwrap();
     }
     let mut make = Command::new("make");
@@ -102,6 +102,7 @@ impl Root {
         command.env("PATH", format!("{}/bin:/usr/bin:/bin", open_mpi.prefix.display()));
         command
             .env("HOME", self.0.path())
+            .env("UCC_GPU", "no")
             .env("OMPI_MCA_pml", "ob1")
             .env("OMPI_MCA_btl", "self,sm");
         command.args(["run", "--", "mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "3"]);
@@ -188,6 +189,8 @@ fn each_rpm_holds_its_part_and_depends_on_what_it_needs() {
         assert!(query(&["--list"]).contains(holds), "{package} lacks {holds}");
         assert_relations(package, &query(&["--requires", "--recommends"]), &needs);
         assert_eq!(query(&["--licensefiles"]).contains("THIRD-PARTY-NOTICES"), package == LIBRARY);
+        assert_eq!(query(&["--list"]).contains("/libplenum_mpi.so\n"), package == LIBRARY);
+        assert_eq!(query(&["--list"]).contains("/modulefiles/"), package == "plenum-tools");
         assert_eq!(query(&["--provides"]).contains("libucc.so.1"), package == LIBRARY);
         assert_eq!(query(&["--qf", "%{PACKAGER} %{URL}"]), format!("{MAINTAINER} {HOMEPAGE}"));
     }
@@ -205,6 +208,10 @@ fn the_debs_run_perftest_within_a_host_and_over_ucx() {
 fn the_debs_run_an_mpi_program_and_the_mpi_examples() {
     let Some(root) = Root::with(&[LIBRARY, "plenum-tools"]) else { return };
     let Some(open_mpi) = Install::reference() else { return };
+    let modulefile = fs::read_to_string(root.path("usr/share/modulefiles/plenum-mpi")).unwrap();
+    let layer = root.libdir().join("libplenum_mpi.so");
+    let from_prefix = layer.strip_prefix(root.path("usr")).unwrap().display();
+    assert!(modulefile.contains(&format!("$prefix/{from_prefix}")), "{modulefile}");
     let mut mpicc = Command::new(open_mpi.prefix.join("bin/mpicc"));
     mpicc.env("OMPI_CC", "cc").arg(in_repository("tests/clients/mpi_cases.c"));
     output_of(mpicc.args(["-pthread", "-lm", "-o"]).arg(root.path("client")));

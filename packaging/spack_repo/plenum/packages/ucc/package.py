@@ -9,7 +9,7 @@ ARCHIVE = Path(__file__).resolve().parents[5] / "target/dist/plenum-0.1.0.tar.gz
 
 
 class Ucc(Package):  # type: ignore[misc]
-    """Plenum, a collective communication library with the UCC interface."""
+    """Plenum, a collective communication library with the UCC interface, and its MPI layer."""
 
     version("1.8.0", url=ARCHIVE.as_uri())
 
