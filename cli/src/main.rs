@@ -8,11 +8,11 @@ mod compare;
 mod exit;
 mod files;
 mod info;
+mod installed;
 #[allow(unsafe_code)]
 mod job;
 mod output;
 mod perftest;
-mod preload;
 mod ranks;
 mod run;
 mod saved;

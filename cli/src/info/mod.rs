@@ -12,8 +12,8 @@ use plenum_config::{Layout, Origin};
 pub(crate) use transports::{runs, usable_links};
 
 use crate::{
+    installed,
     output::{counted, describe_layout, say, table},
-    preload::installed_library,
     values::within,
 };
 
@@ -51,10 +51,11 @@ pub(crate) fn run(flags: Flags) -> Result<()> {
     let layout = Layout::of((0..ranks).map(|rank| (rank * hosts / ranks) as u64));
 
     say!("Plenum {}, for the UCC {} API", env!("CARGO_PKG_VERSION"), reference::API_VERSION)?;
-    match installed_library() {
+    match installed::library() {
         Some(file) => say!("C library: {}", file.display())?,
         None => say!("C library: none beside this program (`make install` adds it)")?,
     }
+    say!("{}", crate::run::describe())?;
     say!("\nComponents\n{}", transports::describe(&library))?;
     say!("\nProcessor\n{}", processor::describe())?;
     say!("\n{}", changed_settings(library.settings(), &layout))?;

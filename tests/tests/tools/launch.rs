@@ -53,12 +53,12 @@ fn perftest_runs_over_two_hosts() {
 
 /// Debian's is Open MPI 4.1, which has no UCC component.
 #[test]
-fn the_systems_open_mpi_launches_perftest_but_cannot_run_on_plenum() {
+fn the_systems_open_mpi_launches_perftest_but_has_no_route_through_ucc() {
     let Some(shell) = Shell::new().filter(|_| has_program("mpirun.openmpi")) else { return };
     assert_runs(&shell, "mpirun.openmpi --oversubscribe -n 3", 3, 1);
     let has_ucc =
         shell.out("$(dirname $(command -v mpirun.openmpi))/ompi_info").contains("coll: ucc");
-    let ran = shell.run("plenum run -- mpirun.openmpi -n 1 touch started");
+    let ran = shell.run("plenum run --via ucc -- mpirun.openmpi -n 1 touch started");
     assert_eq!(ran.err.contains("was built without UCC"), !has_ucc, "{}", ran.err);
     assert_eq!(shell.folder.path().join("started").exists(), has_ucc);
 }
@@ -87,19 +87,22 @@ fn assert_blames_rank_1(summary: &str, transport: &str) {
 }
 
 #[test]
-fn run_puts_an_mpi_program_on_plenum_and_the_summary_names_the_late_rank() {
+fn run_via_ucc_puts_an_mpi_program_on_plenum_and_the_summary_names_the_late_rank() {
     let Some(shell) = Shell::with_open_mpi() else { return };
     build_late(&shell);
-    let line = "plenum run --summary -- mpirun --oversubscribe -n 1 ./late : -x LD_PRELOAD=libm.so.6 -n 1 ./late 2>&1 >out";
+    let line = "plenum run --via ucc --summary -- mpirun --oversubscribe -n 1 ./late : -x LD_PRELOAD=libm.so.6 -n 1 ./late 2>&1 >out";
     assert_blames_rank_1(&shell.out(line), "shm");
     assert_eq!(shell.read("out"), "");
 }
 
 #[test]
-fn run_reaches_ranks_on_other_hosts() {
+fn run_via_ucc_reaches_ranks_on_other_hosts() {
     let Some(shell) = Shell::with_hosts() else { return };
     build_late(&shell);
-    shell.write("mpirun", "#!/bin/sh\nexec plenum run --summary -- $OPEN_MPI/bin/mpirun \"$@\"");
+    shell.write(
+        "mpirun",
+        "#!/bin/sh\nexec plenum run --via ucc --summary -- $OPEN_MPI/bin/mpirun \"$@\"",
+    );
     assert_blames_rank_1(
         &shell.out("chmod +x mpirun; PATH=$PWD:$PATH $ON_HOSTS 1,1 ./late 2>&1"),
         "ucp",
@@ -129,6 +132,11 @@ fn run_puts_an_openshmem_program_on_plenum() {
     shell.write("barrier.c", "#include <shmem.h>\nint main(void) { shmem_init(); shmem_barrier_all(); shmem_finalize(); }");
     let line = "OSHMEM_CC=cc oshcc barrier.c && UCC_COLL_TRACE=info plenum run -- oshrun --oversubscribe -n 2 ./a.out";
     assert_shows(&shell.out(line), "plenum TRACE barrier bytes=0 transport=shm");
+    // A job script takes the layer's route, which must serve OpenSHMEM too.
+    let ran =
+        shell.run("UCC_COLL_TRACE=info plenum run -- env oshrun --oversubscribe -n 2 ./a.out");
+    assert_eq!(ran.status, 0, "{}", ran.err);
+    assert_shows(&(ran.out + &ran.err), "plenum TRACE barrier bytes=0 transport=shm");
 }
 
 #[test]

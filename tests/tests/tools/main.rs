@@ -4,12 +4,14 @@ mod info;
 mod launch;
 mod perftest;
 mod released;
+mod run;
 mod status;
 mod text;
 mod tune;
 
 use std::{
     env, fs,
+    path::Path,
     process::{Command, Stdio},
     sync::MutexGuard,
 };
@@ -42,13 +44,18 @@ impl Shell {
     /// With Open MPI 5 on the `PATH`, and the script that makes hosts in `ON_HOSTS`.
     fn with_open_mpi() -> Option<Self> {
         let (mut shell, prefix) = (Self::new()?, Install::reference()?.prefix);
-        shell.variables[0].1 =
-            shell.variables[0].1.replacen(':', &format!(":{}/bin:", prefix.display()), 1);
+        shell.put_on_path(&prefix.join("bin"));
         shell.variables.push(("OPEN_MPI", prefix.display().to_string()));
         shell
             .variables
             .push(("ON_HOSTS", in_repository("benches/yardstick/on-hosts").display().to_string()));
         Some(shell)
+    }
+
+    /// Puts `folder` after the tools, since an MPI's may hold the reference's `ucc_info`.
+    fn put_on_path(&mut self, folder: &Path) {
+        let path = &mut self.variables[0].1;
+        *path = path.replacen(':', &format!(":{}:", folder.display()), 1);
     }
 
     fn with_hosts() -> Option<Self> {
@@ -59,6 +66,7 @@ impl Shell {
         let mut command = Command::new("timeout");
         command.args(["-k", "2", "120", "bash", "-o", "pipefail", "-c", script]);
         command.current_dir(&self.folder).env("HOME", self.folder.path());
+        command.env_remove("XDG_CACHE_HOME");
         for name in ["OMPI", "PRTE"] {
             command.env(format!("{name}_ALLOW_RUN_AS_ROOT"), "1");
             command.env(format!("{name}_ALLOW_RUN_AS_ROOT_CONFIRM"), "1");
