@@ -205,7 +205,8 @@ fn the_modulefile_turns_the_layer_on_for_remote_ranks_and_one_job_can_turn_it_of
             ran.err
         );
         let off = shell.run(&format!("{traced} OMPI_UCC_MPI_LAYER=no {job} ./sum"));
-        assert!(off.status == 0 && !off.err.contains("TRACE"), "{}", off.err);
+        assert!(off.status == 0 && off.err.contains("the MPI layer stands aside"), "{}", off.err);
+        assert!(!ran.err.contains("WARN"), "{}", ran.err);
         let left = shell.out(&format!("{load}; {}; env", module("unload")));
         assert!(!["LD_PRELOAD", "fork_agent", "pmdl"].iter().any(|it| left.contains(it)), "{left}");
     }

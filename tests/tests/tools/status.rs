@@ -36,10 +36,19 @@ fn it_names_the_rank_that_the_others_wait_for() {
 
 #[test]
 fn reports_give_the_jobs_ranks_and_tell_the_halves_of_a_split_apart() {
+    assert_tells_halves_apart("ucc");
+}
+
+#[test]
+fn reports_do_the_same_under_the_mpi_layer() {
+    assert_tells_halves_apart("mpi");
+}
+
+fn assert_tells_halves_apart(route: &str) {
     let Some(shell) = Shell::with_open_mpi() else { return };
     shell.out(&format!(
         "mpicc {} -o halves || exit
-         UCC_STALL_TIME=1s UCC_LOG_FILE=log plenum run -- mpirun --oversubscribe -n 4 ./halves >/dev/null 2>&1 & job=$!
+         UCC_STALL_TIME=1s UCC_LOG_FILE=log UCC_GPU=no plenum run --via {route} -- mpirun --oversubscribe -n 4 ./halves >/dev/null 2>&1 & job=$!
          until [ \"$(grep -sc stall: log)\" = 2 ]; do sleep 0.1; done
          plenum status $job > table; plenum status $job --json > json
          touch go; ! wait $job",
@@ -48,11 +57,13 @@ fn reports_give_the_jobs_ranks_and_tell_the_halves_of_a_split_apart() {
     let (log, table) = (shell.read("log"), shell.read("table"));
     let json: Value = serde_json::from_str(&shell.read("json")).unwrap();
     let ranks = &json["jobs"][0]["ranks"];
-    let id = &ranks[0]["calls"][0]["team"];
+    let id = |rank: usize| &ranks[rank]["calls"][0]["team"];
+    // Open MPI gives both halves one id, which leaves only the suffix to tell them apart.
+    assert!(route != "ucc" || id(0) == id(1), "{json}");
     let name = |rank: usize| format!("rank {rank} (team rank {}, host", rank / 2);
     for (first, late) in [(0, 2), (1, 3)] {
-        let (call, team) = (&ranks[first]["calls"][0], format!("{id}@{first}"));
-        assert!(call["team"] == *id && call["team_name"] == team, "{json}");
+        let (call, team) = (&ranks[first]["calls"][0], format!("{}@{first}", id(first)));
+        assert!(call["team_name"] == team, "{json}");
         let awaited = &call["waits_for"][0];
         assert!(awaited["rank"] == 1 && awaited["job_rank"] == late, "{json}");
         assert_shows(
@@ -69,7 +80,7 @@ fn reports_give_the_jobs_ranks_and_tell_the_halves_of_a_split_apart() {
         assert_shows(stall, &format!("barrier(), call 0 of team {team}"));
     }
     let mismatch = log.lines().find(|line| line.contains("mismatch")).expect(&log);
-    for words in [format!("call 1 of team {id}@1: "), name(1), name(3)] {
+    for words in [format!("call 1 of team {}@1: ", id(1)), name(1), name(3)] {
         assert_shows(mismatch, &words);
     }
 }
