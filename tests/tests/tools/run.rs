@@ -195,18 +195,15 @@ fn the_modulefile_turns_the_layer_on_for_remote_ranks_and_one_job_can_turn_it_of
         shell.out("mkdir modules; ln -s $PREFIX/share/modulefiles/plenum-mpi modules");
         let module =
             |verb| format!("eval \"$(MODULEPATH=$PWD/modules modulecmd sh {verb} plenum-mpi)\"");
-        let (load, job) = (module("load"), "./on-hosts mpirun --host host0,host1 -n 2 -x HOME");
-        let traced = format!("{load}; OMPI_UCC_COLL_TRACE=info OMPI_UCC_GPU=no");
-        let ran = shell.run(&format!("{traced} {job} sh -c './show; exec ./sum'"));
-        assert_eq!(
-            (ran.status, ran.out.matches("libplenum_mpi.so ").count()),
-            (0, 2),
-            "{}",
-            ran.err
+        let (load, job) = (
+            module("load"),
+            "./on-hosts mpirun --host host0:2,host1 -n 3 -x UCC_COLL_TRACE -x UCC_LOG_LEVEL ./sum",
         );
-        let off = shell.run(&format!("{traced} OMPI_UCC_MPI_LAYER=no {job} ./sum"));
-        assert!(off.status == 0 && off.err.contains("the MPI layer stands aside"), "{}", off.err);
-        assert!(!ran.err.contains("WARN"), "{}", ran.err);
+        let traced = format!("{load}; OMPI_UCC_GPU=no OMPI_UCC_CROWDED=yes");
+        assert_on_plenum(&shell, &format!("{traced} UCC_LOG_LEVEL=warn {job}"));
+        let off = shell.run(&format!("{traced} UCC_LOG_LEVEL=info OMPI_UCC_MPI_LAYER=no {job}"));
+        assert_shows(&off.err, "the MPI layer stands aside");
+        assert!(off.status == 0 && !off.err.contains(ON_PLENUM), "{}", off.err);
         let left = shell.out(&format!("{load}; {}; env", module("unload")));
         assert!(!["LD_PRELOAD", "fork_agent", "pmdl"].iter().any(|it| left.contains(it)), "{left}");
     }
