@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use plenum::flight_recorder::{Page, Record, State, Wait};
-use plenum_config::host_name;
+use plenum_config::{host_name, printable};
 use serde::Serialize;
 
 use crate::{
@@ -60,6 +60,8 @@ struct Call {
     team: u32,
     /// As messages call it, which tells the parts of a split apart.
     team_name: String,
+    /// What the program calls its communicator.
+    communicator: Option<String>,
     number: Option<u64>,
     state: &'static str,
     waited_s: Option<f64>,
@@ -162,6 +164,7 @@ fn read_rank(pid: u32, page: &Page, recent: usize) -> Rank {
             call: record.signature.to_string(),
             team: record.team.id,
             team_name: record.team.to_string(),
+            communicator: page.team_name(record),
             number: record.number(),
             state: match record.state() {
                 State::Running => "running",
@@ -194,7 +197,9 @@ fn describe(job: &Job) -> String {
             let awaited: Vec<_> = call.waits_for.iter().map(|other| &*other.name).collect();
             let wait = call.waited_s.map(|time| format!("{}, for {time:.1} s", awaited.join(", ")));
             let number = call.number.map_or("-".into(), |number| number.to_string());
-            let (team, state) = (call.team_name.clone(), call.state.into());
+            let name = call.communicator.as_deref().map(|name| format!(" ({})", printable(name)));
+            let (team, state) =
+                (call.team_name.clone() + &name.unwrap_or_default(), call.state.into());
             let (call, wait) = (call.call.clone(), wait.unwrap_or_default());
             rows.push([rank, pid, team, number, call, state, wait]);
         }

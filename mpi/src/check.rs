@@ -103,7 +103,7 @@ impl<'a> Footprint<'a> {
             let (a, b) = (ours[at], theirs[at]);
             let scale = match op {
                 Op::Sum => magnitudes[self.skipped / format.size + at],
-                Op::Prod if format.is_complex => 2.0 * ours[at & !1].hypot(ours[at | 1]),
+                Op::Prod if format.is_complex => 2.0 * (ours[at & !1].abs() + ours[at | 1].abs()),
                 Op::Prod => a.abs(),
                 // MPI does not say what the least or the greatest of a number and a NaN is.
                 _ => return a == b || a.is_nan() || b.is_nan(),

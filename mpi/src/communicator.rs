@@ -141,7 +141,8 @@ impl Communicators {
 
     /// Tells the team of `comm`, if it has one, the name that the program has just given it.
     pub(crate) fn rename(&self, comm: Handle) {
-        if let Ok(Some(known)) = self.known.get(comm)
+        if comm != self.mpi.abi.comm_null
+            && let Ok(Some(known)) = self.known.get(comm)
             && let Some(Ok(team)) = known.team.get()
         {
             _ = team.set_name(&self.mpi.comm_name(comm));

@@ -146,6 +146,8 @@ impl Counted<'_> {
         let footprint = Footprint::of(&collective, &call, team.rank(), team.size());
         let (before, what) = (footprint.save(), format!("a checked {function}"));
         let waiting = &mut layer.communicators.stall_warning(comm, &what);
+        // Late ranks cost the program this much, whoever runs the call.
+        self.count(Event::Waited, timed(|| layer.mpi.barrier(comm, waiting)).1);
         let mut attempt = |run: &dyn Fn() -> Result<c_int, Reason>| {
             footprint.restore(&before);
             layer.mpi.barrier(comm, waiting);

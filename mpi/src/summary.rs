@@ -44,10 +44,12 @@ pub(crate) enum Event {
     Checked,
     /// Its results were not the same.
     Differed,
+    /// A checked call waited for the other ranks, before either run.
+    Waited,
     PassedOn(Reason),
 }
 
-const EVENTS: usize = 3 + Reason::VARIANTS.len();
+const EVENTS: usize = 4 + Reason::VARIANTS.len();
 
 /// Where the count of an event is among all counts. Its nanoseconds follow.
 fn place(function: Function, event: Event) -> usize {
@@ -55,7 +57,8 @@ fn place(function: Function, event: Event) -> usize {
         Event::Served => 0,
         Event::Checked => 1,
         Event::Differed => 2,
-        Event::PassedOn(reason) => 3 + reason as usize,
+        Event::Waited => 3,
+        Event::PassedOn(reason) => 4 + reason as usize,
     };
     2 * (function as usize * EVENTS + column)
 }
@@ -109,7 +112,9 @@ impl Totals {
     }
 
     fn in_collectives(&self) -> f64 {
-        self.used().into_iter().fold(0.0, |sum, function| sum + self.seconds(function))
+        self.used().into_iter().fold(0.0, |sum, function| {
+            sum + self.seconds(function) + self.of(function, Event::Waited).1
+        })
     }
 }
 

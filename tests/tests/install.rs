@@ -46,8 +46,6 @@ fn the_library_and_the_layer_need_only_libc_libgcc_and_the_loader() {
     for library in [plenum.library(), plenum.layer()] {
         let mut needed = dynamic_entries(&library, "NEEDED");
         needed.retain(|name| name != "libgcc_s.so.1" && !name.starts_with("ld-linux"));
-        // The layer's checking mode calls `hypot`.
-        needed.retain(|name| name != "libm.so.6" || library != plenum.layer());
         assert_eq!(needed, ["libc.so.6"], "{}", library.display());
     }
 }
