@@ -1,9 +1,9 @@
 //! The MPI, OpenSHMEM and fault programs in `tests/clients`, launched by its `run` script.
 
-use crate::needs::can_make_hosts;
 use crate::process::{attempt, in_repository, the_cores};
-use crate::{Install, Trace};
+use crate::{Install, Mpi, Trace};
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 use tempfile::NamedTempFile;
 
@@ -36,27 +36,32 @@ impl Clients {
     }
 
     fn under_open_mpi(suite: &str, layout: &str) -> Option<Self> {
-        Install::reference()?;
-        (!layout.contains(',') || can_make_hosts()).then_some(())?;
-        Self::new(suite, layout)
+        Mpi::OpenMpi.can_launch(layout).then_some(())?;
+        Some(Self::new(&Install::plenum()?.library(), suite, layout))
+    }
+
+    /// The client `mpi`, `layer` or `reports` on such a layout, with the MPI layer preloaded into `mpi`.
+    pub fn on_the_layer(mpi: Mpi, suite: &str, layout: &str) -> Option<Self> {
+        mpi.can_launch(layout).then_some(())?;
+        Some(Self::new(&Install::plenum()?.layer(), suite, layout).env("UNDER", mpi.name()))
     }
 
     /// OpenSHMEM on this host.
     pub fn shmem(ranks: usize) -> Option<Self> {
         Install::reference()?;
-        Self::new("shmem", &ranks.to_string())
+        Some(Self::new(&Install::plenum()?.library(), "shmem", &ranks.to_string()))
     }
 
     /// Forked ranks, one of which errs or dies.
     pub fn faults(ranks: usize) -> Option<Self> {
-        Self::new("faults", &ranks.to_string())
+        Some(Self::new(&Install::plenum()?.library(), "faults", &ranks.to_string()))
     }
 
-    fn new(suite: &str, layout: &str) -> Option<Self> {
+    fn new(library: &Path, suite: &str, layout: &str) -> Self {
         let mut command = Command::new(in_repository("tests/clients/run"));
-        command.arg("--together").arg(Install::plenum()?.library()).args([suite, layout]);
+        command.arg("--together").arg(library).args([suite, layout]);
         command.env("UCC_COLL_TRACE", "info");
-        Some(Self { command })
+        Self { command }
     }
 
     /// Sets a variable on every rank.

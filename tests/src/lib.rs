@@ -10,6 +10,7 @@
 mod c_cases;
 mod clients;
 mod gpu;
+mod mpi;
 mod needs;
 mod process;
 mod released;
@@ -18,7 +19,8 @@ mod trace;
 pub use c_cases::CCases;
 pub use clients::{Clients, Outcome};
 pub use gpu::{build_for_gpu, cuda_toolkit, stand_in_path};
+pub use mpi::Mpi;
 pub use needs::{Install, can_make_hosts, has_program, left_out};
 pub use process::{in_repository, output_of, the_cores};
-pub use released::{first_release_plugins, releases};
+pub use released::{first_release_plugins, released_copies, releases};
 pub use trace::Trace;

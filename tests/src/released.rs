@@ -11,10 +11,16 @@ const FIRST_RELEASE: &str = "6885243a38a66931681378e10ef02e17ff80f22a";
 
 /// The folder of each release in `tests/released`. Its files are never edited.
 pub fn releases() -> Vec<PathBuf> {
+    released_copies("api.txt").iter().map(|file| file.parent().unwrap().into()).collect()
+}
+
+/// Each copy of `file` in `tests/released`. The folder `next` holds formats that no release has had yet.
+pub fn released_copies(file: &str) -> Vec<PathBuf> {
     let folders = in_repository("tests/released").read_dir().unwrap();
-    let folders: Vec<_> = folders.map(|folder| folder.unwrap().path()).collect();
-    assert!(!folders.is_empty());
-    folders
+    let copies = folders.map(|folder| folder.unwrap().path().join(file));
+    let copies: Vec<_> = copies.filter(|copy| copy.exists()).collect();
+    assert!(!copies.is_empty(), "no release has {file}");
+    copies
 }
 
 /// A folder with the UCX, CUDA and NCCL plug-ins of release 0.1.0, built from the git history, and
