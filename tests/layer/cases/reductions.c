@@ -101,7 +101,8 @@ static void sweep(const Element *elements, int element_count, const MPI_Op *ops,
         for (int collective = 0; collective < COLLECTIVES; collective++) {
             for (int o = 0; o < op_count; o++)
                 for (int in_place = 0; in_place < 2; in_place++)
-                    for (int c = 0; c < 3; c++) trial(&elements[e], ops[o], collective, (int[]){0, 1, 301}[c], in_place);
+                    for (int c = 0; c < 3; c++)
+                        trial(&elements[e], ops[o], collective, (int[]){0, 1, 301}[c], in_place);
             trial(&elements[e], ops[(e + collective / 2) % op_count], collective, 40009, (e + collective) % 2);
         }
 }
