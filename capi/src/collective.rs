@@ -214,7 +214,7 @@ impl Arguments<'_> {
         let retry = |args| Arguments { args: &args, ..self }.init_as(kind, options);
         repaired.map_or(Err(error), retry).map_err(|error| match error.kind() {
             ErrorKind::Unsupported => error,
-            _ if caller.is_mpi() => post_barrier_instead(team, &error),
+            _ if caller.falls_back_alone() => post_barrier_instead(team, &error),
             _ => error,
         })
     }

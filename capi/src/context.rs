@@ -47,7 +47,7 @@ extern "C" fn ucc_context_create(
             create_context(&params, &library.core, library.thread_mode, settings)?;
         let handle = context.write(Handle::new(Context {
             core: core.clone(),
-            needs_its_teams: client.caller.is_mpi() && !returns_errors,
+            needs_its_teams: client.caller.falls_back_alone() && !returns_errors,
             client,
             siblings: library.contexts.clone(),
             r#type,

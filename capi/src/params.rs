@@ -156,7 +156,7 @@ impl Members {
             abi::EP_MAP_CB => Some(Clue::Argument(unsafe { map.form.cb.cb_ctx })),
             _ => None,
         });
-        if client.caller.is_mpi() {
+        if client.caller.falls_back_alone() {
             // Each member goes by its rank in its own job, so most strangers repeat a rank or lie outside.
             let in_context: HashSet<_> =
                 ranks.iter().filter(|&&rank| rank < context.size()).collect();

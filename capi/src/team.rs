@@ -164,7 +164,8 @@ extern "C" fn ucc_team_get_attr(team: Handle<Team>, mut attr: InOut<TeamAttr>) -
 extern "C" fn ucc_team_destroy(team: Handle<Team>) -> Status {
     guard("ucc_team_destroy", || {
         // MPI may free a communicator whose calls are pending. They then finish on the destroyed team.
-        let must_be_idle = team.get()?.ready.get().filter(|team| !team.workarounds.caller.is_mpi());
+        let must_be_idle =
+            team.get()?.ready.get().filter(|team| !team.workarounds.caller.falls_back_alone());
         match must_be_idle.map_or(Ok(0), |team| team.core.in_flight())? {
             0 => team.destroy(),
             calls => Err(error!(Invalid, "the team still has {calls} collectives in flight")),

@@ -28,7 +28,7 @@ impl Caller {
     }
 
     /// Whether it is an MPI, which answers an error by running its own collective on that rank alone.
-    pub fn is_mpi(self) -> bool {
+    pub fn falls_back_alone(self) -> bool {
         !matches!(self, Self::Direct | Self::MpiLayer)
     }
 

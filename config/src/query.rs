@@ -37,7 +37,7 @@ impl Settings {
     pub fn aborts_on(&self, kind: ErrorKind) -> bool {
         match (self.on_error, self.caller()) {
             (OnError::Auto, Caller::OpenMpiUlfm) => kind != ErrorKind::PeerLost,
-            (OnError::Auto, caller) => caller.is_mpi(),
+            (OnError::Auto, caller) => caller.falls_back_alone(),
             (on_error, _) => on_error == OnError::Abort,
         }
     }
@@ -52,7 +52,7 @@ impl Settings {
     #[doc(hidden)]
     pub fn death_ends_job(&self) -> bool {
         let caller = self.caller();
-        caller.is_mpi() && caller != Caller::OpenMpiUlfm && self.failure_ends_job()
+        caller.falls_back_alone() && caller != Caller::OpenMpiUlfm && self.failure_ends_job()
     }
 
     /// The text of the [`Hints`](plenum_components::plugin::Hints) with which a plug-in is opened. The

@@ -26,8 +26,8 @@ const CLAIMED: usize = usize::MAX - 1;
 pub(crate) trait Attribute: Sized + Send + Sync + 'static {
     const IS_FOR_DATATYPES: bool;
 
-    /// The value for a duplicate of its handle.
-    fn for_duplicate(&self) -> Option<Self> {
+    /// The value for a handle that the MPI is making from `original`, which has this one.
+    fn copied(&self, _original: Handle) -> Option<Self> {
         None
     }
 }
@@ -133,8 +133,12 @@ impl<T: Attribute> Attached<T> {
     }
 }
 
+fn cut(handle: Handle) -> Handle {
+    Mpi::get().map_or(handle, |mpi| mpi.abi.cut(handle))
+}
+
 unsafe extern "C" fn copy<T: Attribute>(
-    _: Handle,
+    original: Handle,
     _: c_int,
     _: usize,
     value: *mut c_void,
@@ -143,7 +147,7 @@ unsafe extern "C" fn copy<T: Attribute>(
 ) -> c_int {
     // SAFETY: the MPI gives a value of this attribute, and the places for the answer.
     unsafe {
-        let new = (*value.cast::<T>()).for_duplicate();
+        let new = (*value.cast::<T>()).copied(cut(original));
         *is_copied = new.is_some().into();
         *copy = new.map_or(ptr::null_mut(), |new| Box::into_raw(Box::new(new)).cast());
     }
@@ -156,10 +160,9 @@ unsafe extern "C" fn delete<T>(
     value: *mut c_void,
     slots: usize,
 ) -> c_int {
-    let handle = Mpi::get().map_or(handle, |mpi| mpi.abi.cut(handle));
     // SAFETY: the MPI gives the extra state of this attribute, and a value that nobody uses any more.
     unsafe {
-        (*ptr::with_exposed_provenance::<Slots<T>>(slots)).forget(handle);
+        (*ptr::with_exposed_provenance::<Slots<T>>(slots)).forget(cut(handle));
         drop(Box::from_raw(value.cast::<T>()));
     }
     0

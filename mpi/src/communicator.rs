@@ -7,7 +7,7 @@ use std::{
     cell::Cell,
     sync::{
         Arc, OnceLock,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -26,6 +26,8 @@ use crate::{
 thread_local! {
     /// The communicator that this thread is freeing.
     static BEING_FREED: Cell<Option<Handle>> = const { Cell::new(None) };
+ /// The communicator that this thread is duplicating.
+ static BEING_DUPLICATED: Cell<Option<Handle>> = const { Cell::new(None) };
 }
 
 pub(crate) struct Communicator {
@@ -35,21 +37,25 @@ pub(crate) struct Communicator {
     duplicates: AtomicU64,
     /// How many of its calls the checking mode has run.
     pub(crate) checked_calls: AtomicU64,
+    /// MPICH runs a freed communicator's delete callbacks only once its requests have ended.
+    is_freed: AtomicBool,
     /// Made at its first collective.
     team: OnceLock<Result<Team, Reason>>,
 }
 
 impl Communicator {
     fn new(members: Result<Arc<[usize]>, Reason>, id: u64) -> Self {
-        let (duplicates, checked_calls, team) = Default::default();
-        Self { members, id, duplicates, checked_calls, team }
+        let (duplicates, checked_calls, is_freed, team) = Default::default();
+        Self { members, id, duplicates, checked_calls, is_freed, team }
     }
 }
 
 impl Attribute for Communicator {
     const IS_FOR_DATATYPES: bool = false;
 
-    fn for_duplicate(&self) -> Option<Self> {
+    /// Open MPI also copies attributes in `MPI_Comm_create_group`, to other members and on only some ranks.
+    fn copied(&self, original: Handle) -> Option<Self> {
+        (BEING_DUPLICATED.get() == Some(original)).then(|| BEING_DUPLICATED.take())?;
         let number = self.duplicates.fetch_add(1, Relaxed);
         Some(Self::new(self.members.clone(), mix(mix(self.id, 1), number)))
     }
@@ -110,6 +116,10 @@ impl Communicators {
             return Err(Reason::BeingFreed);
         }
         if let Some(known) = self.known.get(comm).map_err(|_| Reason::Argument)? {
+            if known.is_freed.load(Relaxed) {
+                self.known.forget(comm);
+                return Err(Reason::BeingFreed);
+            }
             return Ok(known);
         }
         // A member of another job may not have the layer, so that is found out with no message.
@@ -139,12 +149,22 @@ impl Communicators {
         }
     }
 
+    fn if_known(&self, comm: Handle) -> Option<&Communicator> {
+        (comm != self.mpi.abi.comm_null && comm != Handle(0))
+            .then(|| self.known.get(comm).ok())??
+    }
+
+    /// Runs `duplicate`, which duplicates `comm`.
+    pub(crate) fn while_duplicating<T>(comm: Handle, duplicate: impl FnOnce() -> T) -> T {
+        let outer = BEING_DUPLICATED.replace(Some(comm));
+        let result = duplicate();
+        BEING_DUPLICATED.set(outer);
+        result
+    }
+
     /// Tells the team of `comm`, if it has one, the name that the program has just given it.
     pub(crate) fn rename(&self, comm: Handle) {
-        if comm != self.mpi.abi.comm_null
-            && let Ok(Some(known)) = self.known.get(comm)
-            && let Some(Ok(team)) = known.team.get()
-        {
+        if let Some(Ok(team)) = self.if_known(comm).and_then(|known| known.team.get()) {
             _ = team.set_name(&self.mpi.comm_name(comm));
         }
     }
@@ -152,6 +172,10 @@ impl Communicators {
     /// Runs `free`, which frees `comm`. The program's delete callbacks may call collectives on it, before
     /// the layer's attribute is deleted on one rank and after it on another, so none of them is served.
     pub(crate) fn while_freeing<T>(&self, comm: Handle, free: impl FnOnce() -> T) -> T {
+        // Freeing a predefined one is an error that leaves it as it is.
+        if comm != self.mpi.abi.comm_world {
+            self.if_known(comm).inspect(|known| known.is_freed.store(true, Relaxed));
+        }
         self.known.forget(comm);
         let outer = BEING_FREED.replace(Some(comm));
         let result = free();

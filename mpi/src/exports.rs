@@ -10,6 +10,7 @@ use std::{
 use crate::{
     abi::{Abi, Handle},
     arguments::{Address, Array, Handles, Narrow},
+    communicator::Communicators,
     layer::Layer,
     lifetime,
     loader::{Next, Symbol},
@@ -170,6 +171,25 @@ fn init(pass_on: impl FnOnce() -> c_int) -> c_int {
     }
     code
 }
+
+export!("Comm_dup", COMM_DUP, (comm: Handle, copy: usize), no_mpi(), |pass_on| duplicate(comm, pass_on));
+export!("Comm_dup_with_info", COMM_DUP_WITH_INFO, (comm: Handle, info: Handle, copy: usize), no_mpi(),
+    |pass_on| duplicate(comm, pass_on));
+
+fn duplicate(comm: Handle, pass_on: impl FnOnce() -> c_int) -> c_int {
+    match Layer::get() {
+        Some(layer) => Communicators::while_duplicating(layer.mpi.abi.cut(comm), pass_on),
+        None => pass_on(),
+    }
+}
+
+export!("Type_set_name", TYPE_SET_NAME, (datatype: Handle, name: *const c_char), no_mpi(), |pass_on| {
+    // A predefined datatype is known by the name that it is about to lose.
+    if let Some(layer) = Layer::get() {
+        layer.types.note_if_predefined(layer.mpi.abi.cut(datatype));
+    }
+    pass_on()
+});
 
 export!("Comm_free", COMM_FREE, (comm: Handles), no_mpi(), |pass_on| free(comm, pass_on));
 export!("Comm_disconnect", COMM_DISCONNECT, (comm: Handles), no_mpi(), |pass_on| free(comm, pass_on));

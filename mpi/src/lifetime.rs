@@ -8,7 +8,7 @@ use std::{
 
 use plenum::{Bootstrap, Context, Library, Op, Result, Settings};
 use plenum_components::with_default_floats;
-use plenum_config::{Caller, Gpu, StandardDescriptors, run_report};
+use plenum_config::{Caller, Gpu, StandardDescriptors, logging, run_report};
 
 use crate::{
     abi::Handle,
@@ -16,35 +16,46 @@ use crate::{
     communicator::Communicators,
     layer::Layer,
     link, loader,
-    mpi::Mpi,
+    mpi::{Mpi, Waiting},
     summary::Summary,
 };
 
 /// After this long, ranks that wait at start-up say so.
 const WARNING_TIME: Duration = Duration::from_secs(3);
 
-/// Why one rank makes the whole job stand aside.
-const OBJECTIONS: [&str; 4] = [
-    "UCC_MPI_LAYER is no",
-    "the MPI is in its fault-tolerant mode, and a revoke could not end a wait in Plenum",
-    "the MPI accepts GPU memory, which the layer does not serve. If no collective's buffer is on a GPU, \
-     set UCC_GPU=no",
-    "a rank has an NVIDIA GPU, whose memory the layer does not serve. If no collective's buffer is on a \
-     GPU, set UCC_GPU=no. Otherwise `plenum run --via ucc` serves them",
-];
+/// The tag of the first messages, which are on `MPI_COMM_WORLD`. Every MPI allows it, and few programs use it.
+const HANDSHAKE_TAG: i32 = 32749;
 
-/// Which of the [`OBJECTIONS`] this rank has.
-fn objections(mpi: &Mpi, settings: &Settings) -> [bool; 4] {
-    let may_use_gpu = settings.gpu != Gpu::No;
-    let has_device = |file| Path::new(file).exists();
-    let has_nvidia =
-        settings.gpu == Gpu::Yes || has_device("/dev/nvidiactl") || has_device("/dev/dxg");
+/// Each reason for the whole job to stand aside, and whether this rank has it.
+fn objections(mpi: &Mpi, settings: &Settings) -> [(bool, &'static str); 4] {
+    let has_nvidia = ["/dev/nvidiactl", "/dev/dxg"].iter().any(|device| Path::new(device).exists());
+    let may_use_cuda = match settings.gpu {
+        Gpu::Auto => has_nvidia && !mpi.refuses_cuda(),
+        gpu => gpu == Gpu::Yes,
+    };
     [
-        !settings.mpi_layer,
-        mpi.is_fault_tolerant(),
-        may_use_gpu && mpi.accepts_other_gpus(),
-        may_use_gpu && has_nvidia,
+        (!settings.mpi_layer, "UCC_MPI_LAYER is no"),
+        (
+            mpi.is_fault_tolerant(),
+            "the MPI is in its fault-tolerant mode, and a revoke could not end a wait in Plenum",
+        ),
+        (
+            settings.gpu != Gpu::No && mpi.accepts_other_gpus(),
+            "the MPI accepts GPU memory, which the layer does not serve. If no collective's buffer is on a GPU, \
+             set UCC_GPU=no",
+        ),
+        (
+            may_use_cuda,
+            "a rank has an NVIDIA GPU, whose memory the layer does not serve. If no collective's buffer is on a \
+             GPU, set UCC_GPU=no. Otherwise `plenum run --via ucc` serves them",
+        ),
     ]
+}
+
+/// Which of some facts hold on any rank.
+fn on_any_rank<const N: usize>(mpi: &Mpi, mine: [bool; N], waiting: Waiting) -> [bool; N] {
+    let any = mpi.allreduce(mpi.abi.comm_world, &mine.map(f64::from), Op::Max, waiting);
+    std::array::from_fn(|fact| any[fact] != 0.0)
 }
 
 /// Starts the layer, if all ranks can. `MPI_Init` was called at `began`.
@@ -66,15 +77,16 @@ pub(crate) fn start(began: Instant) {
 fn agree_and_install(mpi: &'static Mpi, mut settings: Settings, began: Instant) {
     let (all, is_first) = (mpi.abi.comm_world, mpi.rank(mpi.abi.comm_world) == 0);
     let waiting = &mut waiting_for_layers(mpi, settings.mpi_start_time);
-    // Each rank learns which of these hold on any.
-    let wishes = [settings.mpi_check, settings.summary, !settings.summary_file.is_empty()];
-    let mine = wishes.into_iter().chain(objections(mpi, &settings)).map(f64::from);
-    let any = mpi.allreduce(all, &Vec::from_iter(mine), Op::Max, waiting);
+    mpi.handshake(all, HANDSHAKE_TAG, waiting);
+    let objections = objections(mpi, &settings);
+    let [off, fault_tolerant, other_gpu, cuda] = objections.map(|(holds, _)| holds);
+    let (checks, prints, writes) =
+        (settings.mpi_check, settings.summary, !settings.summary_file.is_empty());
     let [checks, prints, writes, objected @ ..] =
-        std::array::from_fn::<_, 7, _>(|at| any[at] != 0.0);
-    let mut aside = objected.iter().position(|&holds| holds).map(|at| OBJECTIONS[at].to_owned());
-    // A summary is a collective at the end, which a fault-tolerant job may not live to see.
+        on_any_rank(mpi, [checks, prints, writes, off, fault_tolerant, other_gpu, cuda], waiting);
+    let mut aside = objected.iter().position(|&holds| holds).map(|at| objections[at].1.to_owned());
     let [is_off, is_fault_tolerant, ..] = objected;
+    // A summary is a collective at the end, which a fault-tolerant job may not live to see.
     let counts = (checks || prints || writes) && !is_fault_tolerant;
 
     if aside.is_none() || counts {
@@ -96,24 +108,29 @@ fn agree_and_install(mpi: &'static Mpi, mut settings: Settings, began: Instant) 
         Attached::new(mpi).attach(mpi.abi.comm_self, End);
     }
     if let Some(why) = aside.filter(|_| is_first) {
-        let is_expected = is_off && std::env::var_os(run_report::VARIABLE).is_none();
-        say_why_aside(&why, if is_expected { log::Level::Info } else { log::Level::Warn });
+        say_why_aside(&why, if is_off { log::Level::Info } else { log::Level::Warn });
     }
 }
 
+/// Under `plenum run`, the user has asked for Plenum, and is told whatever the log's level.
 fn say_why_aside(why: &str, level: log::Level) {
-    log::log!(level, "the MPI layer stands aside: {why}");
+    let message = format!("the MPI layer stands aside: {why}");
+    match std::env::var_os(run_report::VARIABLE) {
+        Some(_) => logging::print("WARN", format_args!("{message}")),
+        None => log::log!(level, "{message}"),
+    }
     run_report::note_use();
 }
 
-/// What to do while start-up waits for ranks that may never come. It cannot go on without them: a collective
-/// cannot be withdrawn, and would match a later one of the program's.
+/// What to do while start-up waits for ranks that may never come. It cannot go on without them: its
+/// messages cannot be withdrawn, and a wildcard receive of the program's would take them.
 fn waiting_for_layers(mpi: &Mpi, limit: Duration) -> impl FnMut(Duration) {
-    let rank = mpi.rank(mpi.abi.comm_world);
+    let (rank, began) = (mpi.rank(mpi.abi.comm_world), Instant::now());
     // Few ranks warn, and low ranks end the job first, so that a large job prints few lines.
     let mut warns = rank == 0 || rank.is_power_of_two();
     let deadline = limit.saturating_add(Duration::from_millis(200) * (rank + 1).ilog2());
-    move |waited| {
+    move |_| {
+        let waited = began.elapsed();
         let message = || {
             format!(
                 "MPI_Init on rank {rank} has waited {} s for ranks that probably do not have the layer. Preload \

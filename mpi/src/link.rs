@@ -26,7 +26,7 @@ use crate::{
 /// The longest payload that is copied behind its envelope.
 const EAGER: usize = 32 << 10;
 const RECEIVES: usize = 4;
-/// Envelopes have tag 0, and long payloads take turns with the others that every MPI has.
+/// Envelopes have tag 0. Long payloads use the tags from 1 to this in turn, which every MPI allows.
 const PAYLOAD_TAGS: u64 = 32767;
 
 static WORLD: OnceLock<(&'static Mpi, Handle)> = OnceLock::new();

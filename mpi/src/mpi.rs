@@ -185,21 +185,31 @@ impl Mpi {
         loader::global(c"ompi_ftmpi_enabled").is_some_and(read)
     }
 
-    /// Whether it takes buffers in ROCm's or Level Zero's memory. For CUDA, its answer may only mean that it
-    /// was built for that.
-    pub(crate) fn accepts_other_gpus(&self) -> bool {
-        // SAFETY: Open MPI declares its query so.
+    /// The answer of Open MPI's `query`, or of MPICH's about any of its `kinds` of GPU.
+    fn accepts(&self, query: &CStr, kinds: &[c_int]) -> Option<bool> {
+        // SAFETY: Open MPI declares its queries so.
         let open_mpi =
             |query| unsafe { transmute::<Symbol, extern "C" fn() -> c_int>(query)() != 0 };
         let mpich = |query| {
             // SAFETY: MPICH declares its query so.
             let query =
                 unsafe { transmute::<Symbol, extern "C" fn(c_int, *mut c_int) -> c_int>(query) };
-            let (level_zero, hip, mut answer) = (1, 2, 0);
-            [level_zero, hip].into_iter().any(|kind| query(kind, &mut answer) == 0 && answer != 0)
+            let mut answer = 0;
+            kinds.iter().any(|&kind| query(kind, &mut answer) == 0 && answer != 0)
         };
-        loader::global(c"MPIX_Query_rocm_support").is_some_and(open_mpi)
-            || loader::global(c"MPIX_GPU_query_support").is_some_and(mpich)
+        loader::global(query)
+            .map(open_mpi)
+            .max(loader::global(c"MPIX_GPU_query_support").map(mpich))
+    }
+
+    /// Whether it takes buffers in Level Zero's or ROCm's memory.
+    pub(crate) fn accepts_other_gpus(&self) -> bool {
+        self.accepts(c"MPIX_Query_rocm_support", &[1, 2]) == Some(true)
+    }
+
+    /// Whether it says that it takes no buffers in CUDA's memory.
+    pub(crate) fn refuses_cuda(&self) -> bool {
+        self.accepts(c"MPIX_Query_cuda_support", &[0]) == Some(false)
     }
 
     /// The first line of what it says about itself.
@@ -319,7 +329,29 @@ impl Mpi {
         self.wait(|request| *request = receive, &mut drop);
     }
 
-    // Collectives. All are non-blocking ones, which never match a blocking one of the program's.
+    /// A barrier of sends and receives with `tag`. Unlike a collective, it cannot match one that the MPI itself
+    /// runs on a rank that does not take part.
+    pub(crate) fn handshake(&self, comm: Handle, tag: c_int, waiting: Waiting) {
+        let (rank, size, byte) = (self.rank(comm), self.size(comm), self.abi.byte);
+        for distance in
+            (0..usize::BITS).map(|round| 1 << round).take_while(|&distance| distance < size)
+        {
+            let [to, from] =
+                [distance, size - distance].map(|ahead| ((rank + ahead) % size) as c_int);
+            let mut send = Handle::default();
+            // SAFETY: the messages have no bytes.
+            unsafe {
+                call!(self.Isend(ptr::null(), 0, byte, to, tag, comm, &mut send));
+                self.wait(
+                    |request| call!(self.Irecv(null_mut(), 0, byte, from, tag, comm, request)),
+                    waiting,
+                );
+            }
+            self.wait(|request| *request = send, waiting);
+        }
+    }
+
+    // Collectives. All are non-blocking ones, so that the wait is the layer's.
 
     pub(crate) fn duplicate(&self, comm: Handle, waiting: Waiting) -> Handle {
         let mut copy = Handle::default();
@@ -436,15 +468,14 @@ impl Mpi {
         (extent, true_extent)
     }
 
-    /// How `datatype` was made. Those of the datatypes in the contents that are derived must be freed.
-    pub(crate) fn constructor(&self, datatype: Handle) -> (Option<Combiner>, Contents) {
-        let large = self.functions.Type_get_envelope_c.zip(self.functions.Type_get_contents_c);
+    /// The constructor of `datatype`, and how many integers, addresses, large counts and datatypes that took.
+    pub(crate) fn envelope(&self, datatype: Handle) -> (Option<Combiner>, [i64; 4]) {
         let (mut combiner, mut lens) = (0, [0i64; 4]);
         // SAFETY: each writes its numbers. An `int` goes to the low half of a zero.
         unsafe {
             let [ints, addresses, counts, types] = lens.each_mut().map(ptr::from_mut);
-            match large {
-                Some((envelope, _)) => {
+            match self.functions.Type_get_envelope_c {
+                Some(envelope) => {
                     let code = envelope(datatype, ints, addresses, counts, types, &mut combiner);
                     self.check("Type_get_envelope_c", code);
                 }
@@ -454,7 +485,12 @@ impl Mpi {
                 }
             }
         }
-        let (combiner, [ints, addresses, counts, types]) = (self.abi.combiner(combiner), lens);
+        (self.abi.combiner(combiner), lens)
+    }
+
+    /// How `datatype` was made. Those of the datatypes in the contents that are derived must be freed.
+    pub(crate) fn constructor(&self, datatype: Handle) -> (Option<Combiner>, Contents) {
+        let (combiner, [ints, addresses, counts, types]) = self.envelope(datatype);
         let mut integers: Vec<c_int> = vec![0; ints as usize];
         let mut wide = vec![0; (addresses + counts) as usize];
         let mut handles = vec![0usize; types as usize];
@@ -462,8 +498,8 @@ impl Mpi {
             let (i, a, d) = (integers.as_mut_ptr(), wide.as_mut_ptr(), handles.as_mut_ptr().cast());
             // SAFETY: each array has the room that the envelope asked for.
             unsafe {
-                match large {
-                    Some((_, contents)) => {
+                match self.functions.Type_get_contents_c {
+                    Some(contents) => {
                         let c = a.add(addresses as usize);
                         let code = contents(datatype, ints, addresses, counts, types, i, a, c, d);
                         self.check("Type_get_contents_c", code);

@@ -143,6 +143,12 @@ impl Counted<'_> {
     fn run_on_both(&self, team: &Team) -> Result<c_int, Reason> {
         let (Self { layer, function, comm, .. }, mut call) = (*self, Call::new(self.layer, team));
         let collective = (self.describe)(&mut call)?;
+        // MPIs let a program make a call with no bytes on only some ranks, which a barrier would not.
+        if collective.check(team.rank(), team.size()).is_ok_and(|signature| signature.is_empty()) {
+            return self
+                .run_on_plenum(team)
+                .inspect(|_| _ = self.count(Event::Served, Duration::ZERO));
+        }
         let footprint = Footprint::of(&collective, &call, team.rank(), team.size());
         let (before, what) = (footprint.save(), format!("a checked {function}"));
         let waiting = &mut layer.communicators.stall_warning(comm, &what);

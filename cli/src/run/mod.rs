@@ -84,7 +84,7 @@ impl Flags {
                 ))
             }
             (_, Some(_)) => Route::Ucc,
-            (via, None) => via.unwrap_or(Route::default_for(launcher)),
+            (via, None) => via.unwrap_or(Route::default_for(launcher, &self.command)),
         };
         if route == Route::Ucc && (self.check || self.json.is_some()) {
             bail!(bad_command_line(

@@ -21,8 +21,16 @@ pub(super) enum Route {
 }
 
 impl Route {
-    pub(super) fn default_for(launcher: &Launcher) -> Self {
-        if launcher.is_for_openshmem() { Self::Ucc } else { Self::Mpi }
+    /// A command line that switches Open MPI's UCC component off is meant to run without Plenum.
+    pub(super) fn default_for(launcher: &Launcher, arguments: &[OsString]) -> Self {
+        let given = arguments
+            .windows(2)
+            .rfind(|pair| pair[0] == "coll_ucc_enable")
+            .map(|pair| pair[1].clone());
+        let switch = given.or_else(|| env::var_os("OMPI_MCA_coll_ucc_enable"));
+        let is_off = launcher.kind == Kind::OpenMpi
+            && switch.is_some_and(|value| value == "0" || value == "false");
+        if launcher.is_for_openshmem() || is_off { Self::Ucc } else { Self::Mpi }
     }
 
     /// The files to preload. The layer comes with `libucc.so.1`, for OpenSHMEM and UCC's own clients.

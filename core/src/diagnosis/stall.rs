@@ -45,7 +45,7 @@ struct PendingReport {
 impl StallDetector {
     pub(super) fn new(settings: &Settings) -> Self {
         let (time, action) = (settings.stall_time, settings.stall_action);
-        Self { time, action, under_mpi: settings.caller().is_mpi(), pending: None }
+        Self { time, action, under_mpi: settings.caller().falls_back_alone(), pending: None }
     }
 
     /// Begins a report if a call in `waits` has stalled. Gives its request, and the peers to query.

@@ -339,7 +339,7 @@ fn number_refused(
 ) -> Error {
     let kind = signature.kind();
     if matches!(kind, Kind::Bcast | Kind::Gather | Kind::Scatter)
-        && team.group.settings().caller().is_mpi()
+        && team.group.settings().caller().falls_back_alone()
         && team.comm.score_map().ranges(kind).iter().any(|range| range.plan().is_some())
     {
         let record =

@@ -44,17 +44,27 @@ impl Types {
         self.known.cached(datatype).map_or_else(|| self.look_up(datatype), Ok)
     }
 
+    pub(crate) fn note_if_predefined(&self, datatype: Handle) {
+        if self.is_usable(datatype) && self.mpi.envelope(datatype).0 == Some(Combiner::Named) {
+            _ = self.get(datatype);
+        }
+    }
+
+    /// This comes before any other question about a handle, whose error would go to the wrong handler.
+    fn is_usable(&self, datatype: Handle) -> bool {
+        datatype != self.mpi.abi.datatype_null
+            && datatype != Handle(0)
+            && self.mpi.is_committed(self.alone, datatype)
+    }
+
     #[cold]
     fn look_up(&self, datatype: Handle) -> Result<&Type, Reason> {
         let mpi = self.mpi;
-        if datatype == mpi.abi.datatype_null || datatype == Handle(0) {
+        if !self.is_usable(datatype) {
             return Err(Reason::Argument);
         }
         if let Some(known) = self.known.get(datatype).map_err(|_| Reason::Argument)? {
             return Ok(known);
-        }
-        if !mpi.is_committed(self.alone, datatype) {
-            return Err(Reason::Argument);
         }
         let Decoded { layout, extent, combiner } = decode(mpi, datatype);
         let name = (combiner == Combiner::Named).then(|| mpi.type_name(datatype));
