@@ -36,4 +36,4 @@ pub use collective::*;
 pub use plan::{Algorithm, Communicator, GpuPlan, Plan, ScoreMap, SizeRange};
 pub use roomy::Fitted;
 pub use signature::Signature;
-pub use topology::{Locality, Ranks};
+pub use topology::{Caches, Locality, Ranks};

@@ -55,13 +55,47 @@ pub struct Outgoing<'a> {
     pub ticket: Ticket,
     /// Who else gets the same header and payload.
     pub audience: Audience,
+    #[doc(hidden)]
+    pub single_copy: SingleCopy,
+}
+
+/// What shared memory may do with a payload, besides copying it in and out or lending it from the shared heap.
+#[derive(Clone, Copy, Default)]
+#[doc(hidden)]
+pub struct SingleCopy {
+    /// The kernel may copy it from one process to the other.
+    pub by_kernel: bool,
+    /// Its sender has nothing else to do, and may write part of it to its receiver's memory.
+    pub sender_writes: bool,
+}
+
+/// Where the kernel's copy between processes is quicker than two copies through shared memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+#[doc(hidden)]
+pub struct KernelCopy {
+    /// The shortest such transfer.
+    pub from: u32,
+    /// Not zero if it also wins where the output is too long for the cache.
+    pub beats_streaming: u32,
+}
+
+impl KernelCopy {
+    pub const NEVER: Self = Self { from: u32::MAX, beats_streaming: 0 };
 }
 
 impl<'a> Outgoing<'a> {
     /// A message for one peer alone.
     #[inline]
     pub fn new(to: Peer, header: &'a Header, payload: &'a [u8], ticket: Ticket) -> Self {
-        Self { to, header, payload, ticket, audience: Audience::One }
+        Self {
+            to,
+            header,
+            payload,
+            ticket,
+            audience: Audience::One,
+            single_copy: SingleCopy::default(),
+        }
     }
 }
 
@@ -262,6 +296,38 @@ pub trait Link: Send {
         _: Ticket,
     ) -> Result<Sent> {
         Err(error!(Transport, "this link has no remote payloads"))
+    }
+
+    /// As [`Link::fetch`], whose contract it has, for an output that should bypass the cache.
+    #[doc(hidden)]
+    #[allow(clippy::missing_safety_doc, reason = "it is that of `fetch`")]
+    unsafe fn fetch_streaming(
+        &mut self,
+        handle: u64,
+        into: *mut u8,
+        len: usize,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        // SAFETY: the caller's promise.
+        unsafe { self.fetch(handle, into, len, ticket) }
+    }
+
+    /// A [`Payload::Remote`] where it lies, if it can be read there. It keeps its handle.
+    #[doc(hidden)]
+    fn view(&mut self, _handle: u64) -> Option<Held> {
+        None
+    }
+
+    /// Fails if the sender has taken back a payload since [`Link::view`]. What was read may then be wrong.
+    #[doc(hidden)]
+    fn check_view(&mut self, _handle: u64) -> Result<()> {
+        Ok(())
+    }
+
+    /// What holds for all the peers that are connected.
+    #[doc(hidden)]
+    fn kernel_copy(&self) -> KernelCopy {
+        KernelCopy::NEVER
     }
 
     /// Whether payloads of `len` bytes may lie in GPU memory, for [`Link::send_from_gpu`] and as the

@@ -164,8 +164,9 @@ declare! {
         /// How often a post polls for each message before it returns, when the caller asks for low
         /// latency. On a crowded host it yields instead, at most 16 times.
         spin_count: usize as Count = "2000", Context, Local;
-        /// Outputs of this size and more are written with non-temporal stores.
-        streaming_threshold: usize as Size = "2M", Context, PerTeam;
+        /// Outputs of this size and more are written with non-temporal stores. `auto` is half of a rank's
+        /// L2 cache and its share of the L3 cache.
+        streaming_threshold: Option<usize> as Auto<Size> = "auto", Context, PerTeam;
         /// Prints a summary of the collectives at the end of the job, to stderr or `UCC_LOG_FILE`.
         summary: bool as Switch = "no", Context, Shared;
         /// A file to which the MPI layer appends the job's summary, as one line of JSON. `%p` and `%h`
@@ -176,6 +177,8 @@ declare! {
         /// Whether the MPI layer also runs each call on the MPI itself, compares the results, and prints
         /// both times in a summary. `yes` on one rank holds for all.
         mpi_check: bool as Switch = "no", Context, Local;
+        /// Whether the MPI layer serves `MPI_Alloc_mem` from the shared heap, which other ranks read in place.
+        mpi_shared_heap: bool as Switch = "yes", Context, Local;
         /// How long `MPI_Init` waits for ranks that may not have the MPI layer, before it ends the job.
         mpi_start_time: Duration as Time = "30s", Context, Local;
         /// The network devices that UCX may use, such as `mlx5_0:1,mlx5_1:1`. Anything but `all`
@@ -204,6 +207,9 @@ declare! {
         /// Whether data that goes one way, or to several peers, goes through memory with non-temporal
         /// stores and not through the caches. `auto` does so while it is measured to be much quicker.
         tl_shm_bypass_cache: Option<bool> as Auto<Switch> = "auto", Context, Local;
+        /// Whether the kernel may copy long messages straight between ranks, with `process_vm_readv` and
+        /// `process_vm_writev`. `auto` lets it at the sizes where a short probe finds it quicker.
+        tl_shm_single_copy: Option<bool> as Auto<Switch> = "auto", Context, Shared;
         /// Whether buffers may be on a GPU. `auto` looks for its device file, and `yes` only for its
         /// driver. `no` saves a job that uses only host memory from checking each buffer.
         gpu: Gpu as Choice<Gpu> = "auto", Context, Local;

@@ -55,6 +55,14 @@ impl Settings {
         caller.falls_back_alone() && caller != Caller::OpenMpiUlfm && self.failure_ends_job()
     }
 
+    /// Whether the job may be ended if a failed call's buffer cannot be taken back from a peer that writes it.
+    /// The MPI layer must do the same about a transfer of the MPI's.
+    #[doc(hidden)]
+    pub fn lets_peers_write(&self) -> bool {
+        self.failure_ends_job()
+            || self.caller() == Caller::MpiLayer && self.on_error == OnError::Auto
+    }
+
     /// The text of the [`Hints`](plenum_components::plugin::Hints) with which a plug-in is opened. The
     /// arguments are what wire-up has found.
     #[doc(hidden)]

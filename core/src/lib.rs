@@ -88,7 +88,7 @@ pub use num_complex::Complex;
 pub use plenum_components::{Datatype, Error, ErrorKind, Op, Result};
 pub use plenum_config::Settings;
 pub use request::MAX_REQUESTS;
-pub use typed::{Block, Call, Custom, Number, Operation, Pending, Scope, scope};
+pub use typed::{Block, Call, Custom, Number, Operation, Pending, Scope, SharedBuffer, scope};
 pub use wireup::{Bootstrap, MAX_MEMBERS};
 #[doc(hidden)]
 pub use {discovery::Component, peers::Machine, plenum_components::Kind};

@@ -14,6 +14,7 @@ use crate::{
     layer::Layer,
     lifetime,
     loader::{Next, Symbol},
+    memory,
     mpi::Mpi,
     serve::serve,
     summary::Function,
@@ -207,4 +208,17 @@ export!("Comm_set_name", COMM_SET_NAME, (comm: Handle, name: *const c_char), no_
         layer.communicators.rename(layer.mpi.abi.cut(comm));
     }
     code
+});
+
+export!("Alloc_mem", ALLOC_MEM, (size: isize, info: Handle, place: *mut usize), no_mpi(), |pass_on| {
+    let Some(address) = (!place.is_null()).then(|| memory::allocate(size, info)).flatten() else {
+        return pass_on();
+    };
+    // SAFETY: the caller gave the place for a pointer.
+    unsafe { place.write(address) };
+    0
+});
+
+export!("Free_mem", FREE_MEM, (address: usize), no_mpi(), |pass_on| {
+    if memory::free(address) { 0 } else { pass_on() }
 });

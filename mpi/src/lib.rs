@@ -9,6 +9,7 @@
 //! | `exports` | The C functions |
 //! | `serve`, `check` | Runs one call, passes it on, or in checking mode does both |
 //! | `lifetime` | Start-up in `MPI_Init`, and the end in `MPI_Finalize` |
+//! | `memory` | `MPI_Alloc_mem` |
 //! | `describe`, `buffers` | Turns a call's arguments into a collective in bytes |
 //! | `layer`, `summary` | The state of a process, and its counts |
 //! | `communicator`, `datatype`, `attached` | What the layer knows of a handle |
@@ -36,6 +37,7 @@ mod lifetime;
 mod link;
 #[allow(unsafe_code)]
 mod loader;
+mod memory;
 #[allow(unsafe_code)]
 mod mpi;
 mod reason;

@@ -13,6 +13,8 @@ pub(crate) const LABEL: &std::ffi::CStr = c"plenum-shm";
 #[repr(C)]
 pub(crate) struct Address {
     pub(crate) identity: u64,
+    /// Where its process has that number, by which a peer can tell whether it may read the process's memory.
+    pub(crate) identity_at: u64,
     pub(crate) pid: u32,
     /// The file descriptor of an anonymous arena, or -1 for a named one.
     pub(crate) fd: i32,
@@ -22,7 +24,7 @@ pub(crate) struct Address {
 impl Address {
     /// Opens and maps a peer's arena, for a context that expects so many `peers`.
     pub(crate) fn open(self, peers: usize) -> Result<(Arena, File)> {
-        let Self { identity, pid, fd, geometry } = self;
+        let Self { identity, pid, fd, geometry, .. } = self;
         let (file, folder) = match self.is_named() {
             true => (segment::open_named(identity), "/dev/shm".into()),
             false => (segment::open_anonymous(LABEL, pid, fd, true), format!("/proc/{pid}/fd")),

@@ -7,8 +7,8 @@ use std::{fs::File, io, sync::atomic::Ordering::Relaxed};
 
 use plenum_kernels::LINE;
 
-use crate::geometry::{FIXED_WORDS, Geometry, MAX_PAYLOAD};
-use crate::{fifo::Fifo, primitive::AtomicU32, segment::Mapping};
+use crate::geometry::{FIRST_OFFER, FIXED_WORDS, Geometry, MAX_PAYLOAD};
+use crate::{fifo::Fifo, offer::Offer, primitive::AtomicU32, segment::Mapping};
 
 /// The directory's word with the owner's identity.
 const OWNER: usize = 0;
@@ -110,6 +110,16 @@ impl Arena {
     /// The word in which peers tell the owner that they have sent a message.
     pub(crate) fn doorbell(&self) -> *const AtomicU32 {
         self.directory.at(DOORBELL * size_of::<u64>()).cast()
+    }
+
+    /// One of the owner's offers.
+    pub(crate) fn offer(&self, number: usize) -> &Offer {
+        self.directory.offer(FIRST_OFFER * size_of::<u64>() + number * LINE)
+    }
+
+    /// The address of the owner's identity, in this process.
+    pub(crate) fn identity_address(&self) -> u64 {
+        self.directory.at(OWNER).expose_provenance() as u64
     }
 
     /// The address of a cache line of a chunk, unless `len` bytes from there are out of bounds.

@@ -18,10 +18,12 @@ pub(crate) struct Descriptor {
 pub(crate) enum Buffer {
     Chunk(ChunkRef),
     PingPong(PingPong),
+    /// The sender's own memory. This is the number of its offer.
+    Offer(u16),
 }
 
 impl Descriptor {
-    /// The bytes for the slot. A ping-pong buffer is told from a chunk by having no credit bit.
+    /// The bytes for the slot. Only a chunk has a credit bit.
     #[inline]
     pub(crate) fn pack(self) -> [u8; 6] {
         let (index, credit, flag) = match self.buffer {
@@ -29,6 +31,7 @@ impl Descriptor {
                 (chunk, credit, u8::from(may_hold) | u8::from(is_scarce) << 1)
             }
             Buffer::PingPong(PingPong { index, is_remote }) => (index, 0, is_remote.into()),
+            Buffer::Offer(number) => (number, 0, 2),
         };
         bytemuck::cast([index, self.line, u16::from_ne_bytes([credit, flag])])
     }
@@ -47,6 +50,7 @@ impl Descriptor {
     pub(crate) fn unpack(bytes: &[u8]) -> Self {
         let [index, line, last] = bytemuck::pod_read_unaligned::<[u16; 3]>(&bytes[..6]);
         let buffer = match last.to_ne_bytes() {
+            [0, 2] => Buffer::Offer(index),
             [0, flag] => Buffer::PingPong(PingPong { index, is_remote: flag != 0 }),
             [credit, flag] => Buffer::Chunk(ChunkRef {
                 chunk: index,

@@ -11,6 +11,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::{
     chunks::{MAX_CREDITS, ROTATION},
     fifo::Fifo,
+    offer::OFFERS,
 };
 
 /// The most peers that one context can have on its host.
@@ -19,8 +20,9 @@ pub const MAX_PEERS: usize = 1024;
 pub const MAX_PAYLOAD: usize = 256 << 10;
 pub(crate) const PAGE: usize = 4096;
 
-/// The directory's words before those of the FIFOs.
-pub(crate) const FIXED_WORDS: usize = 32;
+/// The directory's word at which the offers start, a cache line each, and its words before those of the FIFOs.
+pub(crate) const FIRST_OFFER: usize = 32;
+pub(crate) const FIXED_WORDS: usize = FIRST_OFFER + 8 * OFFERS;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

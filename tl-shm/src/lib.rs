@@ -19,6 +19,11 @@
 //! *chunk* (`send_pool.rs`, `chunks.rs`) is written once, however many peers read it. A *ping-pong
 //! buffer* (`ping_pong.rs`) passes between two peers that answer each other. `peer.rs` reads both.
 //!
+//! # Single copy
+//!
+//! From 32 KiB a payload may stay where it is, and the slot holds an *offer* (`offer.rs`, `rendezvous.rs`).
+//! The receiver maps it if it is in the sender's shared heap (`heap.rs`), or has the kernel copy it (`remote.rs`).
+//!
 //! # Large hosts
 //!
 //! `geometry.rs` shrinks the FIFOs and the pool of chunks as the host grows, and `active.rs` keeps a poll
@@ -33,12 +38,16 @@ mod chunks;
 mod descriptor;
 mod fifo;
 mod geometry;
+pub mod heap;
 mod link;
 #[cfg(test)]
 mod models;
+mod offer;
 mod peer;
 mod ping_pong;
 mod primitive;
+mod remote;
+mod rendezvous;
 pub mod segment;
 mod send_pool;
 

@@ -1,24 +1,27 @@
 //! The `Link` itself: finds the peer, and chooses whether a payload goes in a slot, a ping-pong buffer
-//! or a chunk.
-
-#![forbid(unsafe_code)]
+//! or a chunk, or stays where it is.
 
 use std::{fs::File, os::fd::AsRawFd, sync::Arc};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
     Result, error,
-    link::{Audience, Event, Header, Link, Outgoing, Patience, Peer, Sent, Sizes},
+    link::{
+        Audience, Event, Header, Held, KernelCopy, Link, Outgoing, Patience, Peer, Sent, Sizes,
+        Ticket,
+    },
 };
-use plenum_kernels::AdaptiveCopy;
+use plenum_kernels::{AdaptiveCopy, Store};
 
 use crate::active::ActivePeers;
 use crate::address::{Address, LABEL};
 use crate::arena::Arena;
-use crate::descriptor::Descriptor;
+use crate::descriptor::{Buffer, Descriptor};
 use crate::fifo::INLINE;
 use crate::geometry::Geometry;
 use crate::peer::LocalPeer;
+use crate::remote::{self, Access, Windows};
+use crate::rendezvous::Rendezvous;
 use crate::segment::{self, Name};
 use crate::send_pool::{SendPool, USUAL_FRAGMENT};
 
@@ -38,17 +41,31 @@ pub struct Shm {
     /// The payload of the last poll, if it could not stay in its chunk.
     copy: Vec<u8>,
     pool: SendPool,
+    rendezvous: Rendezvous,
+    /// The handle of a payload that came again and has been copied. The next poll releases it.
+    to_release: Option<u64>,
+    /// Where the kernel's copy wins, if all peers allow it.
+    kernel_copy: KernelCopy,
     arena: Arc<Arena>,
     address: Address,
     file: File,
 }
 
-/// What the `u64` handle of a held payload contains.
+/// What the `u64` handle of a held or offered payload contains. An offer's number is then its key among
+/// those that this link has been offered.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Hold {
     index: u16,
     descriptor: [u8; 6],
+}
+
+/// The key of an offered payload.
+fn offered(handle: u64) -> u16 {
+    match Descriptor::unpack(&bytemuck::cast::<u64, Hold>(handle).descriptor).buffer {
+        Buffer::Offer(key) => key,
+        _ => panic!("the payload is not remote"),
+    }
 }
 
 impl Shm {
@@ -88,7 +105,17 @@ impl Shm {
     pub fn tuned(mut self, peers: usize, bypass_cache: Option<bool>, crowded: bool) -> Self {
         self.expected_peers = peers.max(1);
         (self.pool.copier, self.pool.is_crowded) = (AdaptiveCopy::new(bypass_cache), crowded);
+        self.rendezvous.windows = Windows::for_peers(peers);
         self
+    }
+
+    /// Sets, before any peer is connected, whether the kernel may copy between processes. `None` times it.
+    #[must_use]
+    pub fn with_kernel_copy(self, is_used: Option<bool>) -> Self {
+        let always = KernelCopy { from: crate::heap::LEAST_BLOCK as u32, beats_streaming: 1 };
+        let kernel_copy = is_used
+            .map_or_else(remote::probe, |is_used| if is_used { always } else { KernelCopy::NEVER });
+        Self { kernel_copy, ..self }
     }
 
     fn new(identity: u64, fd: i32, geometry: Geometry, file: File) -> std::io::Result<Self> {
@@ -101,8 +128,17 @@ impl Shm {
             readers: Vec::new(),
             copy: Vec::new(),
             pool: SendPool::new(arena.clone()),
+            rendezvous: Rendezvous::default(),
+            to_release: None,
+            kernel_copy: KernelCopy::NEVER,
+            address: Address {
+                identity,
+                identity_at: arena.identity_address(),
+                pid: std::process::id(),
+                fd,
+                geometry,
+            },
             arena,
-            address: Address { identity, pid: std::process::id(), fd, geometry },
             file,
         })
     }
@@ -135,6 +171,49 @@ impl Shm {
             });
         }
         chunks.has_free()
+    }
+
+    /// Sends a message in the slot alone, if it is tiny and there is room.
+    #[inline(always)]
+    fn send_tiny(&mut self, index: usize, message: &Outgoing<'_>) -> bool {
+        let channel = &mut self.peers[index].channel;
+        let fits = message.payload.len() <= TINY && channel.has_room();
+        if fits {
+            channel.write(message.header, message.payload);
+        }
+        fits
+    }
+
+    /// The general case of `send_zcopy`, whose contract it has.
+    #[inline(never)]
+    unsafe fn lend_or_send(&mut self, index: usize, message: &Outgoing<'_>) -> Result<Sent> {
+        let peer = &mut self.peers[index];
+        // SAFETY: the caller's promise.
+        let lent = peer
+            .channel
+            .has_room()
+            .then(|| unsafe { self.rendezvous.lend(&self.arena, peer, index, message) });
+        lent.flatten().map_or_else(|| self.send_any(index, message), Ok)
+    }
+
+    /// Moves the offers on, and sends again what a receiver could not read.
+    #[inline(never)]
+    fn progress_offers(&mut self) -> Option<Event<'static>> {
+        if let Some(handle) = self.to_release.take() {
+            self.release(handle);
+        }
+        if let Some(event) = self.rendezvous.progress(&self.arena, &self.peers) {
+            return Some(event);
+        }
+        for (position, lent) in self.rendezvous.refused(&self.arena) {
+            // What the kernel has refused once, it would refuse again.
+            self.peers[lent.index].access.by_kernel = false;
+            match self.send_any(lent.index, &lent.message()) {
+                Ok(Sent::Full) => {}
+                result => return Some(self.rendezvous.end_loan(position, result.map(drop))),
+            }
+        }
+        None
     }
 
     /// The general case of `send`.
@@ -225,7 +304,15 @@ impl Link for Shm {
         }
         let (index, (arena, file)) = (self.peers.len(), address.open(self.expected_peers)?);
         self.pool.share(index + 1, self.expected_peers);
-        let mut local = LocalPeer::new((self.arena.clone(), &self.file), (arena, &file))
+        let Address { pid, identity, identity_at, .. } = address;
+        let by_kernel =
+            self.kernel_copy != KernelCopy::NEVER && remote::can_read(pid, identity_at, identity);
+        if !by_kernel {
+            self.kernel_copy = KernelCopy::NEVER;
+        }
+        // An anonymous arena was opened by that process id, which therefore is the peer's.
+        let access = Access { pid, maps_heap: !address.is_named(), by_kernel };
+        let mut local = LocalPeer::new((self.arena.clone(), &self.file), (arena, &file), access)
             .map_err(|cause| error!(NoResource, "cannot map shared memory: {cause}"))?;
         local.named = address.is_named().then_some(file);
         self.peers.push(local);
@@ -237,13 +324,16 @@ impl Link for Shm {
     }
 
     fn send(&mut self, message: Outgoing<'_>) -> Result<Sent> {
+        self.send_any(self.index(message.to), &message)
+    }
+
+    unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let index = self.index(message.to);
-        let channel = &mut self.peers[index].channel;
-        if message.payload.len() <= TINY && channel.has_room() {
-            channel.write(message.header, message.payload);
+        if self.send_tiny(index, &message) {
             return Ok(Sent::Done);
         }
-        self.send_any(index, &message)
+        // SAFETY: the caller's promise.
+        unsafe { self.lend_or_send(index, &message) }
     }
 
     fn has_room(&mut self, peer: Peer) -> bool {
@@ -255,14 +345,27 @@ impl Link for Shm {
     }
 
     fn poll(&mut self, from: Option<Peer>) -> Option<Event<'_>> {
+        if self.rendezvous.is_busy()
+            && let Some(event) = self.progress_offers()
+        {
+            return Some(event);
+        }
         let index = match from {
             None => self.active.find_message(&mut self.peers)?,
             Some(peer) => self.active.activate(&mut self.peers, self.indices[peer].into()),
         };
-        let hold = |descriptor: Descriptor| {
+        let hold = |mut descriptor: Descriptor, header, inline: &[u8]| {
+            if let Buffer::Offer(number) = &mut descriptor.buffer {
+                *number = self.rendezvous.note(index, *number, header, inline);
+            }
             bytemuck::cast(Hold { index: index as u16, descriptor: descriptor.pack() })
         };
         let (header, payload) = self.peers[index].receive(hold, &mut self.copy)?;
+        if self.rendezvous.awaits(&header) {
+            let (event, held) = self.rendezvous.deliver(&header, payload);
+            self.to_release = held;
+            return Some(event);
+        }
         Some(Event::Arrived(header, payload))
     }
 
@@ -282,7 +385,61 @@ impl Link for Shm {
 
     fn release(&mut self, handle: u64) {
         let Hold { index, descriptor } = bytemuck::cast(handle);
-        self.peers[usize::from(index)].release(Descriptor::unpack(&descriptor));
+        match Descriptor::unpack(&descriptor) {
+            Descriptor { buffer: Buffer::Offer(key), .. } => {
+                self.rendezvous.release(&self.peers, key)
+            }
+            descriptor => self.peers[usize::from(index)].release(descriptor),
+        }
+    }
+
+    unsafe fn fetch(
+        &mut self,
+        handle: u64,
+        into: *mut u8,
+        len: usize,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.rendezvous.fetch(&self.peers, offered(handle), (into, len), Store::Cached, ticket)
+        }
+    }
+
+    unsafe fn fetch_streaming(
+        &mut self,
+        handle: u64,
+        into: *mut u8,
+        len: usize,
+        ticket: Ticket,
+    ) -> Result<Sent> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.rendezvous.fetch(
+                &self.peers,
+                offered(handle),
+                (into, len),
+                Store::Streaming,
+                ticket,
+            )
+        }
+    }
+
+    fn view(&mut self, handle: u64) -> Option<Held> {
+        self.rendezvous.view(&self.peers, offered(handle), handle)
+    }
+
+    fn check_view(&mut self, handle: u64) -> Result<()> {
+        self.rendezvous.still_stands(&self.peers, offered(handle))
+    }
+
+    fn kernel_copy(&self) -> KernelCopy {
+        self.kernel_copy
+    }
+
+    fn abort(&mut self, peer: Peer) {
+        let index = self.index(peer);
+        self.rendezvous.abort(&self.arena, &self.peers, index);
     }
 
     fn is_gone(&mut self, peer: Peer) -> bool {

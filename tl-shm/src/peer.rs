@@ -11,6 +11,7 @@ use crate::descriptor::{Buffer, Descriptor, stagger};
 use crate::fifo::{Channel, Fifo, INLINE};
 use crate::geometry::MAX_PAYLOAD;
 use crate::ping_pong::{PingPong, PingPongs};
+use crate::remote::Access;
 use crate::segment;
 
 pub(crate) struct LocalPeer {
@@ -26,6 +27,7 @@ pub(crate) struct LocalPeer {
     buffers: Buffers,
     /// The file of its arena, if that is named. Its lock shows whether the peer lives.
     pub(crate) named: Option<File>,
+    pub(crate) access: Access,
 }
 
 /// Whether every poll looks at a peer.
@@ -51,7 +53,11 @@ struct Buffers {
 
 impl LocalPeer {
     /// Connects two arenas, each given with its file. A link does so only once for each peer.
-    pub(crate) fn new(own: (Arc<Arena>, &File), theirs: (Arena, &File)) -> io::Result<Self> {
+    pub(crate) fn new(
+        own: (Arc<Arena>, &File),
+        theirs: (Arena, &File),
+        access: Access,
+    ) -> io::Result<Self> {
         let outgoing = own.0.area_for(own.1, theirs.0.identity)?;
         let incoming = theirs.0.area_for(theirs.1, own.0.identity)?;
         let (own, theirs) = (own.0, theirs.0);
@@ -71,7 +77,12 @@ impl LocalPeer {
             is_reader: false,
             buffers: Buffers { own, theirs, outgoing, incoming, ping_pongs, borrowed: 0 },
             named: None,
+            access,
         })
+    }
+
+    pub(crate) fn arena(&self) -> &Arena {
+        &self.buffers.theirs
     }
 
     /// Whether it has sent nothing since this was last asked.
@@ -95,12 +106,12 @@ impl LocalPeer {
         self.activity == Activity::Active && self.buffers.borrowed == 0
     }
 
-    /// The next message, if it has come. `hold` makes the handle of a payload that stays where it is. One
-    /// in a scarce chunk that may not be held is moved to `copy`.
+    /// The next message, if it has come. `hold` makes the handle of a payload that stays where it is, given
+    /// its slot. One in a scarce chunk that may not be held is moved to `copy`.
     #[inline]
     pub(crate) fn receive<'a>(
         &'a mut self,
-        hold: impl FnOnce(Descriptor) -> u64,
+        hold: impl FnOnce(Descriptor, Header, &[u8]) -> u64,
         copy: &'a mut Vec<u8>,
     ) -> Option<(Header, Payload<'a>)> {
         let (len, patience) = (self.begin_read().next_len()?, &mut Patience::default());
@@ -112,6 +123,7 @@ impl LocalPeer {
         let descriptor = Descriptor::unpack(inline);
         let start = self.buffers.locate(descriptor, len).inspect(|&start| look_ahead(start, len));
         let payload = match (start, descriptor.buffer) {
+            (_, Buffer::Offer(_)) => Payload::Remote(hold(descriptor, header, inline)),
             // A corrupt descriptor gives no payload, which the caller reports as a wrong length.
             (None, _) => Payload::Borrowed(&[]),
             (Some(start), Buffer::Chunk(chunk)) if !chunk.may_hold && chunk.is_scarce => {
@@ -127,7 +139,9 @@ impl LocalPeer {
                 Payload::Borrowed(unsafe { slice::from_raw_parts(start, len) })
             }
             // SAFETY: nobody writes there until it is released.
-            (Some(start), _) => Payload::Held(unsafe { Held::new(start, hold(descriptor)) }),
+            (Some(start), _) => {
+                Payload::Held(unsafe { Held::new(start, hold(descriptor, header, inline)) })
+            }
         };
         Some((header, payload))
     }
@@ -208,6 +222,7 @@ impl LocalPeer {
         match descriptor.buffer {
             Buffer::PingPong(buffer) => self.buffers.ping_pongs.put(buffer),
             Buffer::Chunk(chunk) => self.channel.return_credit(chunk.credit),
+            Buffer::Offer(_) => {}
         }
     }
 
@@ -278,6 +293,7 @@ impl Buffers {
                 .filter(|_| len <= MAX_PAYLOAD)
                 .and_then(|chunk| chunk.open().ok()),
             Buffer::Chunk(chunk) => self.theirs.chunk(chunk.chunk, line, len),
+            Buffer::Offer(_) => None,
             Buffer::PingPong(buffer) if !self.ping_pongs.knows(buffer) => None,
             Buffer::PingPong(buffer) => self.arena_of(buffer).ping_pong(buffer.index, line, len),
         };
@@ -289,6 +305,7 @@ impl Buffers {
     fn release_later(&mut self, descriptor: Descriptor) {
         match descriptor.buffer {
             Buffer::Chunk(chunk) => self.borrowed = chunk.credit,
+            Buffer::Offer(_) => {}
             Buffer::PingPong(buffer) => self.ping_pongs.put(buffer),
         }
     }

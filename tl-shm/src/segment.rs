@@ -4,6 +4,8 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::{ffi::CStr, fs, fs::File, io, path::PathBuf, sync::atomic::AtomicU64};
 
+use crate::offer::Offer;
+
 fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }
@@ -94,6 +96,19 @@ pub(crate) fn allocate(file: &File, offset: usize, len: usize) -> io::Result<()>
     }
 }
 
+/// Makes a sparse file longer.
+pub(crate) fn grow(file: &File, len: usize) -> io::Result<()> {
+    within_file_size_limit(len)?;
+    file.set_len(len as u64)
+}
+
+/// Gives back the pages of a range of a file, which then reads as zeroes.
+pub(crate) fn free_range(file: &File, offset: usize, len: usize) -> io::Result<()> {
+    let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+    // SAFETY: the descriptor is open.
+    checked(unsafe { libc::fallocate(file.as_raw_fd(), mode, offset as _, len as _) }).map(drop)
+}
+
 /// The bytes that are free in `/dev/shm`, or zero if there is none.
 pub(crate) fn free_for_named() -> u64 {
     // SAFETY: the path is a C string, and the call only fills the zeroed record.
@@ -120,11 +135,23 @@ fn whole_file_lock(file: &File, command: libc::c_int) -> io::Result<libc::c_int>
 
 /// Growing a file beyond `ulimit -f` would kill the process.
 fn within_file_size_limit(len: usize) -> io::Result<()> {
+    if len <= limit(libc::RLIMIT_FSIZE as _) {
+        Ok(())
+    } else {
+        Err(io::ErrorKind::FileTooLarge.into())
+    }
+}
+
+/// What `ulimit -v` allows, in bytes.
+pub(crate) fn address_space_limit() -> usize {
+    limit(libc::RLIMIT_AS as _)
+}
+
+fn limit(resource: u32) -> usize {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: it only fills `limit`.
-    checked(unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) })?;
-    let fits = len as libc::rlim_t <= limit.rlim_cur;
-    if fits { Ok(()) } else { Err(io::ErrorKind::FileTooLarge.into()) }
+    unsafe { libc::getrlimit(resource as _, &mut limit) };
+    limit.rlim_cur as usize
 }
 
 /// A range of a file, mapped shared.
@@ -201,6 +228,15 @@ impl Mapping {
         assert!(offset.is_multiple_of(8) && offset / 8 < self.len / 8);
         // SAFETY: it is aligned and within the mapping, and safe code has no other kind of access to it.
         unsafe { AtomicU64::from_ptr(self.at(offset).cast()) }
+    }
+
+    /// As [`Self::word`], for an offer.
+    pub(crate) fn offer(&self, offset: usize) -> &Offer {
+        assert!(
+            offset.is_multiple_of(align_of::<Offer>()) && offset + size_of::<Offer>() <= self.len
+        );
+        // SAFETY: as above. It holds only atomics, of which any bits are valid.
+        unsafe { &*self.at(offset).cast() }
     }
 }
 

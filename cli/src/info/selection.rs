@@ -37,7 +37,7 @@ pub(super) fn describe(library: &Library, layout: &Layout) -> String {
         let local_rank = rank - (host * ranks).div_ceil(hosts);
         let cache = caches.get(local_rank).filter(|_| max_ppn <= caches.len());
         let domain = caches.iter().position(|other| Some(other) == cache).unwrap_or(0);
-        Locality { host: host as u64, domain: domain as u32, crowded }
+        Locality { host: host as u64, domain: domain as u32, crowded, caches: Default::default() }
     };
     let places = Vec::from_iter((0..ranks).map(place));
     let select = |settings: Settings| -> Communicator {
@@ -90,6 +90,8 @@ fn transports(library: &Library, layout: &Layout) -> Vec<TransportInfo> {
         sizes,
         score,
         one_host: name == "shm",
+        kernel_copy: plenum_components::link::KernelCopy::NEVER,
+        peers_may_write: false,
     };
     allowed.enumerate().map(info).collect()
 }

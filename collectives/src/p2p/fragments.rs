@@ -15,6 +15,10 @@ pub(crate) struct FragmentSizes {
     pub(crate) least: usize,
     /// The fragment of a very long transfer.
     pub(crate) largest: usize,
+    /// The least and the greatest length of the transfers that the kernel copies between processes, and their
+    /// fragment. Those are cut as little as may be, since each fragment costs a system call.
+    pub(crate) for_kernel: (u32, usize),
+    pub(crate) kernel_fragment: u32,
 }
 
 /// A transfer, cut up in the same way by both ends.
@@ -32,9 +36,19 @@ pub(crate) struct Fragment {
 }
 
 impl FragmentSizes {
+    pub(crate) const fn new(least: usize, largest: usize) -> Self {
+        Self { least, largest, for_kernel: (u32::MAX, 0), kernel_fragment: 0 }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_for_kernel(self, total: usize) -> bool {
+        total >= self.for_kernel.0 as usize && total <= self.for_kernel.1
+    }
+
     /// Lowers the bounds, so that a sender is at most `bytes` ahead of its receiver.
     pub(crate) fn limit_unread(&mut self, bytes: usize) {
         (self.least, self.largest) = (self.least.min(bytes), self.largest.min(bytes / WINDOW));
+        self.kernel_fragment = (self.kernel_fragment as usize).min(bytes / WINDOW) as u32;
     }
 
     /// Cuts `total` bytes into fragments of whole elements of `unit` bytes. An empty transfer has one
@@ -43,7 +57,14 @@ impl FragmentSizes {
         if total <= self.least {
             return Fragments { size: total, total };
         }
-        let size = total.div_ceil(4).next_multiple_of(64).max(self.least).min(self.largest);
+        let size = match self.is_for_kernel(total) {
+            true => total
+                .div_ceil(total.div_ceil(self.kernel_fragment as usize))
+                .next_multiple_of(64)
+                .min(self.kernel_fragment as usize)
+                .min(total),
+            false => total.div_ceil(4).next_multiple_of(64).max(self.least).min(self.largest),
+        };
         Fragments { size: (size / unit).max(1) * unit, total }
     }
 }

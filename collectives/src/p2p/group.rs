@@ -36,6 +36,8 @@ pub(crate) struct Tuning {
     /// The link to the ranks on this host, if that is not `link`.
     pub(crate) local_link: Option<LinkId>,
     pub(crate) fragment: FragmentSizes,
+    /// Whether a sender with one receiver may write half of a payload to that one's memory.
+    pub(crate) sender_writes: bool,
     /// How many fragments an alltoall sends a peer before it waits for one: at least one, and fewer
     /// than it may send without a credit.
     pub(crate) lead: usize,

@@ -9,7 +9,7 @@ use std::{
 
 use plenum_components::{
     Result,
-    link::{Audience, Header},
+    link::{Audience, Header, SingleCopy},
 };
 
 use super::{
@@ -33,6 +33,8 @@ pub(super) struct Message<'a> {
     /// Where it came from.
     pub(super) route: Route,
     pub(super) received: Received,
+    /// Whether its payload is read in its sender's own memory.
+    is_viewed: bool,
 }
 
 impl Drop for Message<'_> {
@@ -75,11 +77,15 @@ impl<'a> Group<'a> {
         payload: Buf<'_>,
         audience: Audience,
     ) -> Result<bool> {
+        let single_copy = SingleCopy {
+            by_kernel: self.tuning.fragment.is_for_kernel(fragment.total()),
+            sender_writes: self.tuning.sender_writes && audience == Audience::One,
+        };
         // A link serves `Further` from the copy that it made for the last send. With two links, that
         // send may have gone to the other one.
         let audience = if self.tuning.local_link.is_some() { Audience::One } else { audience };
         let header = self.header(fragment, Content::Data, payload.len());
-        self.call.matcher.send(self.route(to), &header, payload, audience)
+        self.call.matcher.send(self.route(to), &header, payload, audience, single_copy)
     }
 
     /// Repeats `send`, each time that the link to `to` has room, until it is taken.
@@ -135,7 +141,13 @@ impl<'a> Group<'a> {
         self.later(move || {
             self.retry(from, move || {
                 let header = self.header(granted, Content::Credit, 0);
-                self.call.matcher.send(self.route(from), &header, Buf::EMPTY, Audience::One)
+                self.call.matcher.send(
+                    self.route(from),
+                    &header,
+                    Buf::EMPTY,
+                    Audience::One,
+                    SingleCopy::default(),
+                )
             })
         })
     }
@@ -185,6 +197,30 @@ impl Message<'_> {
         Ok(())
     }
 
+    /// Makes a payload that is still at its sender readable: there if it can be, and otherwise in a copy.
+    /// [`Self::check_read`] must follow the reading. The sender waits until the message is dropped.
+    pub(super) async fn view(&mut self, group: Group<'_>) -> Outcome {
+        if let Location::Remote { link, handle } = self.received.location
+            && let Some(held) = self.call.matcher.with_link(link, |link| link.view(handle))
+        {
+            let (start, handle) = held.into_parts();
+            (self.received.location, self.is_viewed) =
+                (Location::Held { link, handle, start }, true);
+        }
+        self.fetch_copy(group).await
+    }
+
+    /// Fails if the sender has taken back the payload while it was being read.
+    pub(super) fn check_read(&self) -> Outcome {
+        match self.received.location {
+            Location::Held { link, handle, .. } if self.is_viewed => {
+                let checked = self.call.matcher.with_link(link, |link| link.check_view(handle));
+                checked.map_err(|error| Fault::link(self.route.peer, error))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Brings the payload to a copy of the message's own, if it is still at its sender.
     pub(super) async fn fetch_copy(&mut self, group: Group<'_>) -> Outcome {
         if self.is_remote() {
@@ -225,7 +261,7 @@ impl<'a> Future for Receive<'a> {
             call.matcher.put_back(peer, key, received);
             return Poll::Ready(Err(Box::new(Fault::Mismatch { peer, ours, theirs })));
         }
-        let message = Message { call, route, received };
+        let message = Message { call, route, received, is_viewed: false };
         Poll::Ready(if found != expected {
             Err(Box::new(Fault::Length { peer, expected, found }))
         } else if let Location::Lost(error) = &message.received.location {

@@ -26,11 +26,8 @@ pub(crate) struct Step {
 
 impl Step {
     /// The only step of a pipeline in which nothing is cut.
-    const WHOLE: Self = Self {
-        index: Some(0),
-        sizes: FragmentSizes { least: usize::MAX, largest: usize::MAX },
-        unit: 1,
-    };
+    const WHOLE: Self =
+        Self { index: Some(0), sizes: FragmentSizes::new(usize::MAX, usize::MAX), unit: 1 };
     const IDLE: Self = Self { index: None, ..Self::WHOLE };
 
     /// The fragment of a transfer of `total` bytes that is due in this step, if any.

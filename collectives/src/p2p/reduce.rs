@@ -40,6 +40,10 @@ impl Input<'_> {
             Self::Received(message) => message.received.payload().unwrap_or(Buf::EMPTY),
         }
     }
+
+    fn check_read(&self) -> Outcome {
+        if let Self::Received(message) = self { message.check_read() } else { Ok(()) }
+    }
 }
 
 impl<'a> Group<'a> {
@@ -130,7 +134,7 @@ impl<'a> Group<'a> {
             if inputs.is_full() {
                 let sum = subtotal.buf();
                 self.call.reduce(sum, &reduction.partial(), inputs.iter().map(Input::buf))?;
-                inputs.clear();
+                inputs.drain(..).try_for_each(|input| input.check_read())?;
                 inputs.push(Input::Local(sum));
             }
             inputs.push(if rank == self.rank() {
@@ -139,11 +143,16 @@ impl<'a> Group<'a> {
                 Input::Local(copies.buf().slice(index * len, len))
             } else {
                 let mut message = self.recv_message(rank, fragment, None).await?;
-                message.fetch_copy(self).await?;
+                // In place, `dst` may be lent to this very sender, who would wait for this rank in turn.
+                match self.call.is_writable(dst) {
+                    true => message.view(self).await?,
+                    false => message.fetch_copy(self).await?,
+                }
                 Input::Received(message)
             });
         }
         self.call.returned(Some(dst)).await?;
-        Ok(self.call.reduce(dst, reduction, inputs.iter().map(Input::buf))?)
+        self.call.reduce(dst, reduction, inputs.iter().map(Input::buf))?;
+        inputs.iter().try_for_each(Input::check_read)
     }
 }

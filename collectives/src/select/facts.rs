@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use plenum_components::link::Sizes;
+use plenum_components::link::{KernelCopy, Sizes};
 use plenum_config::Layout;
 
-use crate::p2p::LinkId;
+use crate::{p2p::LinkId, topology::Caches};
 
 /// A transport for host memory that every rank has.
 #[derive(Clone)]
@@ -20,6 +20,11 @@ pub struct TransportInfo {
     pub score: u32,
     /// Whether it reaches only the peers on the same host.
     pub one_host: bool,
+    /// Where it gains by having the kernel copy, on all ranks.
+    pub kernel_copy: KernelCopy,
+    /// Whether every failure ends the job. Only then may ranks write each other's buffers, since a rank that
+    /// has stopped may resume its write at any time.
+    pub peers_may_write: bool,
 }
 
 /// What is known of a communicator's ranks. Communicators with the same facts share a score map.
@@ -31,6 +36,8 @@ pub(super) struct Facts {
     pub(super) crowded: bool,
     /// Bytes that a rank may use for scratch and unexpected messages.
     pub(super) memory: usize,
+    /// The least of the ranks' caches.
+    pub(super) caches: Caches,
     /// Whether the ranks fall into subgroups that hierarchical algorithms can use.
     pub(super) has_hierarchy: bool,
 }

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     plan::{Communicator, GpuPlan, Hierarchy, ScoreMap, SizeRange},
-    topology::{Locality, RankMap, Ranks, Topology},
+    topology::{Caches, Locality, RankMap, Ranks, Topology},
 };
 
 /// The settings and transports that some processes have agreed on, and the score maps made from them.
@@ -26,6 +26,7 @@ pub struct Selector {
     transports: Vec<TransportInfo>,
     gpu_candidates: Vec<GpuCandidate>,
     memory: usize,
+    caches: Caches,
     score_maps: RefCell<FxHashMap<Facts, Rc<ScoreMap>>>,
 }
 
@@ -45,6 +46,11 @@ impl Selector {
         Self {
             gpu_candidates: gpus.collect(),
             memory: share.clamp(LEAST_MEMORY, MOST_MEMORY),
+            caches: localities
+                .iter()
+                .map(|locality| locality.caches)
+                .reduce(Caches::least)
+                .unwrap_or_default(),
             settings,
             transports,
             score_maps: RefCell::default(),
@@ -105,8 +111,13 @@ impl Selector {
             Box::new(Hierarchy { map, subgroup, own_rail, rails, largest_subgroup })
         });
 
-        let facts =
-            Facts { layout, crowded, memory: self.memory, has_hierarchy: hierarchy.is_some() };
+        let facts = Facts {
+            layout,
+            crowded,
+            memory: self.memory,
+            caches: self.caches,
+            has_hierarchy: hierarchy.is_some(),
+        };
         let mut score_maps = self.score_maps.borrow_mut();
         let score_map = score_maps.entry(facts).or_insert_with_key(|facts| self.score_map(facts));
         let topology = Topology { peers, rank, on_this_host };

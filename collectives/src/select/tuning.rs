@@ -1,6 +1,9 @@
 //! The parameters that a transport's algorithms run with: fragment sizes, radix and so on.
 
-use plenum_components::{Kind, link::Sizes};
+use plenum_components::{
+    Kind,
+    link::{KernelCopy, Sizes},
+};
 use plenum_config::{Layout, Settings};
 
 use super::{
@@ -30,6 +33,9 @@ pub(super) fn tuning(
         None if max_ppn > 1 => largest.min(within_host),
         None => largest,
     };
+    // A rank has up to four fragments in flight to a peer, which should stay in its core's cache.
+    let in_cache = (1 << (facts.caches.private / 4).max(1).ilog2()).max(2 * least as usize);
+    let usual = if one_host { in_cache.min(largest as usize) as u32 } else { usual };
     let (least, usual) = match kind {
         _ if !one_host => (least, usual),
         // Each further fragment would make ranks that share a core wait for the scheduler once more.
@@ -47,10 +53,25 @@ pub(super) fn tuning(
     let scratch =
         own.chunk_size.map_or(defaults::SCRATCH, |size| defaults::SCRATCH_FRAGMENTS * size);
     let segment = settings.cl_hier_segment_size;
+    // An output that does not fit in the caches beside its input would only push that out.
+    let streaming_threshold =
+        settings.streaming_threshold.unwrap_or((facts.caches.private + facts.caches.shared) / 2);
+    let mut fragment = FragmentSizes::new(largest.min(least as usize), largest);
+    // With its receiver alone to copy, a sender that has no other work would leave its core idle.
+    let is_one_way =
+        matches!(kind, Kind::Bcast | Kind::Gather | Kind::Gatherv | Kind::Scatter | Kind::Scatterv);
+    let sender_writes = one_host && is_one_way && transport.peers_may_write && !facts.crowded;
+    if let Some(outputs) = outputs_for_kernel(kind, sender_writes, facts).filter(|_| one_host) {
+        let KernelCopy { from, beats_streaming } = transport.kernel_copy;
+        let most = if beats_streaming != 0 { usize::MAX } else { streaming_threshold / outputs };
+        fragment.for_kernel = (from, if from == u32::MAX { 0 } else { most });
+        fragment.kernel_fragment = own.chunk_size.unwrap_or(usize::MAX).min(limit as usize) as u32;
+    }
     Tuning {
         link: transport.link,
         local_link: shared.map(|shared| shared.link),
-        fragment: FragmentSizes { least: largest.min(least as usize), largest },
+        fragment,
+        sender_writes,
         lead: if facts.crowded && one_host { 1 } else { 2 },
         window: own.window.unwrap_or(defaults::WINDOW),
         window_bytes: if limits_window { defaults::NETWORK_WINDOW_BYTES } else { usize::MAX },
@@ -62,7 +83,19 @@ pub(super) fn tuning(
             _ => segment.min(facts.memory / 8),
         },
         segments_ahead: (facts.memory / segment).clamp(1, defaults::SEGMENTS_AHEAD),
-        streaming_threshold: settings.streaming_threshold,
+        streaming_threshold,
+    }
+}
+
+/// If the kernel may copy the transfers of a collective, how many of them make up a rank's output. It is no
+/// use where several ranks read one copy in shared memory, or where they reduce straight out of that.
+fn outputs_for_kernel(kind: Kind, sender_writes: bool, facts: &Facts) -> Option<usize> {
+    let ranks = facts.layout.team_size;
+    match kind {
+        Kind::Alltoall => Some(ranks),
+        Kind::Bcast if sender_writes && ranks == 2 => Some(1),
+        Kind::Gather | Kind::Scatter if sender_writes => Some(1),
+        _ => None,
     }
 }
 

@@ -15,6 +15,30 @@ pub struct Locality {
     pub domain: u32,
     /// Whether its machine has more ranks than cores.
     pub crowded: bool,
+    /// Its caches.
+    pub caches: Caches,
+}
+
+/// The bytes of cache that one rank has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Caches {
+    /// The L2 cache of its core.
+    pub private: usize,
+    /// Its share of the L3 cache.
+    pub shared: usize,
+}
+
+/// What is assumed where the system does not say.
+impl Default for Caches {
+    fn default() -> Self {
+        Self { private: 512 << 10, shared: 3 << 20 }
+    }
+}
+
+impl Caches {
+    pub(crate) fn least(self, other: Self) -> Self {
+        Self { private: self.private.min(other.private), shared: self.shared.min(other.shared) }
+    }
 }
 
 /// A list of processes, as one of them sees it.

@@ -88,7 +88,7 @@ entries! {
     fn send(this, to: usize, header: *const Header, start: *const u8, ticket: u64, audience: Audience)
     -> i32, else FAILED => {
         let (header, payload) = (&*header, Bytes { start, len: (*header).len as usize }.get());
-        this.link()?.send_zcopy(Outgoing { to, header, payload, ticket, audience })? as i32
+        this.link()?.send_zcopy(Outgoing { audience, ..Outgoing::new(to, header, payload, ticket) })? as i32
     };
     // A failed link has room, so that the send is tried and reports the failure.
     fn has_room(this, peer: usize) -> bool, else true => this.link()?.has_room(peer);

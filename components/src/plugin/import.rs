@@ -193,7 +193,7 @@ impl Link for Foreign {
     }
 
     unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
-        let Outgoing { to, header, payload, ticket, audience } = message;
+        let Outgoing { to, header, payload, ticket, audience, .. } = message;
         assert_eq!(header.len as usize, payload.len());
         self.transfer(|| call!(self.send(to, header, payload.as_ptr(), ticket, audience)))
     }

@@ -120,7 +120,7 @@ fn empty_and_auto_ask_for_the_default() {
     let variables = [("UCC_TLS", ""), ("UCC_STREAMING_THRESHOLD", "auto"), ("UCC_CROWDED", "y")];
     let settings = read_quietly(&variables, "UCC_TLS=ucp");
     assert!(settings.tls.allows("shm"));
-    assert_eq!((settings.streaming_threshold, settings.crowded), (2 << 20, Crowded::Yes));
+    assert_eq!((settings.streaming_threshold, settings.crowded), (None, Crowded::Yes));
 }
 
 #[test]

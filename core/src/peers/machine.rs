@@ -17,6 +17,8 @@ pub struct Machine {
     pub cpus: Vec<usize>,
     /// The CPUs of the L3 cache, or else of the NUMA node, that it is bound within.
     pub(crate) domain: Option<Vec<usize>>,
+    /// The KiB in its L2 and L3 caches, or zeroes, and how many CPUs share the second.
+    pub(crate) caches: [u32; 3],
     /// How many cores' worth of time its control group may use.
     pub quota: Option<f64>,
     /// Equal for processes that share that quota.
@@ -52,13 +54,28 @@ impl Machine {
         let memberships = read("/proc/self/cgroup").unwrap_or_default();
         let (quota, group) =
             with_default_floats(|| quota(&memberships, Path::new("/sys/fs/cgroup"))).unzip();
-        Self { host, domain: domain(&cpus), cpus, quota, control_group: group.unwrap_or(0), kernel }
+        Self {
+            host,
+            domain: domain(&cpus),
+            caches: caches(&cpus),
+            cpus,
+            quota,
+            control_group: group.unwrap_or(0),
+            kernel,
+        }
     }
 }
 
 /// Equal for processes under one running kernel.
 pub(super) fn kernel() -> Option<u64> {
     Some(digest(&read("/proc/sys/kernel/random/boot_id")?))
+}
+
+fn caches(cpus: &[usize]) -> [u32; 3] {
+    let about = |file| read(format!("/sys/devices/system/cpu/cpu{}/cache/{file}", cpus.first()?));
+    let kib = |file| about(file).and_then(|size| size.strip_suffix('K')?.parse().ok()).unwrap_or(0);
+    let sharing = about("index3/shared_cpu_list").map_or(0, |list| cpu_list(&list).len());
+    [kib("index2/size"), kib("index3/size"), sharing as u32]
 }
 
 fn domain(cpus: &[usize]) -> Option<Vec<usize>> {

@@ -9,7 +9,9 @@ mod movement;
 mod operation;
 mod reductions;
 mod region;
+mod shared;
 
 pub use call::{Call, Pending, Scope, scope};
 pub use operation::{Custom, Number, Operation};
 pub use region::Block;
+pub use shared::SharedBuffer;

@@ -1,7 +1,7 @@
 //! What each member tells the others about itself, and the localities that follow from it.
 
 use bytemuck::{Pod, Zeroable};
-use plenum_collectives::Locality;
+use plenum_collectives::{Caches, Locality};
 use plenum_components::{mix, with_default_floats};
 use plenum_config::Crowded;
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Changes with anything that members send each other.
-pub(super) const PROTOCOL: u64 = u64::from_be_bytes(*b"plenum06");
+pub(super) const PROTOCOL: u64 = u64::from_be_bytes(*b"plenum07");
 
 const CPU_WORDS: usize = 16;
 
@@ -34,7 +34,11 @@ pub(super) struct PeerInfo {
     kernel: u64,
     control_group: u64,
     /// Not zero if its launcher ends the job when any member dies.
-    pub(super) death_ends_job: u64,
+    pub(super) death_ends_job: u32,
+    pub(super) lets_peers_write: u32,
+    /// The KiB in its L2 and L3 caches, or zeroes, and how many CPUs share the second.
+    caches: [u32; 3],
+    padding: u32,
     /// Its CPU quota, in thousandths of a core, or zero for none.
     quota: u32,
     /// A hash of the CPUs of its L3 cache or NUMA node.
@@ -63,6 +67,8 @@ impl PeerInfo {
             kernel: *kernel,
             control_group: *control_group,
             death_ends_job: settings.death_ends_job().into(),
+            lets_peers_write: settings.lets_peers_write().into(),
+            caches: machine.caches,
             quota: machine
                 .quota
                 .map_or(0, |cores| with_default_floats(|| (cores * 1e3).ceil() as u32)),
@@ -83,7 +89,9 @@ impl PeerInfo {
 pub(super) fn localities(infos: &[PeerInfo]) -> Vec<Locality> {
     let mut kernels = FxHashMap::<u64, (u32, [u64; CPU_WORDS])>::default();
     let mut control_groups = FxHashMap::<(u64, u64), u64>::default();
+    let mut domains = FxHashMap::<(u64, u32), u32>::default();
     for info in infos {
+        *domains.entry((info.kernel, info.domain)).or_default() += 1;
         let (ranks, cpus) = kernels.entry(info.kernel).or_default();
         *ranks += 1;
         cpus.iter_mut().zip(info.cpus).for_each(|(all, own)| *all |= own);
@@ -99,7 +107,13 @@ pub(super) fn localities(infos: &[PeerInfo]) -> Vec<Locality> {
         } else {
             info.crowded == Crowded::Yes as u32
         };
-        Locality { host: info.host, domain: info.domain, crowded }
+        let ([private, shared, its_cpus], in_domain) =
+            (info.caches, domains[&(info.kernel, info.domain)]);
+        // Unless ranks are bound within one L3 cache, they are taken to spread over all.
+        let sharers = if crowded { in_domain } else { in_domain.min(its_cpus.max(1)) };
+        let [private, shared] = [private, shared / sharers].map(|kib| kib as usize * 1024);
+        let caches = if private > 0 { Caches { private, shared } } else { Caches::default() };
+        Locality { host: info.host, domain: info.domain, crowded, caches }
     };
     infos.iter().map(locality).collect()
 }

@@ -10,7 +10,7 @@ use plenum_collectives::{
 };
 use plenum_components::{
     error,
-    link::{Link, Peer, Sizes},
+    link::{KernelCopy, Link, Peer, Sizes},
 };
 use plenum_tl_shm::{Shm, segment::Name};
 
@@ -58,6 +58,7 @@ enum Step {
 #[derive(Clone)]
 struct Connections {
     sizes: Sizes,
+    kernel_copy: KernelCopy,
     /// The peers that the link did not reach before.
     peers: Vec<Peer>,
 }
@@ -134,7 +135,8 @@ impl Connector<'_, '_> {
 
     fn tuned(&self, link: Shm, crowded: bool) -> Box<dyn Link> {
         let neighbours = self.members_on_host().count() - 1;
-        Box::new(link.tuned(neighbours, self.shared.settings.tl_shm_bypass_cache, crowded))
+        let link = link.tuned(neighbours, self.shared.settings.tl_shm_bypass_cache, crowded);
+        Box::new(link.with_kernel_copy(self.shared.settings.tl_shm_single_copy))
     }
 
     pub(super) fn plugin(&self, name: &str) -> Opening {
@@ -193,7 +195,11 @@ impl Connector<'_, '_> {
     fn next_part(&self, opening: &mut Opening) -> Part {
         let is_lazy = opening.connects_lazily;
         let part = match &opening.step {
-            Step::Outcomes(_, outcome) => outcome.clone().map(|()| Vec::new()),
+            Step::Outcomes(_, outcome) => outcome.clone().and_then(|()| {
+                self.with_link(&mut opening.candidate, |link| {
+                    Ok(bytes_of(&link.kernel_copy()).into())
+                })
+            }),
             _ => self.with_link(&mut opening.candidate, |link| Ok(address_of(link, is_lazy))),
         };
         part.map_err(|reason| reason.to_string())
@@ -205,7 +211,7 @@ impl Connector<'_, '_> {
         match opening.step {
             Step::Addresses if opening.name == SHM => 160,
             Step::Addresses => ((16 << 20) / self.peers.len()).clamp(512, 2048),
-            _ => 0,
+            _ => size_of::<KernelCopy>(),
         }
     }
 
@@ -213,7 +219,10 @@ impl Connector<'_, '_> {
     fn take_in(&self, opening: &mut Opening, all: Vec<Part>) -> Result<()> {
         opening.step = match (self.exchange.unless_failed(all), &opening.step) {
             (Err(reason), _) => Step::Done(Err(reason)),
-            (Ok(_), Step::Outcomes(connections, _)) => Step::Done(Ok(connections.clone())),
+            (Ok(outcomes), Step::Outcomes(connections, _)) => Step::Done(Ok(Connections {
+                kernel_copy: common_kernel_copy(&outcomes),
+                ..connections.clone()
+            })),
             (Ok(addresses), _) => self.connect(opening, &addresses)?,
         };
         Ok(())
@@ -237,6 +246,7 @@ impl Connector<'_, '_> {
         });
         let connections = Connections {
             sizes: common_sizes(addresses.iter().map(|(header, _)| header.sizes)),
+            kernel_copy: KernelCopy::NEVER,
             peers: members.iter().map(|&member| self.peers[member]).collect(),
         };
         if addresses.iter().all(|(header, _)| header.connects_lazily != 0) {
@@ -249,7 +259,7 @@ impl Connector<'_, '_> {
     pub(super) async fn finish(&mut self, mut opening: Opening) -> Result<Opened> {
         self.advance(vec![&mut opening]).await?;
         let Opening { name, score, candidate, step, .. } = opening;
-        let Connections { sizes, peers } = match step {
+        let Connections { sizes, kernel_copy, peers } = match step {
             Step::Done(Ok(connections)) => connections,
             Step::Done(Err(reason)) => return Ok(Err(reason)),
             _ => unreachable!("it has been through its steps"),
@@ -263,7 +273,16 @@ impl Connector<'_, '_> {
             }
         };
         peers.into_iter().for_each(|peer| state.peers.set_connected(peer, link));
-        Ok(Ok(TransportInfo { one_host: name == SHM, name: name.into(), link, sizes, score }))
+        let peers_may_write = self.exchange.infos.iter().all(|info| info.lets_peers_write != 0);
+        Ok(Ok(TransportInfo {
+            one_host: name == SHM,
+            name: name.into(),
+            link,
+            sizes,
+            score,
+            kernel_copy,
+            peers_may_write,
+        }))
     }
 
     fn with_link<T>(
@@ -296,6 +315,15 @@ fn common_sizes(all: impl Iterator<Item = Sizes> + Clone) -> Sizes {
         largest: least(|sizes| sizes.largest),
         within_host: least(|sizes| sizes.within_host),
     }
+}
+
+/// Where the kernel's copy is used: nowhere if any member cannot use it. Otherwise the median member's probe
+/// decides, since a busy core may have spoilt some.
+fn common_kernel_copy(outcomes: &[Vec<u8>]) -> KernelCopy {
+    let read = |bytes: &Vec<u8>| split_header(bytes).map_or(KernelCopy::NEVER, |(found, _)| found);
+    let mut all = Vec::from_iter(outcomes.iter().map(read));
+    all.sort_by_key(|found: &KernelCopy| (found.from, found.beats_streaming == 0));
+    if all.contains(&KernelCopy::NEVER) { KernelCopy::NEVER } else { all[all.len() / 2] }
 }
 
 /// A network library that runs out of descriptors may leave out devices without an error, and so

@@ -73,6 +73,7 @@ pub(crate) struct Abi {
     pub(crate) comm_null: Handle,
     pub(crate) datatype_null: Handle,
 
+    pub(crate) info_null: Handle,
     pub(crate) byte: Handle,
     pub(crate) double: Handle,
     pub(crate) errors_return: Handle,

@@ -8,6 +8,7 @@ pub(super) const ABI: Abi = Abi {
     comm_self: Handle(0x4400_0001),
     comm_null: Handle(0x0400_0000),
     datatype_null: Handle(0x0c00_0000),
+    info_null: Handle(0x1c00_0000),
     byte: Handle(0x4c00_010d),
     double: Handle(0x4c00_080b),
     errors_return: Handle(0x5400_0001),

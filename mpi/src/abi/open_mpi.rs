@@ -17,6 +17,7 @@ pub(super) fn abi() -> Option<Abi> {
         comm_self: handle("mpi_comm_self")?,
         comm_null: handle("mpi_comm_null")?,
         datatype_null: handle("mpi_datatype_null")?,
+        info_null: handle("mpi_info_null")?,
         byte: handle("mpi_byte")?,
         double: handle("mpi_double")?,
         errors_return: handle("mpi_errors_return")?,

@@ -8,6 +8,7 @@ pub(super) const ABI: Abi = Abi {
     comm_self: Handle(0x102),
     comm_null: Handle(0x100),
     datatype_null: Handle(0x200),
+    info_null: Handle(0x130),
     byte: Handle(0x247),
     double: Handle(0x214),
     errors_return: Handle(0x143),

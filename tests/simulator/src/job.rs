@@ -33,7 +33,12 @@ pub struct Setup {
 impl Setup {
     /// `size` members, on the hosts that `host` gives them. Hosts are numbered below `size`.
     pub fn new(size: usize, host: impl Fn(usize) -> usize) -> Self {
-        let locality = |member| Locality { host: host(member) as u64, domain: 0, crowded: false };
+        let locality = |member| Locality {
+            host: host(member) as u64,
+            domain: 0,
+            crowded: false,
+            caches: Default::default(),
+        };
         Self { localities: (0..size).map(locality).collect(), settings: Vec::new() }
     }
 
@@ -73,6 +78,8 @@ impl Setup {
             sizes: SIZES[link],
             score,
             one_host: link == SHARED,
+            kernel_copy: plenum_components::link::KernelCopy::NEVER,
+            peers_may_write: false,
         };
         let transports = [("shm", SHARED, 20), ("ucp", NETWORK, 10)];
         let transports = transports

@@ -9,8 +9,12 @@ use std::{
 use bytemuck::Zeroable;
 use plenum_components::{
     Error, Result,
-    link::{Audience, Event, Header, Link, MAX_NOTICE, Outgoing, Patience, Peer, Sent, Ticket},
+    link::{
+        Audience, Event, Header, Link, MAX_NOTICE, Outgoing, Patience, Peer, Sent, SingleCopy,
+        Ticket,
+    },
 };
+use plenum_kernels::Store;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -137,6 +141,7 @@ impl Matcher {
         header: &Header,
         payload: Buf<'_>,
         audience: Audience,
+        single_copy: SingleCopy,
     ) -> Result<bool> {
         self.send_by(
             route,
@@ -144,7 +149,7 @@ impl Matcher {
             #[inline(always)]
             |link, ticket| {
                 let mut message = Outgoing::new(route.peer, header, payload.bytes(), ticket);
-                message.audience = audience;
+                (message.audience, message.single_copy) = (audience, single_copy);
                 // SAFETY: a loan is recorded, so the payload is not written, freed or given back to
                 // the caller before the link has returned it.
                 unsafe { link.send_zcopy(message) }
@@ -275,7 +280,13 @@ impl Matcher {
         let (ticket, link) =
             (state.queues.loans.next_ticket(route.task), &mut state.links[route.link]);
         // SAFETY: as in `send`.
-        if unsafe { link.fetch(handle, into.start(), into.len(), ticket) }? == Sent::Lent {
+        let sent = unsafe {
+            match into.store() {
+                Store::Cached => link.fetch(handle, into.start(), into.len(), ticket),
+                Store::Streaming => link.fetch_streaming(handle, into.start(), into.len(), ticket),
+            }
+        };
+        if sent? == Sent::Lent {
             self.add_loan(state, route, into);
         }
         Ok(())
