@@ -5,6 +5,7 @@
 
 use std::{
     ffi::{CStr, c_int},
+    mem::transmute,
     sync::OnceLock,
 };
 
@@ -20,6 +21,7 @@ use slab::Slab;
 
 use crate::{
     abi::Handle,
+    loader::{self, Symbol},
     mpi::{Mpi, call},
 };
 
@@ -77,7 +79,11 @@ struct MpiLink {
     /// Counts of envelopes: sent to each rank, and received from all.
     sent: Vec<u64>,
     received: u64,
+    /// Open MPI's switch for yielding in its progress. It gives the earlier setting.
+    set_yield: Option<SetYield>,
 }
+
+type SetYield = extern "C" fn(bool) -> bool;
 
 impl Plugin for MpiLink {
     const NAME: &'static CStr = c"mpi";
@@ -92,6 +98,9 @@ impl Plugin for MpiLink {
         let &(mpi, world) = WORLD.get().expect("`transport` has set it");
         let (rank, sent) = (mpi.rank(world) as c_int, vec![0; mpi.size(world)]);
         let (ranks, requests, transfers, spare, offered) = Default::default();
+        // SAFETY: Open MPI declares it so.
+        let set_yield = loader::global(c"opal_progress_set_yield_when_idle")
+            .map(|set| unsafe { transmute::<Symbol, SetYield>(set) });
         let arrived = vec![0; size_of::<Envelope>() + EAGER];
         Ok(Self {
             mpi,
@@ -105,6 +114,7 @@ impl Plugin for MpiLink {
             offered,
             sent,
             received: 0,
+            set_yield,
         })
     }
 }
@@ -120,13 +130,16 @@ impl MpiLink {
         self.transfers.push(transfer);
     }
 
-    fn untrack(&mut self, index: usize) -> (Handle, Transfer) {
+    fn request(&self, index: usize) -> Handle {
         let (mut words, len) = ([0; 2], self.words());
-        words
-            .iter_mut()
-            .zip(self.requests.drain(index * len..(index + 1) * len))
-            .for_each(|(to, from)| *to = from);
-        (Handle(bytemuck::cast::<[u32; 2], usize>(words)), self.transfers.remove(index))
+        words[..len].copy_from_slice(&self.requests[index * len..][..len]);
+        Handle(bytemuck::cast::<[u32; 2], usize>(words))
+    }
+
+    fn untrack(&mut self, index: usize) -> Transfer {
+        let len = self.words();
+        self.requests.drain(index * len..(index + 1) * len);
+        self.transfers.remove(index)
     }
 
     /// # Safety
@@ -144,7 +157,7 @@ impl MpiLink {
         unsafe {
             call!(mpi.Isend(start, len as c_int, mpi.abi.byte, to, tag, self.world, &mut request))
         };
-        if mpi.test(&mut request) {
+        if self.without_yield(|_| mpi.test(&mut request)) {
             self.recycle(transfer.buffer);
             return Sent::Done;
         }
@@ -210,15 +223,32 @@ impl MpiLink {
         }
     }
 
+    /// Runs `poll` with Open MPI's yielding switched off. Plenum yields between polls itself, and a second
+    /// yield inside each would double the time until a message is seen.
+    fn without_yield<T>(&mut self, poll: impl FnOnce(&mut Self) -> T) -> T {
+        let earlier = self.set_yield.map(|set| (set, set(false)));
+        let result = poll(self);
+        if let Some((set, was_on)) = earlier {
+            set(was_on);
+        }
+        result
+    }
+
     /// Takes out a transfer that has ended.
     fn next_ended(&mut self) -> Option<Transfer> {
+        // The oldest wildcard receive is the next to match. Open MPI's `MPI_Testany` would not look at it
+        // again after making progress, and the rank would give up its core with the message there.
+        if self.transfers.len() == RECEIVES {
+            let mut oldest = self.request(0);
+            return self.mpi.test(&mut oldest).then(|| self.untrack(0));
+        }
         let (mpi, mut index, mut has_ended) = (self.mpi, 0, 0);
         let (count, requests) = (self.transfers.len() as c_int, self.requests.as_mut_ptr().cast());
         // SAFETY: there are `count` handles, which the allocator has aligned for either width.
         unsafe {
             call!(mpi.Testany(count, requests, &mut index, &mut has_ended, mpi.abi.status_ignore))
         };
-        (has_ended != 0 && index >= 0).then(|| self.untrack(index as usize).1)
+        (has_ended != 0 && index >= 0).then(|| self.untrack(index as usize))
     }
 
     /// Polls, and drops whatever has come.
@@ -235,7 +265,8 @@ impl Link for MpiLink {
     }
 
     fn sizes(&self) -> Sizes {
-        Sizes { least: 256 << 10, usual: 1 << 20, ..Sizes::all(16 << 20) }
+        // The MPI pipelines a long message itself, and each one costs a rendezvous.
+        Sizes { least: 4 << 20, usual: 4 << 20, ..Sizes::all(16 << 20) }
     }
 
     fn connect(&mut self, peer: Peer, address: &[u8]) -> Result<()> {
@@ -261,7 +292,7 @@ impl Link for MpiLink {
 
     fn poll(&mut self, _: Option<Peer>) -> Option<Event<'_>> {
         let buffer = loop {
-            match self.next_ended()? {
+            match self.without_yield(Self::next_ended)? {
                 Transfer { rank: None, buffer, .. } => break buffer,
                 Transfer { ticket, buffer, .. } => {
                     self.recycle(buffer);
@@ -334,9 +365,6 @@ impl Drop for MpiLink {
             self.discard();
             std::thread::yield_now();
         }
-        while !self.transfers.is_empty() {
-            let (request, _buffer) = self.untrack(0);
-            mpi.cancel(request);
-        }
+        (0..RECEIVES).for_each(|index| mpi.cancel(self.request(index)));
     }
 }

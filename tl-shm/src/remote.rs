@@ -126,14 +126,17 @@ pub(crate) fn can_read(pid: u32, address: u64, expected: u64) -> bool {
 pub(crate) fn probe() -> KernelCopy {
     const LONG: usize = 128 << 10;
     const OFFER_NANOS: u128 = 700;
-    let (source, mut copy) = (vec![1u8; LONG], vec![1u8; LONG]);
-    let (from, to, pid) = (source.as_ptr(), copy.as_mut_ptr(), std::process::id());
+    // Buffers from `malloc` are aligned like these two, which makes the kernel's copy several times slower
+    // on some of AMD's processors.
+    let (mut both, pid) = (vec![1u8; 2 * LONG + 16], std::process::id());
+    let from = both.as_mut_ptr();
+    let to = from.wrapping_add(LONG + 16);
     let least_nanos = |copy: &dyn Fn() -> bool| {
         let timed =
             |_| Some(Instant::now()).filter(|_| copy()).map(|start| start.elapsed().as_nanos());
         (0..4).map(timed).min().flatten()
     };
-    // SAFETY: both vectors are that long.
+    // SAFETY: both parts of the vector are that long.
     let by_kernel = |len| {
         least_nanos(&|| unsafe {
             kernel_copy(pid, from.expose_provenance() as u64, to, len, false)

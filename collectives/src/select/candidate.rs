@@ -68,10 +68,16 @@ impl Candidate {
     }
 
     /// The candidate for ranks that are split into hosts, which `network` joins.
-    pub(super) fn hierarchy(network: &Self, settings: &Settings, has_shared_memory: bool) -> Self {
+    pub(super) fn hierarchy(
+        network: &Self,
+        settings: &Settings,
+        facts: &Facts,
+        has_shared_memory: bool,
+    ) -> Self {
         let own = &settings.cl_hier_tune;
         let user = if own.rules.is_empty() { &settings.tune } else { own };
         names::warn_of_unknown(HIERARCHY, user);
+        let if_crowded = if facts.crowded { defaults::ACROSS_CROWDED_HOSTS } else { "" };
         let off_unless_asked = if has_shared_memory { "" } else { "0" };
         Self {
             name: HIERARCHY.into(),
@@ -79,7 +85,7 @@ impl Candidate {
             tunings: network.tunings.clone(),
             memory: network.memory,
             allows_hierarchical: true,
-            built_in: parse(&[defaults::ACROSS_HOSTS, off_unless_asked]),
+            built_in: parse(&[defaults::ACROSS_HOSTS, if_crowded, off_unless_asked]),
             user: user.clone(),
         }
     }

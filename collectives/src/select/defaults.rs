@@ -94,6 +94,12 @@ pub(super) const ACROSS_HOSTS: &str = "\
     alltoall:2k-inf:[5-63]:0#\
     alltoall:4k-inf:0";
 
+/// On top of those, if ranks outnumber cores. A message then costs more in processor time than in latency,
+/// so the fewest messages win.
+pub(super) const ACROSS_CROWDED_HOSTS: &str = "\
+    allreduce:0-16k:@leaders#\
+    allgather,alltoall:0-32k:30";
+
 /// Above any other, so that shared memory wins wherever it reaches.
 pub const SHM_SCORE: u32 = 40;
 /// Above any network's, so that the hierarchy wins wherever it has an algorithm.

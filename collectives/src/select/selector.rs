@@ -145,7 +145,7 @@ impl Selector {
             .map(|transport| Candidate::transport(transport, shared, &settings, facts))
             .collect();
         if let Some(network) = candidates.first().filter(|_| facts.has_hierarchy && hosts > 1) {
-            candidates.insert(0, Candidate::hierarchy(network, &settings, shared.is_some()));
+            candidates.insert(0, Candidate::hierarchy(network, &settings, facts, shared.is_some()));
         }
         let calls = |kind| Calls { kind: Kind::VARIANTS[kind], memory: Memory::Host, team_size };
         Rc::new(ScoreMap(std::array::from_fn(|kind| self.ranges(&candidates, calls(kind)))))

@@ -16,6 +16,9 @@ use crate::p2p::{FragmentSizes, Tuning};
 /// Any less for one peer would make fragments that cost more to send than to copy.
 const LEAST_UNREAD: usize = 4 << 10;
 
+/// Shared memory with shorter fragments than this, or than the network needs, would slow the network down.
+const LEAST_FOR_NETWORK: u32 = 256 << 10;
+
 /// Across hosts, ranks that share a host use `shared` memory between them, if its fragments are long enough.
 pub(super) fn tuning(
     kind: Kind,
@@ -27,7 +30,9 @@ pub(super) fn tuning(
     let (own, one_host) = (settings.transport(&transport.name), transport.one_host);
     let Sizes { least, usual, largest, within_host } = transport.sizes;
     let Layout { hosts, max_ppn, .. } = facts.layout;
-    let shared = shared.filter(|shared| hosts > 1 && max_ppn > 1 && shared.sizes.largest >= least);
+    let shared = shared.filter(|shared| {
+        hosts > 1 && max_ppn > 1 && shared.sizes.largest >= least.min(LEAST_FOR_NETWORK)
+    });
     let limit = match shared {
         Some(shared) => largest.min(shared.sizes.largest),
         None if max_ppn > 1 => largest.min(within_host),
@@ -48,7 +53,9 @@ pub(super) fn tuning(
     };
     let largest = own.chunk_size.unwrap_or(usual as usize).min(limit as usize);
     let radix = if one_host { defaults::SHARED_RADIX } else { defaults::NETWORK_RADIX };
-    let limits_window = !one_host && own.window.is_none();
+    // Rounds within a host leave the network idle, unless others run beside them.
+    let is_mixed = shared.is_some() && facts.layout.team_size <= defaults::WINDOW;
+    let limits_window = !one_host && own.window.is_none() && !is_mixed;
     // It cuts some reductions, and so decides the order of their sums. The link's limits must not enter.
     let scratch =
         own.chunk_size.map_or(defaults::SCRATCH, |size| defaults::SCRATCH_FRAGMENTS * size);
