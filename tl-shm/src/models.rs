@@ -1,4 +1,4 @@
-//! Loom models of the FIFO, doorbell, watermark, chunk and ping-pong protocols: the shipped code, with two
+//! Loom models of the FIFO, doorbell, watermark, chunk, ping-pong and offer protocols: the shipped code, with two
 //! slots.
 //!
 //! Loom fails a model if a slot or chunk is written while it may still be read, or read before its
@@ -15,7 +15,9 @@ use plenum_components::link::{Header, Patience};
 use crate::chunks::{ChunkRef, Chunks, Credits};
 use crate::descriptor::{Buffer, Descriptor};
 use crate::fifo::{Channel, INLINE, connected};
+use crate::offer::{Offer, Place, Stage};
 use crate::ping_pong::PingPongs;
+use crate::primitive::AtomicU32;
 
 fn check(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
@@ -258,4 +260,65 @@ fn a_ping_pong_buffer_has_one_user_at_a_time() {
         peer.join().unwrap();
     });
     assert!(HAS_COME_BACK.load(Relaxed));
+}
+
+const SOMEWHERE: Place = Place { address: 1 << 40, offset: 7, heap: 3, flag: 1 };
+
+fn leaked_offer() -> &'static Offer {
+    Box::leak(Box::default())
+}
+
+#[test]
+fn the_second_half_of_an_offer_is_copied_once_and_before_either_end_goes_on() {
+    static HAS_HELPED: AtomicBool = AtomicBool::new(false);
+    for can_write in [true, false] {
+        check(3, move || {
+            // The first cell is the payload, and the second its destination.
+            let (pool, offer) = (Pool::new(), leaked_offer());
+            pool.0[0].set(5);
+            let copy = move || pool.0[1].set(pool.0[1].get() + pool.0[0].get());
+            let sender = thread::spawn(move || {
+                offer.help(|target| {
+                    assert_eq!(target, SOMEWHERE);
+                    can_write.then(copy).is_some()
+                });
+                if offer.stage() == Stage::Done {
+                    pool.0[0].set(0);
+                }
+            });
+            pool.0[1].set(0);
+            offer.ask(SOMEWHERE);
+            let is_written = loop {
+                match offer.end_help() {
+                    Some(is_written) => break is_written,
+                    None => thread::yield_now(),
+                }
+            };
+            HAS_HELPED.fetch_or(is_written, Relaxed);
+            (!is_written).then(copy);
+            assert!(offer.close(Stage::Done));
+            assert_eq!(pool.0[1].get(), 5);
+            sender.join().unwrap();
+        });
+    }
+    assert!(HAS_HELPED.load(Relaxed));
+}
+
+#[test]
+fn an_offer_that_still_stands_has_not_been_changed() {
+    static HAS_STOOD: AtomicBool = AtomicBool::new(false);
+    check(3, || {
+        // The payload is atomic here, because reading one that has been withdrawn is a race by design.
+        let (offer, payload) = (leaked_offer(), &*Box::leak(Box::new(AtomicU32::new(1))));
+        let sender = thread::spawn(move || {
+            let was_closed = offer.withdraw();
+            payload.store(2, Relaxed);
+            was_closed
+        });
+        let (read, stands) = (payload.load(Relaxed), offer.close(Stage::Done));
+        HAS_STOOD.fetch_or(stands, Relaxed);
+        assert!(read == 1 || !stands);
+        assert_eq!(sender.join().unwrap(), stands);
+    });
+    assert!(HAS_STOOD.load(Relaxed));
 }

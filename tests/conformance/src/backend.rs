@@ -5,7 +5,7 @@ use plenum_tests::{build_for_gpu, can_make_hosts, left_out};
 
 use crate::{
     gpu::{anywhere, on_gpu},
-    trial::{Allocate, on_host},
+    trial::{Allocate, in_heap_or_not, on_host},
 };
 
 /// A transport in one set-up, and the teams to try it with.
@@ -59,6 +59,15 @@ impl Backend {
             .with("UCC_TL_SHM_FLAT_RANKS", "3"),
             shm("named", "shared memory in /dev/shm", &[2, 5, 17])
                 .with("UCC_TL_SHM_BACKING", "named"),
+            Self {
+                small_fragments: false,
+                allocate: in_heap_or_not,
+                prefix: Some("OMPI"),
+                ..shm("single", "single copy, by the kernel and from the shared heap", &[2, 3, 5])
+            }
+            .with("UCC_TL_SHM_SINGLE_COPY", "yes")
+            .with("UCC_CROWDED", "no")
+            .with("UCC_SPIN_COUNT", "50"),
             ucp("ucx-shm", "UCX on shared memory", &[2, 3, 5, 8]).with("UCX_TLS", "sm,self"),
             Self {
                 small_fragments: false,

@@ -1,9 +1,12 @@
 //! One member's run of one case.
 
-use std::time::Duration;
+use std::{
+    hash::{BuildHasher, RandomState},
+    time::Duration,
+};
 
 use plenum::{
-    Team,
+    SharedBuffer, Team,
     raw::{Buf, Options, Request},
 };
 
@@ -45,6 +48,27 @@ impl Memory for Host {
 
     fn contents(&self) -> Vec<u8> {
         self.bytes[self.start..].into()
+    }
+}
+
+/// In the shared heap or, half of the time, in ordinary memory, so that the ranks of a call differ.
+pub(crate) fn in_heap_or_not(contents: &[u8]) -> Box<dyn Memory> {
+    // A small buffer is a vector, which need not start on a cache line.
+    if contents.len() < 32 << 10 || RandomState::new().hash_one(0) & 1 == 0 {
+        return on_host(contents);
+    }
+    let mut buffer = SharedBuffer::zeroed(contents.len());
+    buffer.copy_from_slice(contents);
+    Box::new(buffer)
+}
+
+impl Memory for SharedBuffer<u8> {
+    fn address(&mut self) -> *mut u8 {
+        self.as_mut_ptr()
+    }
+
+    fn contents(&self) -> Vec<u8> {
+        self.to_vec()
     }
 }
 

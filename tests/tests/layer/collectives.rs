@@ -78,3 +78,12 @@ fn threads_files_and_children(mpi: Mpi) {
     let all = summary.taken("bcast") >= rounds && summary.taken("allreduce") >= 2 * rounds;
     assert!(all, "{}", summary.json);
 }
+
+under!(handles_that_look_alike_on_only_some_ranks: open_mpi, debian, mpich);
+fn handles_that_look_alike_on_only_some_ranks(mpi: Mpi) {
+    let Some(job) = Job::cases(mpi, "3", &["groups", "renamed_type", "late_delete"]) else {
+        return;
+    };
+    let summary = job.pass().summary();
+    assert!(summary.taken("bcast") == 5 && summary.taken("allreduce") >= 12, "{}", summary.json);
+}

@@ -9,6 +9,7 @@ mod collectives;
 mod diagnosis;
 mod job;
 mod languages;
+mod single_copy;
 mod start_up;
 mod summary;
 mod summary_file;

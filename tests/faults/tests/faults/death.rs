@@ -36,6 +36,14 @@ fn in_a_collective() {
     });
 }
 
+#[test]
+fn while_the_kernel_copies_between_the_ranks() {
+    let variables = [("UCC_TL_SHM_SINGLE_COPY", "yes")];
+    let ended = start_with(Transport::Shm, 4, &["die-in", "alltoall"], &variables).wait();
+    ended.assert_ready_on("shm");
+    judge("single copy", &ended);
+}
+
 /// A job whose rank 1 gets `signal` while it copies a message into shared memory.
 fn signalled_in_a_send(transport: Transport, signal: i32) -> Option<Running> {
     let part = ["signal-in-send", &signal.to_string()];
