@@ -8,6 +8,17 @@ enum { MOST_RANKS = 4, WARM_UP = 32, SAMPLES = 48, IDLE_CALLS = 4096 };
 /* Every element that a rank sends is its rank plus one. `last` is what rank 0 must find at the end of its output. */
 struct call { const char *name; ucc_coll_type_t type; int root, inputs, outputs; double last; };
 
+static inline __attribute__((always_inline)) void complete(ucc_coll_req_h request)
+{
+    OK(ucc_collective_post(request));
+    if (me != 0) meet();
+    while (ucc_collective_test(request) == UCC_INPROGRESS) {
+        ucc_context_progress(context);
+        if (me != 0) usleep(50);
+    }
+    OK(ucc_collective_test(request));
+}
+
 static void collective(const struct call *call, const char *label)
 {
     double in[MOST_RANKS], out[MOST_RANKS] = {0};
@@ -22,17 +33,35 @@ static void collective(const struct call *call, const char *label)
     if (me == 0) meet(); /* the others have posted */
     CALLGRIND_TOGGLE_COLLECT;
     OK(ucc_collective_init(&args, &request, team));
-    OK(ucc_collective_post(request));
-    if (me != 0) meet();
-    while (ucc_collective_test(request) == UCC_INPROGRESS) {
-        ucc_context_progress(context);
-        if (me != 0) usleep(50);
-    }
-    OK(ucc_collective_test(request));
+    complete(request);
     OK(ucc_collective_finalize(request));
     CALLGRIND_TOGGLE_COLLECT;
     CALLGRIND_DUMP_STATS_AT(label);
     CHECK(me != 0 || (call->outputs ? out[call->outputs - 1] : in[0]) == call->last);
+}
+
+/* The same call again and again on one persistent request, which only posts and tests. */
+static void restarts(const char *label)
+{
+    double in = me + 1, out;
+    ucc_coll_req_h request;
+    ucc_coll_args_t args = {
+        .mask = UCC_COLL_ARGS_FIELD_FLAGS, .flags = UCC_COLL_ARGS_HINT_OPTIMIZE_LATENCY | UCC_COLL_ARGS_FLAG_PERSISTENT,
+        .coll_type = UCC_COLL_TYPE_ALLREDUCE, .op = UCC_OP_SUM,
+        .src.info = {&in, 1, UCC_DT_FLOAT64, UCC_MEMORY_TYPE_HOST},
+        .dst.info = {&out, 1, UCC_DT_FLOAT64, UCC_MEMORY_TYPE_HOST}};
+    OK(ucc_collective_init(&args, &request, team));
+    for (int round = -WARM_UP; round < SAMPLES; round++) {
+        out = 0;
+        meet();
+        if (me == 0) meet();
+        CALLGRIND_TOGGLE_COLLECT;
+        complete(request);
+        CALLGRIND_TOGGLE_COLLECT;
+        CALLGRIND_DUMP_STATS_AT(round < 0 ? "warm-up" : label);
+        CHECK(out == size * (size + 1) / 2);
+    }
+    OK(ucc_collective_finalize(request));
 }
 
 static void idle(const char *label)
@@ -43,10 +72,19 @@ static void idle(const char *label)
     CALLGRIND_DUMP_STATS_AT(label);
 }
 
+/* What the marks around a call cost. */
+static void nothing(void)
+{
+    CALLGRIND_TOGGLE_COLLECT;
+    CALLGRIND_TOGGLE_COLLECT;
+    CALLGRIND_DUMP_STATS_AT("nothing 1");
+}
+
 int main(int argc, char **argv)
 {
     start(argc, argv);
     CHECK(size <= MOST_RANKS);
+    nothing();
 
     const double sum = size * (size + 1) / 2;
     const struct call calls[] = {
@@ -62,11 +100,16 @@ int main(int argc, char **argv)
     for (char **name = argv + 4; *name; name++) {
         const struct call *call = calls;
         while (call < end && strcmp(call->name, *name)) call++;
-        CHECK(call < end || !strcmp(*name, "idle-progress"));
+        const int is_idle = !strcmp(*name, "idle-progress");
         char label[64];
-        snprintf(label, sizeof label, "%s %d", *name, call < end ? 1 : IDLE_CALLS);
+        snprintf(label, sizeof label, "%s %d", *name, is_idle ? IDLE_CALLS : 1);
+        if (!strcmp(*name, "allreduce-restart")) {
+            restarts(label);
+            continue;
+        }
+        CHECK(call < end || is_idle);
         for (int round = -WARM_UP; round < SAMPLES; round++)
-            call < end ? collective(call, round < 0 ? "warm-up" : label) : idle(round < 0 ? "warm-up" : label);
+            is_idle ? idle(round < 0 ? "warm-up" : label) : collective(call, round < 0 ? "warm-up" : label);
     }
     finish();
 }

@@ -13,6 +13,25 @@ SECONDS_PER_JOB = 1800
 DUMP = re.compile(r"Client Request: (\S+) (\d+)$.*?^totals: (\d+)", re.MULTILINE | re.DOTALL)
 
 
+def environment_with(settings: dict[str, str]) -> dict[str, str]:
+    """The environment of a rank, which has none of the user's settings."""
+    return {name: value for name, value in os.environ.items() if "UCC_" not in name} | SETTINGS | settings
+
+
+def callgrind(profile: Path) -> tuple[str, ...]:
+    """The command that a counted rank runs behind."""
+    return ("valgrind", "-q", "--tool=callgrind", "--collect-atstart=no", "--combine-dumps=yes", "--dump-instr=yes",
+            "--compress-strings=no", "--compress-pos=no", f"--callgrind-out-file={profile}")
+
+
+def samples_in(profile: Path) -> dict[str, list[float]]:
+    """The instructions of a call in each dump, by the dump's label."""
+    samples: dict[str, list[float]] = {}
+    for label, batch, total in DUMP.findall(profile.read_text()):
+        samples.setdefault(label, []).append(int(total) / int(batch))
+    return samples
+
+
 class Program:
     """The program `name`, linked with `library`. Its files are in the empty folder `work`."""
 
@@ -24,8 +43,7 @@ class Program:
 
     def run(self, size: int, arguments: list[str], settings: dict[str, str], wrapper: tuple[str, ...] = ()) -> str:
         """Runs the ranks together, rank 0 behind `wrapper`, and gives their output. If one fails, all are ended."""
-        environment = {name: value for name, value in os.environ.items() if "UCC_" not in name}
-        environment |= SETTINGS | settings | {"LD_LIBRARY_PATH": str(self.work)}
+        environment = environment_with(settings | {"LD_LIBRARY_PATH": str(self.work)})
         memory, output = self.work / "memory", self.work / "output"
         memory.write_text("")
         output.write_text("")
@@ -48,12 +66,7 @@ class Program:
     def count(
         self, size: int, arguments: list[str], settings: dict[str, str], keep: Path | None = None
     ) -> dict[str, list[float]]:
-        """Runs rank 0 under callgrind. Gives the instructions of a call in each dump, by the dump's label."""
+        """Runs rank 0 under callgrind. Gives the samples in its profile."""
         profile = (keep or self.work) / f"callgrind.{size}"
-        self.run(size, arguments, settings, (
-            "valgrind", "-q", "--tool=callgrind", "--collect-atstart=no", "--combine-dumps=yes",
-            "--compress-strings=no", f"--callgrind-out-file={profile}"))
-        samples: dict[str, list[float]] = {}
-        for label, batch, total in DUMP.findall(profile.read_text()):
-            samples.setdefault(label, []).append(int(total) / int(batch))
-        return samples
+        self.run(size, arguments, settings, callgrind(profile))
+        return samples_in(profile)
