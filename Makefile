@@ -11,7 +11,7 @@
 # make lint            check formatting, the source's layout, Clippy, rustdoc, Python and shell
 # make gpu-bundle      pack the GPU tests and benchmarks, for a machine that has a GPU but no tools
 # make bench           run the Criterion benchmarks, then time the library beside its peers
-# make instructions    count the instructions of short calls, and compare them with those of the last release, or of BASE=libucc.so.1
+# make instructions    count the instructions of short calls, through the C API and the MPI layer, against their limits
 # make growth          measure memory, instructions and allgathers with 4 to 256 ranks on this host
 
 PREFIX ?= /usr/local
@@ -163,16 +163,10 @@ bench:
 	$(MAKE) install PROFILE=release PREFIX='$(scratch)/bench' LIBDIR=lib DESTDIR=
 	benches/yardstick/compare --lib '$(scratch)/bench/lib/libucc.so.1' --bare
 
-# The last release, from the repository's history.
-BASE ?= $(scratch)/last-release/target/release/libucc.so
-$(scratch)/last-release/target/release/libucc.so:
-	mkdir -p '$(scratch)/last-release'
-	git archive 6885243 | tar -x -C '$(scratch)/last-release'
-	cd '$(scratch)/last-release' && $(CARGO) build --release -p plenum-capi --target-dir target
-
-instructions: $(BASE)
-	$(build) -p plenum-capi
-	benches/instructions $(BASE) '$(built)/libucc.so'
+instructions:
+	$(build) -p plenum-capi -p plenum-mpi
+	benches/yardstick/peers ompi
+	benches/instructions --c-api '$(built)/libucc.so' --layer '$(built)/libplenum_mpi.so'
 
 growth:
 	$(build) -p plenum-capi

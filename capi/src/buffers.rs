@@ -3,10 +3,10 @@
 use std::{ffi::c_void, ptr};
 
 use plenum::{
-    Datatype, Error, Result,
+    Error, Result,
     raw::{Blocks, Buf, MemoryKind},
 };
-use plenum_components::{Memory, error, memory};
+use plenum_components::{Memory, cold_path, error, memory};
 
 use crate::{
     abi::{self, BufferInfo, BufferInfoV},
@@ -116,44 +116,64 @@ impl BufferInfo {
     ///
     /// # Safety
     /// The caller of the collective has filled this side in.
-    #[inline(always)]
     pub(crate) unsafe fn whole(&self) -> Result<Buf<'static>> {
-        let size = Type(self.datatype).predefined().map_or(0, Datatype::size);
-        // Within these bounds nothing can overflow, so there is no more to check.
-        let is_common = size != 0
-            && needs_no_gpu(self.mem_type)
-            && (1..=u32::MAX.into()).contains(&self.count)
-            && self.buffer.cast_signed() > 0;
-        // SAFETY: the caller's promise.
-        unsafe {
-            match is_common {
-                true => Ok(region(self.buffer, self.count as usize * size, self.mem_type)),
-                false => self.checked_whole(),
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::whole`].
-    #[cold]
-    #[inline(never)]
-    unsafe fn checked_whole(&self) -> Result<Buf<'static>> {
         // SAFETY: the caller's promise.
         unsafe { Elements::new(self.buffer, self.datatype, self.mem_type)?.slice(0, self.count) }
+    }
+
+    /// As [`Self::whole`], whose contract it has, for a process with no GPU and arguments that need no more checks.
+    #[inline(always)]
+    pub(crate) unsafe fn common(&self) -> Option<Buf<'static>> {
+        // Within these bounds nothing can overflow.
+        if let Some(datatype) = Type(self.datatype).predefined()
+            && needs_no_gpu(self.mem_type)
+            && (1..=i32::MAX as u64).contains(&self.count)
+            && self.buffer.cast_signed() > 0
+        {
+            let len = self.count as usize * usize::from(datatype.size() as u8);
+            // SAFETY: the caller's promise.
+            return Some(unsafe { region(self.buffer, len, abi::MEMORY_TYPE_HOST) });
+        }
+        cold_path();
+        None
+    }
+
+    /// [`Self::common`] of this side and of `other`, if they have the same count and datatype.
+    #[inline(always)]
+    pub(crate) unsafe fn common_with(&self, other: &Self) -> Option<(Buf<'static>, Buf<'static>)> {
+        let Self { count, datatype, .. } = *self;
+        if other.count != count || other.datatype != datatype {
+            cold_path();
+            return None;
+        }
+        // SAFETY: the caller's promise, for both sides.
+        unsafe { Some((self.common()?, Self { count, datatype, ..*other }.common()?)) }
+    }
+
+    /// [`Self::common`] as `members` equal blocks.
+    #[inline(always)]
+    pub(crate) unsafe fn common_blocks(&self, members: usize) -> Option<Blocks<'static>> {
+        let stride =
+            self.count_for_each(members).wrapping_mul(Type(self.datatype).predefined()?.size());
+        // SAFETY: the caller's promise.
+        Some(Blocks::Even { whole: unsafe { self.common() }?, stride })
+    }
+
+    #[inline(always)]
+    fn count_for_each(&self, members: usize) -> usize {
+        // A division can cost as much as the rest of init.
+        match members.is_power_of_two() {
+            true => self.count as usize >> members.trailing_zeros(),
+            false => self.count as usize / members,
+        }
     }
 
     /// The elements as `members` equal blocks. The core checks that the count divides evenly.
     ///
     /// # Safety
     /// As for [`Self::whole`].
-    #[inline(always)]
     pub(crate) unsafe fn blocks(&self, members: usize) -> Result<Blocks<'static>> {
-        let size = Type(self.datatype).size()?;
-        // A division can cost as much as the rest of init.
-        let each = match members.is_power_of_two() {
-            true => self.count as usize >> members.trailing_zeros(),
-            false => self.count as usize / members,
-        };
+        let (size, each) = (Type(self.datatype).size()?, self.count_for_each(members));
         // SAFETY: the caller's promise.
         Ok(Blocks::Even { whole: unsafe { self.whole() }?, stride: each * size })
     }

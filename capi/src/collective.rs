@@ -4,17 +4,21 @@
 //! Callers leave junk in every field that the collective, this rank's role or IN_PLACE makes needless.
 //! The table above `ucc_coll_args_t` in the header says which those are, and this file follows it.
 
-use std::time::Duration;
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
 
 use plenum::{
-    Error, ErrorKind, Kind, Result,
+    Error, ErrorKind, Kind, Op, Result,
     raw::{
         Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Callback,
         Collective, Fan, Gather, Options, Reduce, ReduceScatter, Reduction, Request, Scatter,
         Status,
     },
 };
-use plenum_components::error;
+use plenum_components::{cold_path, error};
+use strum::VariantArray;
 
 use crate::{
     abi::{self, BufferInfo, CollArgs, Side},
@@ -24,7 +28,7 @@ use crate::{
     onesided,
     pointers::{In, Out, RequestHandle},
     rejected::{post_barrier_instead, repair_count},
-    status::guard,
+    status::{guard, panicked},
     team::{ReadyTeam, Team},
 };
 
@@ -37,11 +41,44 @@ extern "C" fn ucc_collective_init(
     request: Out<RequestHandle>,
     team: Handle<Team>,
 ) -> Status {
-    guard(
-        "ucc_collective_init",
-        #[inline(always)]
-        || init(args, request, team).map(drop),
-    )
+    /// Each common collective has a copy of its own, from which the compiler drops what the others need.
+    #[inline(never)]
+    extern "C" fn init_as<const KIND: u8>(
+        args: In<CollArgs>,
+        mut request: Out<RequestHandle>,
+        team: Handle<Team>,
+    ) -> Status {
+        let kind = const { Kind::from_repr(KIND).unwrap() };
+        let is_done = catch_unwind(AssertUnwindSafe(
+            #[inline(always)]
+            || try_init(kind, &args, &mut request, &team),
+        ));
+        match is_done {
+            Ok(Some(())) => Status::OK,
+            Ok(None) => init_any(args, request, team),
+            Err(panic) => panicked("ucc_collective_init", panic),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn init_any(
+        args: In<CollArgs>,
+        request: Out<RequestHandle>,
+        team: Handle<Team>,
+    ) -> Status {
+        guard("ucc_collective_init", || init(args, request, team).map(drop))
+    }
+
+    macro_rules! by_kind {
+        ($($common:ident)*) => {
+            match args.if_any().map(|args| args.coll_type) {
+                $(Some(bit) if bit == 1 << Kind::$common as u8 => init_as::<{ Kind::$common as u8 }>(args, request, team),)*
+                _ => init_any(args, request, team),
+            }
+        };
+    }
+    by_kind!(Barrier Bcast Allreduce Reduce ReduceScatter Allgather Alltoall)
 }
 
 #[unsafe(no_mangle)]
@@ -75,54 +112,46 @@ extern "C" fn ucc_collective_finalize(request: RequestHandle) -> Status {
     )
 }
 
-/// Creates the request. Each common collective without options (as in MPI's blocking calls) gets its
-/// own copy of the code, from which the compiler removes the branches for all the others.
+/// Creates the request on the short path: for a valid call with no options, as MPI's blocking calls are, on
+/// predefined datatypes. Otherwise nothing is done.
 #[inline(always)]
+fn try_init(
+    kind: Kind,
+    args: &In<CollArgs>,
+    handle: &mut Out<RequestHandle>,
+    team: &Handle<Team>,
+) -> Option<()> {
+    const OPTION_FIELDS: u64 =
+        abi::COLL_ARGS_FIELD_TAG | abi::COLL_ARGS_FIELD_ACTIVE_SET | abi::COLL_ARGS_FIELD_CB;
+    const OPTION_FLAGS: u64 = abi::COLL_ARGS_FLAG_PERSISTENT | abi::COLL_ARGS_FLAG_TIMEOUT;
+
+    if let (Some(args), Some(handle)) = (args.if_any(), handle.if_any())
+        && let Some(team) = team.if_valid()
+        && let Some(team) = team.if_ready()
+        && args.mask & OPTION_FIELDS == 0
+        && let flags = flags_of(args)
+        && flags & OPTION_FLAGS == 0
+        && !team.workarounds.refuses(kind)
+        && let arguments = (Arguments { args, team, flags })
+        // SAFETY: the API leaves the buffers to the library while the request runs, and they are not lists.
+        && let Some(request) = unsafe {
+            team.core.try_init(#[inline(always)] move || arguments.common_collective(kind), arguments.is_blocking())
+        }
+    {
+        handle.write(RequestHandle::new(request));
+        return Some(());
+    }
+    cold_path();
+    None
+}
+
 fn init(
     args: In<CollArgs>,
     mut handle: Out<RequestHandle>,
     team: Handle<Team>,
 ) -> Result<RequestHandle> {
-    const OPTION_FIELDS: u64 =
-        abi::COLL_ARGS_FIELD_TAG | abi::COLL_ARGS_FIELD_ACTIVE_SET | abi::COLL_ARGS_FIELD_CB;
-    const OPTION_FLAGS: u64 = abi::COLL_ARGS_FLAG_PERSISTENT | abi::COLL_ARGS_FLAG_TIMEOUT;
-
     let (args, team, handle) = (args.get("args")?, team.get()?.ready()?, handle.get("request")?);
-    let flags = flags_of(args);
-    let has_options = args.mask & OPTION_FIELDS != 0 || flags & OPTION_FLAGS != 0;
-    macro_rules! specialise {
-        ($($common:ident)*) => {
-            match args.coll_type {
-                _ if has_options => init_any(args, team, flags),
-                $(bit if bit == 1 << Kind::$common as u8 => {
-                    init_plain::<{ Kind::$common as u8 }>(args, team, flags)
-                })*
-                _ => init_any(args, team, flags),
-            }
-        };
-    }
-    let request = specialise!(Barrier Bcast Allreduce Reduce ReduceScatter Allgather Alltoall)?;
-    Ok(*handle.write(RequestHandle::new(request)))
-}
-
-/// Takes the fields of [`Arguments`] one by one, so that they are passed in registers.
-#[inline(never)]
-fn init_plain<const KIND: u8>(args: &CollArgs, team: &ReadyTeam, flags: u64) -> Result<Request> {
-    let arguments = Arguments { args, team, flags };
-    let options = Options { blocking: arguments.is_blocking(), ..Options::default() };
-    let request = arguments.init_as(const { Kind::from_repr(KIND).unwrap() }, &options);
-    request.or_else(|error| init_again(args, team, error))
-}
-
-/// The general way fails likewise, and then handles the error. The flags are read again, so that a call
-/// which succeeds need not keep them. A refused call is not tried again, because it may have been numbered.
-#[cold]
-#[inline(never)]
-fn init_again(args: &CollArgs, team: &ReadyTeam, error: Error) -> Result<Request> {
-    match error.kind() {
-        ErrorKind::Unsupported => Err(error),
-        _ => init_any(args, team, flags_of(args)),
-    }
+    Ok(*handle.write(RequestHandle::new(new_request(args, team)?)))
 }
 
 #[inline(always)]
@@ -131,8 +160,8 @@ fn flags_of(args: &CollArgs) -> u64 {
     unsafe { args.flags.get_if(args.mask, abi::COLL_ARGS_FIELD_FLAGS) }.unwrap_or(0)
 }
 
-#[inline(never)]
-fn init_any(args: &CollArgs, team: &ReadyTeam, flags: u64) -> Result<Request> {
+fn new_request(args: &CollArgs, team: &ReadyTeam) -> Result<Request> {
+    let flags = flags_of(args);
     let (arguments, bit) = (Arguments { args, team, flags }, args.coll_type);
     let kind = Kind::IN_UCC.get(bit.trailing_zeros() as usize).filter(|_| bit.is_power_of_two());
     let kind = *kind.ok_or_else(|| error!(Invalid, "there is no collective type {bit:#x}"))?;
@@ -189,17 +218,10 @@ impl Arguments<'_> {
         })
     }
 
-    #[inline(always)]
     fn init_as(self, kind: Kind, options: &Options) -> Result<Request> {
         self.team.workarounds.check_kind(kind)?;
         // SAFETY: the header lets the callback run on whichever thread makes progress.
-        unsafe {
-            self.team.core.init_with(
-                #[inline(always)]
-                || self.collective(kind),
-                options,
-            )
-        }
+        unsafe { self.team.core.init(self.collective(kind)?, options) }
     }
 
     /// Tries a rejected call again with a repaired count, if there is one.
@@ -219,7 +241,81 @@ impl Arguments<'_> {
         })
     }
 
+    /// As [`Self::collective`], for the common arguments of the common collectives. It makes no call.
     #[inline(always)]
+    fn common_collective(self, kind: Kind) -> Option<Collective<'static>> {
+        let Self { args, team, .. } = self;
+        let (rank, size) = (team.core.rank(), team.core.size());
+        // SAFETY: each arm reads only the fields that the header requires for that collective.
+        unsafe {
+            let (input, output) = (&self.input().info, &args.dst.info);
+            Some(match kind {
+                Kind::Barrier => Collective::Barrier(Barrier),
+                Kind::Bcast => {
+                    Collective::Bcast(Bcast { buf: args.src.info.common()?, root: args.root.get() })
+                }
+                Kind::Allreduce => {
+                    let (src, dst) = input.common_with(output)?;
+                    Collective::Allreduce(Allreduce {
+                        src,
+                        dst,
+                        reduction: self.common_reduction(input)?,
+                    })
+                }
+                Kind::Reduce => {
+                    let root = args.root.get();
+                    let (input, (src, dst)) = match root == rank {
+                        true => (input, input.common_with(output)?),
+                        false => (&args.src.info, (args.src.info.common()?, Buf::EMPTY)),
+                    };
+                    Collective::Reduce(Reduce {
+                        src,
+                        dst,
+                        reduction: self.common_reduction(input)?,
+                        root,
+                    })
+                }
+                Kind::ReduceScatter if input.datatype == output.datatype => {
+                    let src = input.common_blocks(size)?;
+                    let dst = if self.in_place() { src.get(rank) } else { output.common()? };
+                    Collective::ReduceScatter(ReduceScatter {
+                        src,
+                        dst,
+                        reduction: self.common_reduction(input)?,
+                    })
+                }
+                Kind::Allgather => {
+                    let dst = output.common_blocks(size)?;
+                    let src =
+                        if self.in_place() { dst.get(rank) } else { args.src.info.common()? };
+                    Collective::Allgather(Allgather { src, dst })
+                }
+                Kind::Alltoall => Collective::Alltoall(Alltoall {
+                    src: input.common_blocks(size)?,
+                    dst: output.common_blocks(size)?,
+                }),
+                _ => return None,
+            })
+        }
+    }
+
+    /// # Safety
+    /// The collective is a reduction of `input`.
+    #[inline(always)]
+    unsafe fn common_reduction(self, input: &BufferInfo) -> Option<Reduction> {
+        if let Some(datatype) = Type(input.datatype).predefined()
+            && !self.team.workarounds.refuses_reduction(datatype)
+            // SAFETY: the caller's promise.
+            && let op = unsafe { self.args.op.get() }
+            && op < Op::VARIANTS.len() as u32
+            && let Some(reduction) = Reduction::if_ready(datatype, Op::from_repr(op as u8)?)
+        {
+            return Some(reduction.over(self.team.core.size()));
+        }
+        cold_path();
+        None
+    }
+
     fn collective(&self, kind: Kind) -> Result<Collective<'static>> {
         let Self { args, team, .. } = *self;
         let is_v = matches!(kind, Kind::Allgatherv | Kind::Gatherv | Kind::Scatterv);
@@ -291,7 +387,6 @@ impl Arguments<'_> {
 
     /// # Safety
     /// The collective is a reduction.
-    #[inline(always)]
     unsafe fn reduction(&self, input: u64, output: u64) -> Result<Reduction> {
         if input != output {
             return Err(error!(Invalid, "a reduction's src and dst have different datatypes"));
@@ -303,7 +398,6 @@ impl Arguments<'_> {
 
     /// # Safety
     /// The collective is a reduction of which this rank gets the whole result.
-    #[inline(always)]
     unsafe fn whole_reduction(&self) -> Result<(Buf<'static>, Buf<'static>, Reduction)> {
         // SAFETY: the caller's promise.
         unsafe {
@@ -316,7 +410,6 @@ impl Arguments<'_> {
     ///
     /// # Safety
     /// `all` is filled in, as `info_v` if `is_v`. So is `own`, unless the call is in place.
-    #[inline(always)]
     unsafe fn all_and_own(
         &self,
         all: &Side,
@@ -339,7 +432,6 @@ impl Arguments<'_> {
     ///
     /// # Safety
     /// The collective is a gather or scatter, with these sides.
-    #[inline(always)]
     unsafe fn rooted(
         &self,
         all: &Side,

@@ -7,6 +7,7 @@ use plenum::{
     raw::{Combine, Reduction, Status},
 };
 use plenum_components::error;
+use strum::VariantArray;
 
 use crate::{
     abi::{self, GenericDtOps, ReduceCb, ReduceCbParams},
@@ -37,7 +38,11 @@ impl Type {
     pub(crate) fn predefined(self) -> Option<Datatype> {
         // Rotating moves the class bits to the top, so any other class gives a number out of range.
         let number = self.0.rotate_right(abi::DATATYPE_SHIFT as u32);
-        Datatype::from_repr(number.try_into().ok()?)
+        if number < Datatype::VARIANTS.len() as u64 {
+            Datatype::from_repr(number as u8)
+        } else {
+            None
+        }
     }
 
     fn generic(self) -> Result<Handle<Generic>> {
@@ -62,7 +67,6 @@ impl Type {
     }
 
     /// The reduction of this type by `op`. A generic type uses its callback, and `op` is not read.
-    #[inline(always)]
     pub(crate) fn reduction(
         self,
         op: impl FnOnce() -> u32,

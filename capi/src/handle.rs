@@ -58,21 +58,24 @@ impl<T: Object> Handle<T> {
     }
 
     #[inline]
-    fn slot(&self) -> Result<&'static Slot> {
-        match self.0 {
-            Some(slot) if slot.class.load(Ordering::Acquire) == T::CLASS as u8 => Ok(slot),
-            slot => Err(misuse(T::CLASS, slot)),
-        }
+    fn slot(&self) -> Option<&'static Slot> {
+        self.0.filter(|slot| slot.class.load(Ordering::Acquire) == T::CLASS as u8)
     }
 
     #[inline]
     pub(crate) fn get(&self) -> Result<&T> {
+        self.if_valid().ok_or_else(|| misuse(T::CLASS, self.0))
+    }
+
+    #[inline]
+    pub(crate) fn if_valid(&self) -> Option<&T> {
+        let object = self.slot()?.object.load(Ordering::Relaxed);
         // SAFETY: a slot of this class holds a `T`, which lives until `destroy`.
-        Ok(unsafe { &*self.slot()?.object.load(Ordering::Relaxed).cast() })
+        Some(unsafe { ptr::NonNull::new_unchecked(object).cast().as_ref() })
     }
 
     pub(crate) fn destroy(self) -> Result<()> {
-        let slot = self.slot()?;
+        let slot = self.slot().ok_or_else(|| misuse(T::CLASS, self.0))?;
         slot.class.store(VACANT, Ordering::Relaxed);
         let object = slot.object.swap(ptr::null_mut(), Ordering::Relaxed);
         lock(&VACATED).push_back(slot);

@@ -26,8 +26,13 @@ pub(crate) struct In<T>(*const T);
 impl<T> In<T> {
     #[inline]
     pub(crate) fn get(&self, name: &str) -> Result<&T> {
+        self.if_any().ok_or_else(|| null(name))
+    }
+
+    #[inline]
+    pub(crate) fn if_any(&self) -> Option<&T> {
         // SAFETY: C passed the pointer (see the module comment).
-        unsafe { self.0.as_ref() }.ok_or_else(|| null(name))
+        unsafe { self.0.as_ref() }
     }
 }
 
@@ -38,8 +43,13 @@ pub(crate) struct InOut<T>(*mut T);
 impl<T> InOut<T> {
     #[inline]
     pub(crate) fn get(&mut self, name: &str) -> Result<&mut T> {
+        self.if_any().ok_or_else(|| null(name))
+    }
+
+    #[inline]
+    pub(crate) fn if_any(&mut self) -> Option<&mut T> {
         // SAFETY: C passed the pointer (see the module comment).
-        unsafe { self.0.as_mut() }.ok_or_else(|| null(name))
+        unsafe { self.0.as_mut() }
     }
 }
 

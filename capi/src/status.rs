@@ -1,6 +1,7 @@
 //! `ucc_status_t`: turns the errors and panics of every C function into a log line and a status.
 
 use std::{
+    any::Any,
     ffi::{CStr, c_char},
     panic::{self, AssertUnwindSafe},
 };
@@ -14,9 +15,15 @@ pub(crate) fn guard(function: &str, body: impl FnOnce() -> Result<()>) -> Status
     match panic::catch_unwind(AssertUnwindSafe(body)) {
         Ok(Ok(())) => Status::OK,
         Ok(Err(error)) => report(function, error),
-        // The panic hook has printed the cause.
-        Err(_) => report(function, Error::new(ErrorKind::Transport, "internal error")),
+        Err(panic) => panicked(function, panic),
     }
+}
+
+/// The status of a `function` that has panicked. The panic hook has printed the cause.
+#[cold]
+#[inline(never)]
+pub(crate) fn panicked(function: &str, _: Box<dyn Any + Send>) -> Status {
+    report(function, Error::new(ErrorKind::Transport, "internal error"))
 }
 
 /// As [`guard`], for a function that creates something. It does not start once memory has run out.

@@ -46,6 +46,11 @@ impl Object for Team {
 }
 
 impl Team {
+    #[inline]
+    pub(crate) fn if_ready(&self) -> Option<&ReadyTeam> {
+        self.ready.get()
+    }
+
     fn new(context: &Context, params: &In<TeamParams>) -> Result<Self> {
         let Context { core: context, client, .. } = context;
         let (ready, creation, eps) = Default::default();

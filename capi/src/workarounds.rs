@@ -33,8 +33,17 @@ impl Workarounds {
     }
 
     #[inline]
+    pub(crate) fn refuses(self, kind: Kind) -> bool {
+        self.refused >> kind as u8 & 1 != 0
+    }
+
+    #[inline]
+    pub(crate) fn refuses_reduction(self, datatype: Datatype) -> bool {
+        datatype == Datatype::Float128 && self.caller.is_open_mpi()
+    }
+
     pub(crate) fn check_kind(self, kind: Kind) -> Result<()> {
-        if self.refused >> kind as u8 & 1 == 0 {
+        if !self.refuses(kind) {
             return Ok(());
         }
         let reason = match kind {
@@ -44,9 +53,8 @@ impl Workarounds {
         Err(error!(Unsupported, "{kind}: {reason}"))
     }
 
-    #[inline]
     pub(crate) fn check_reduction(self, datatype: Datatype) -> Result<()> {
-        if datatype == Datatype::Float128 && self.caller.is_open_mpi() {
+        if self.refuses_reduction(datatype) {
             return Err(error!(Unsupported, "Open MPI's float128 may be either of two formats"));
         }
         Ok(())

@@ -6,10 +6,12 @@
 #![allow(missing_docs, reason = "`src`, `dst`, `root` and `reduction` mean the same throughout")]
 
 use crate::{Blocks, Buf, Signature};
-use plenum_components::{Kind, Result, error};
+use plenum_components::{Error, Kind, Result, error};
 use plenum_kernels::Reduction;
 
 /// A collective and its arguments. With [`Blocks::Varied`] it is the `v` form, on every member.
+// With a tag of its own, the compiler keeps one whose kind it knows in registers.
+#[repr(u8)]
 pub enum Collective<'a> {
     Barrier(Barrier),
     Fanin(Fan),
@@ -194,43 +196,50 @@ impl Collective<'_> {
     /// Checks that the arguments fit `rank` of `members`, and gives what all must agree on.
     #[inline(always)]
     pub fn check(&self, rank: usize, members: usize) -> Result<Signature> {
+        let kind = self.kind_and_bytes(members).0;
+        self.signature(rank, members).map_err(|flaw| flaw.explain(kind, rank, members))
+    }
+
+    /// As [`Self::check`], for a caller that needs no message.
+    #[inline(always)]
+    pub fn signature(&self, rank: usize, members: usize) -> Result<Signature, Flaw> {
         let (kind, bytes) = self.kind_and_bytes(members);
         let root = self.root().unwrap_or(0);
         if root >= members {
-            return Err(error!(Invalid, "{kind}: root {root} is outside a team of {members}"));
+            return Flaw::Root(root).found();
         }
         if bytes > Buf::MAX_LEN {
-            return Err(error!(Invalid, "{kind}: the counts add up to more bytes than can exist"));
+            return Flaw::TooLong.found();
         }
-        let own = |blocks| own_block(kind, blocks, rank, members);
         let (src, dst) = match self {
             Self::Allreduce(args) => (args.src, args.dst),
             Self::Reduce(args) if rank == root => (args.src, args.dst),
             Self::Scan(args) if rank > 0 || !args.is_exclusive => (args.src, args.dst),
-            Self::ReduceScatter(args) => (own(&args.src)?, args.dst),
-            Self::Allgather(args) => (args.src, own(&args.dst)?),
-            Self::Gather(args) if rank == root => (args.src, own(&args.dst)?),
-            Self::Scatter(args) if rank == root => (own(&args.src)?, args.dst),
+            Self::ReduceScatter(args) => (own_block(&args.src, rank, members)?, args.dst),
+            Self::Allgather(args) => (args.src, own_block(&args.dst, rank, members)?),
+            Self::Gather(args) if rank == root => (args.src, own_block(&args.dst, rank, members)?),
+            Self::Scatter(args) if rank == root => (own_block(&args.src, rank, members)?, args.dst),
             Self::Alltoall(args) if args.src.is_varied() != args.dst.is_varied() => {
-                return Err(error!(Invalid, "{kind}: only one side has per-member counts"));
+                return Flaw::OneSideVaried.found();
             }
-            Self::Alltoall(args) => (own(&args.src)?, own(&args.dst)?),
+            Self::Alltoall(args) => {
+                (own_block(&args.src, rank, members)?, own_block(&args.dst, rank, members)?)
+            }
             Self::Put(args) if args.offsets.len() != members => {
-                return Err(error!(Invalid, "{kind}: there is not one offset for each member"));
+                return Flaw::Offsets.found();
             }
-            Self::Put(args) => own(&args.src).map(|own| (own, own))?,
+            Self::Put(args) => own_block(&args.src, rank, members).map(|own| (own, own))?,
             _ => (Buf::EMPTY, Buf::EMPTY),
         };
         let (sent, received) = (src.len(), dst.len());
         if sent != received {
-            return Err(error!(
-                Invalid,
-                "{kind}: rank {rank}'s own share is {sent} bytes of the source but {received} of \
-                 the destination"
-            ));
+            return Flaw::OwnShare { sent, received }.found();
         }
-        if self.reduction().is_some() && src.start() != dst.start() && src.overlaps(dst) {
-            return Err(error!(Invalid, "{kind}: source and destination overlap in part"));
+        // They overlap if the offset, which may be negative, is less than the length either way.
+        let offset = src.start().addr().wrapping_sub(dst.start().addr());
+        let is_in_reach = offset.wrapping_add(sent).wrapping_sub(1) < (2 * sent).saturating_sub(1);
+        if self.reduction().is_some() && is_in_reach && offset != 0 {
+            return Flaw::Overlap.found();
         }
         Ok(Signature::new(kind, bytes, root, self.reduction().map(Reduction::predefined)))
     }
@@ -238,14 +247,49 @@ impl Collective<'_> {
 
 /// The block of `rank`, after checking that there is a whole one for each member.
 #[inline(always)]
-fn own_block<'a>(kind: Kind, blocks: &Blocks<'a>, rank: usize, members: usize) -> Result<Buf<'a>> {
+fn own_block<'a>(blocks: &Blocks<'a>, rank: usize, members: usize) -> Result<Buf<'a>, Flaw> {
     match blocks {
         _ if blocks.has(members) => Ok(blocks.get(rank)),
-        Blocks::Even { whole, .. } => {
-            Err(error!(Invalid, "{kind}: {} bytes are not {members} equal blocks", whole.len()))
-        }
-        Blocks::Varied(list) => {
-            Err(error!(Invalid, "{kind}: {} counts for a team of {members}", list.len()))
-        }
+        Blocks::Even { whole, .. } => Flaw::Uneven(whole.len()).found(),
+        Blocks::Varied(list) => Flaw::Counts(list.len()).found(),
+    }
+}
+
+/// What is wrong with a collective's arguments.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Flaw {
+    Root(usize),
+    TooLong,
+    OneSideVaried,
+    Offsets,
+    Uneven(usize),
+    Counts(usize),
+    OwnShare { sent: usize, received: usize },
+    Overlap,
+}
+
+impl Flaw {
+    #[cold]
+    #[inline]
+    fn found<T>(self) -> Result<T, Self> {
+        Err(self)
+    }
+
+    #[cold]
+    fn explain(self, kind: Kind, rank: usize, members: usize) -> Error {
+        let cause = match self {
+            Self::Root(root) => format!("root {root} is outside a team of {members}"),
+            Self::TooLong => "the counts add up to more bytes than can exist".into(),
+            Self::OneSideVaried => "only one side has per-member counts".into(),
+            Self::Offsets => "there is not one offset for each member".into(),
+            Self::Uneven(bytes) => format!("{bytes} bytes are not {members} equal blocks"),
+            Self::Counts(counts) => format!("{counts} counts for a team of {members}"),
+            Self::OwnShare { sent, received } => format!(
+                "rank {rank}'s own share is {sent} bytes of the source but {received} of the \
+                 destination"
+            ),
+            Self::Overlap => "source and destination overlap in part".into(),
+        };
+        error!(Invalid, "{kind}: {cause}")
     }
 }

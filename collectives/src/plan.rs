@@ -5,12 +5,12 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use plenum_components::{Error, Kind, Result, device::table::Imported, error};
+use plenum_components::{Kind, Result, cold_path, device::table::Imported, error};
 use strum::VariantArray;
 
 use crate::{
     Barrier, Collective, Signature,
-    p2p::{CallState, Group, Outcome, Started, Tuning},
+    p2p::{CallState, Group, Matcher, Outcome, Started, Tuning},
     topology::{RankMap, Ranks, Topology},
 };
 
@@ -118,7 +118,14 @@ impl ScoreMap {
 
     #[inline(always)]
     fn range(&self, kind: Kind, bytes: usize) -> Option<&SizeRange> {
-        self.ranges(kind).iter().find(|range| bytes <= range.up_to)
+        match self.ranges(kind) {
+            [first, ..] if bytes <= first.up_to => Some(first),
+            ranges => {
+                // A short call would otherwise pay for setting the search up.
+                cold_path();
+                ranges.iter().find(|range| bytes <= range.up_to)
+            }
+        }
     }
 
     /// The plan for a call of `kind` and `bytes`.
@@ -131,17 +138,30 @@ impl ScoreMap {
 impl Communicator {
     /// The plan for a call, or `None` if it needs no peer: it has one rank, or no bytes. It depends only
     /// on what all ranks share, so they agree on it, and on a refusal, without a message.
-    #[inline(always)]
     pub fn plan(&self, signature: Signature) -> Result<Option<&Rc<Plan>>> {
-        #[cold]
-        fn refusal(kind: Kind, bytes: usize) -> Error {
-            error!(Unsupported, "the TUNE settings leave no transport for {kind} of {bytes} bytes")
-        }
-        if self.size() == 1 || signature.is_empty() {
-            return Ok(None);
-        }
         let (kind, bytes) = (signature.kind(), signature.bytes());
-        self.score_map.lookup(kind, bytes).map(Some).ok_or_else(|| refusal(kind, bytes))
+        match self.plan_if_any(signature) {
+            None if self.needs_peer(signature) => Err(error!(
+                Unsupported,
+                "the TUNE settings leave no transport for {kind} of {bytes} bytes"
+            )),
+            plan => Ok(plan),
+        }
+    }
+
+    /// As [`Communicator::plan`], but a refused call has `None` too.
+    #[inline(always)]
+    pub fn plan_if_any(&self, signature: Signature) -> Option<&Rc<Plan>> {
+        if !self.needs_peer(signature) {
+            cold_path();
+            return None;
+        }
+        self.score_map.lookup(signature.kind(), signature.bytes())
+    }
+
+    #[inline(always)]
+    fn needs_peer(&self, signature: Signature) -> bool {
+        self.size() > 1 && !signature.is_empty()
     }
 
     /// Runs `collective` among these ranks, as one stage of the call that `group` is running.
@@ -169,6 +189,19 @@ impl Communicator {
         let plan = self.score_map.range(kind, bytes * count).and_then(|range| range.plan.as_ref());
         let plan = plan.ok_or_else(|| error!(Unsupported, "no transport offers {kind}"))?;
         (plan.algorithm.start)(group.call, self, &plan.tuning, group.phase, &collective).await
+    }
+
+    /// Lets tiny messages between the ranks of one host go straight to the channels of `matcher`'s shared
+    /// memory. The ranks must have been connected.
+    pub fn use_endpoints_of(&mut self, matcher: &Matcher) {
+        if self.is_on_one_host() {
+            self.topology.endpoints =
+                self.members().iter().map(|peer| matcher.endpoint(peer)).collect();
+        }
+        if let Some(hierarchy) = &mut self.hierarchy {
+            hierarchy.subgroup.use_endpoints_of(matcher);
+            hierarchy.own_rail.iter_mut().for_each(|rail| rail.use_endpoints_of(matcher));
+        }
     }
 
     /// The peer that each rank is.
@@ -206,7 +239,7 @@ impl Plan {
 
     /// The ranks of `comm`, for sends and receives on this plan's transport.
     pub fn group<'a>(&'a self, call: &'a CallState, comm: &'a Communicator) -> Group<'a> {
-        Group { call, topology: &comm.topology, tuning: &self.tuning, phase: call.seed }
+        Group::new(call, &comm.topology, &self.tuning, call.seed)
     }
 
     /// Starts the algorithm, and if `then_barrier` a barrier after it. A short call may end at once.

@@ -174,7 +174,7 @@ macro_rules! roomy_algorithm {
             about: "",
             hierarchical: false,
             start: |call, comm, tuning, phase, collective| {
-                let group = Group { call, topology: &comm.topology, tuning, phase };
+                let group = Group::new(call, &comm.topology, tuning, phase);
                 Started::new(call, move || $run(group, comm, collective))
             },
         }

@@ -5,7 +5,7 @@ use std::fmt;
 use bytemuck::{Pod, Zeroable};
 
 use crate::Buf;
-use plenum_components::{Datatype, Kind, Op};
+use plenum_components::{Datatype, Kind, Op, cold_path};
 use strum::VariantArray;
 
 /// Collective, bytes, root, and for reductions the type and operation, in 96 bits.
@@ -47,7 +47,7 @@ impl Signature {
         };
         let pairwise = if kind.is_pairwise() { PAIRWISE } else { 0 };
         Self {
-            call: (kind as u64) << KIND_SHIFT | pairwise | bytes as u64,
+            call: (kind as u64) << KIND_SHIFT | pairwise | (bytes & Buf::MAX_LEN) as u64,
             detail: u64::from(reduction) << 24 | root as u64,
         }
     }
@@ -78,11 +78,13 @@ impl Signature {
     }
 
     /// Whether the call moves nothing and waits for nobody, as every rank can tell.
+    #[inline(always)]
     pub fn is_empty(self) -> bool {
         self.bytes() == 0 && !self.kind().is_pairwise() && !self.kind().is_signal()
     }
 
     /// Whether some rank can finish without hearing from all the others.
+    #[inline(always)]
     pub fn is_one_way(self) -> bool {
         let kind = self.kind();
         has_root(kind) || matches!(kind, Kind::Scan | Kind::Exscan)
@@ -113,6 +115,7 @@ impl Signature {
     #[inline(always)]
     pub(crate) fn of_transfer(self, bytes: usize) -> Self {
         if self.call & PAIRWISE != 0 {
+            cold_path();
             Self { call: self.call | bytes as u64, ..self }
         } else {
             self

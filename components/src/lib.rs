@@ -38,3 +38,18 @@ macro_rules! export_plugin {
         }
     };
 }
+
+/// Runs `action` out of line, for a branch that leaves the short path. With a `move` closure, the caller
+/// neither saves registers for it nor puts its operands in memory unless the branch is taken.
+#[cold]
+#[inline(never)]
+#[doc(hidden)]
+pub fn outlined<T>(action: impl FnOnce() -> T) -> T {
+    action()
+}
+
+/// Tells the compiler that the branch which calls it is rarely taken, as `std::hint::cold_path` does from Rust 1.95.
+#[cold]
+#[inline]
+#[doc(hidden)]
+pub fn cold_path() {}

@@ -324,6 +324,12 @@ pub trait Link: Send {
         Ok(())
     }
 
+    /// The link itself, if it is one that Plenum has built in and knows more about.
+    #[doc(hidden)]
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        None
+    }
+
     /// What holds for all the peers that are connected.
     #[doc(hidden)]
     fn kernel_copy(&self) -> KernelCopy {

@@ -108,6 +108,10 @@ impl Record {
         Self { order, call, key, signature, team, state: State::Running as u64 }
     }
 
+    pub(crate) fn end(&mut self, succeeded: bool) {
+        self.state = if succeeded { State::Done } else { State::Failed } as u64;
+    }
+
     /// Its number on its team, from zero, unless it is tagged or a restart.
     pub fn number(&self) -> Option<u64> {
         CallId::number(self.call.id, self.key)
@@ -181,10 +185,17 @@ impl Page {
 }
 
 /// The writer's side. Without a file, as under a low descriptor limit, it keeps nothing.
-#[derive(Default)]
 pub(crate) struct FlightRecorder {
     page: Option<Published<Page>>,
+    /// Where a call is recorded if there is no page.
+    unpublished: Record,
     posts: u64,
+}
+
+impl Default for FlightRecorder {
+    fn default() -> Self {
+        Self { page: None, unpublished: Record::zeroed(), posts: 0 }
+    }
 }
 
 impl FlightRecorder {
@@ -215,7 +226,7 @@ impl FlightRecorder {
         self.recent().into_iter().find(|record| record.call == call)
     }
 
-    /// Records a post, and gives the number that `end` needs.
+    /// Records a post, and gives its entry. To end it after a later post, `end` needs its `order`.
     #[inline(always)]
     pub(crate) fn begin(
         &mut self,
@@ -223,20 +234,26 @@ impl FlightRecorder {
         signature: Signature,
         key: u64,
         team: Label,
-    ) -> u64 {
+    ) -> &mut Record {
         self.posts += 1;
-        let order = self.posts;
-        if let Some(page) = self.page() {
-            page.records[order as usize % RECORDS] = Record::new(order, call, signature, key, team);
-        }
-        order
+        let entry = match &mut self.page {
+            Some(page) => &mut page.get_mut().records[self.posts as usize % RECORDS],
+            None => &mut self.unpublished,
+        };
+        *entry = Record::new(self.posts, call, signature, key, team);
+        entry
+    }
+
+    /// The `order` of the latest post.
+    pub(crate) fn latest(&self) -> u64 {
+        self.posts
     }
 
     /// Records how a call has ended, unless a later one has taken its entry.
     #[inline(always)]
     pub(crate) fn end(&mut self, order: u64, succeeded: bool) {
         if let Some(record) = self.record(order) {
-            record.state = if succeeded { State::Done } else { State::Failed } as u64;
+            record.end(succeeded);
         }
     }
 

@@ -67,3 +67,15 @@ pub struct Options {
     /// What to call when it finishes.
     pub callback: Option<Callback>,
 }
+
+impl Options {
+    /// Those of a call that is matched by its order, and that its caller waits for at once.
+    pub(crate) const BLOCKING: Self = Self {
+        persistent: false,
+        blocking: true,
+        tag: None,
+        active_set: None,
+        timeout: None,
+        callback: None,
+    };
+}

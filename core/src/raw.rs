@@ -2,21 +2,28 @@
 //!
 //! The C library and the typed API are both built on this.
 
-use std::{mem::transmute, ptr::NonNull};
+use std::{
+    mem::{ManuallyDrop, transmute},
+    ptr::NonNull,
+};
 
-#[doc(hidden)]
-pub use plenum_collectives::Put;
 pub use plenum_collectives::p2p::Staging;
 use plenum_collectives::p2p::Task;
 pub use plenum_collectives::{
     Allgather, Allreduce, Alltoall, Barrier, Bcast, BlockList, Blocks, Buf, Collective, Fan,
     Gather, MemoryKind, Reduce, ReduceScatter, Scan, Scatter,
 };
+#[doc(hidden)]
+pub use plenum_collectives::{Flaw, Put};
 pub use plenum_components::device::Stream;
+use plenum_components::{cold_path, outlined};
 pub use plenum_kernels::{Combine, Reduction, Store};
 
 use crate::{
-    Bootstrap, Context, Library, Result, Settings, Team, context::Shared, gpu, wireup::Alone,
+    Bootstrap, Context, Library, Result, Settings, Team,
+    context::{Attempt, Shared},
+    gpu,
+    wireup::Alone,
 };
 pub use crate::{
     options::{ActiveSet, Callback, Options, Status},
@@ -59,68 +66,108 @@ impl Team {
     /// # Safety
     /// The request may outlive the borrow of the buffers, so it must not be running when that ends, nor be
     /// posted afterwards. The callback, if any, must be safe to call from any thread that uses the context.
-    #[inline(always)]
     #[doc(hidden)]
     pub unsafe fn init(&self, collective: Collective<'_>, options: &Options) -> Result<Request> {
-        // SAFETY: the caller's promise.
-        unsafe { self.init_with(|| Ok(collective), options) }
+        let context = NonNull::from(&*self.shared).as_ptr().cast();
+        // SAFETY: only the lifetime changes, for which the caller answers.
+        let collective = unsafe { transmute::<Collective<'_>, Collective<'static>>(collective) };
+        self.shared.lock()?.init(context, self.id, collective, options).map(Request)
     }
 
-    /// As [`Team::init`], for a collective that `describe` makes. It is then built where it will stay,
-    /// under the context's lock.
+    /// As [`Team::init`] for a call with no option but `blocking`, if the short path takes the collective
+    /// that `describe` makes. If not, nothing is done.
     ///
     /// # Safety
-    /// As for [`Team::init`].
+    /// As for [`Team::init`]. The collective must own no memory.
     #[inline(always)]
     #[doc(hidden)]
-    pub unsafe fn init_with<'a>(
+    pub unsafe fn try_init(
         &self,
-        describe: impl FnOnce() -> Result<Collective<'a>>,
-        options: &Options,
-    ) -> Result<Request> {
-        let context = NonNull::from(&*self.shared).as_ptr().cast();
-        let mut state = self.shared.lock()?;
-        // SAFETY: only the lifetime changes, for which the caller answers.
-        let request = state.init(
-            context,
-            self.id,
+        describe: impl FnOnce() -> Option<Collective<'static>>,
+        blocking: bool,
+    ) -> Option<Request> {
+        self.shared.short_step(
+            None,
             #[inline(always)]
-            || unsafe {
-                transmute::<Result<Collective<'a>>, Result<Collective<'static>>>(describe())
+            move |state| {
+                // With no destructor to run on an early return, it can stay in registers until it is stored.
+                let collective = ManuallyDrop::new(describe()?);
+                let signature = collective.signature(self.rank(), self.size()).ok()?;
+                state.try_init(self.id, collective, signature, blocking).map(Request)
             },
-            options,
-        );
-        request.map(Request)
+        )
     }
 
-    /// Runs the collective that `describe` makes to its end, and calls `waiting` between polls.
+    /// Offers a blocking call the short path, on which it needs no request unless it has to wait for long.
+    /// That is declined for one with wrong arguments, or that owns memory. No buffer may be staged.
+    ///
+    /// # Safety
+    /// If it gives a request, that must end while `collective` is borrowed.
+    #[inline(always)]
+    pub(crate) unsafe fn attempt(&self, collective: &Collective<'_>) -> Attempt<Request> {
+        let shared = &*self.shared;
+        if !collective.owns_memory()
+            && let Ok(signature) = collective.signature(self.rank(), self.size())
+        {
+            return shared.short_step(
+                Attempt::Declined,
+                #[inline(always)]
+                move |state| {
+                    // SAFETY: the caller's promise, and the check above.
+                    match unsafe { state.attempt(self.id, collective, signature) } {
+                        Attempt::Declined => Attempt::Declined,
+                        Attempt::Succeeded => Attempt::Succeeded,
+                        Attempt::Posted(handle) => {
+                            shared.note_work(state);
+                            Attempt::Posted(Request(handle))
+                        }
+                    }
+                },
+            );
+        }
+        cold_path();
+        Attempt::Declined
+    }
+
+    /// As [`Team::run`] with no staging, if the call can take the short path. If not, nothing is done.
+    #[inline(always)]
+    #[doc(hidden)]
+    pub fn try_run(
+        &self,
+        collective: &Collective<'_>,
+        waiting: impl FnMut(),
+    ) -> Option<Result<()>> {
+        // SAFETY: the request has ended before this returns.
+        match unsafe { self.attempt(collective) } {
+            Attempt::Declined => None,
+            Attempt::Succeeded => Some(Ok(())),
+            Attempt::Posted(request) => Some(outlined(move || {
+                let outcome = request.wait_calling(waiting);
+                request.finalize().and(outcome)
+            })),
+        }
+    }
+
+    /// Runs `collective` to its end, and calls `waiting` between polls.
     ///
     /// `staging` reaches those of its buffers that are marked as staged. If there is any, the process must
     /// use no GPU.
-    #[inline(always)]
     #[doc(hidden)]
     pub fn run<'a>(
         &self,
-        describe: impl FnOnce() -> Result<Collective<'a>>,
+        collective: Collective<'a>,
         staging: Option<&'a dyn Staging>,
-        mut waiting: impl FnMut(),
+        waiting: impl FnMut(),
     ) -> Result<()> {
         // SAFETY: the request has ended before this returns, and has no callback.
-        let request =
-            unsafe { self.init_with(describe, &Options { blocking: true, ..Options::default() }) }?;
+        let request = unsafe { self.init(collective, &Options::BLOCKING) }?;
         if staging.is_some() {
             // SAFETY: it is taken out again below.
             request.set_staging(unsafe {
                 transmute::<Option<&'a dyn Staging>, Option<&'static dyn Staging>>(staging)
             })?;
         }
-        let outcome = request.post().and_then(|()| {
-            while request.status() == Status::IN_PROGRESS {
-                request.progress();
-                waiting();
-            }
-            request.wait()
-        });
+        let outcome = request.post().and_then(|()| request.wait_calling(waiting));
         if staging.is_some() {
             request.set_staging(None)?;
         }
@@ -146,7 +193,7 @@ impl Request {
     /// The context and the request's number in it.
     #[inline]
     fn parts(&self) -> (&Shared, Task) {
-        // SAFETY: `init_with` stored the address of its `Shared`. A team with requests keeps that
+        // SAFETY: `init` stored the address of its `Shared`. A team with requests keeps that
         // alive, and it keeps its handles.
         unsafe { (&*self.0.as_ref().context.cast(), self.0.as_ref().task) }
     }
@@ -161,11 +208,27 @@ impl Request {
     #[inline(always)]
     pub fn post(&self) -> Result<()> {
         let (shared, task) = self.parts();
-        let mut state = shared.lock()?;
-        state.post(task)?;
-        // This comes last: the callback may finalize the request.
-        shared.unlock_after_post(state);
-        Ok(())
+        let is_posted = shared.short_step(
+            false,
+            #[inline(always)]
+            move |state| {
+                let has_ended = state.try_post(task);
+                if has_ended == Some(false) {
+                    shared.note_work(state);
+                }
+                has_ended.is_some()
+            },
+        );
+        if is_posted {
+            return Ok(());
+        }
+        outlined(move || {
+            let mut state = shared.lock()?;
+            state.post(task)?;
+            // This comes last: the callback may finalize the request.
+            shared.unlock_after_post(state);
+            Ok(())
+        })
     }
 
     /// Starts the collective behind the work on a GPU's `stream`, and holds back the stream's later
@@ -225,9 +288,16 @@ impl Request {
     /// Makes progress until the collective has finished, and says how. Its buffers are then free.
     #[inline]
     pub fn wait(&self) -> Result<()> {
+        self.wait_calling(|| ())
+    }
+
+    /// As [`Request::wait`], and calls `waiting` between polls.
+    #[inline]
+    fn wait_calling(&self, mut waiting: impl FnMut()) -> Result<()> {
         let (shared, task) = self.parts();
         while self.status() == Status::IN_PROGRESS && !shared.is_inherited() {
             shared.progress();
+            waiting();
         }
         if self.status() == Status::OK { Ok(()) } else { Err(shared.lock()?.failure(task)) }
     }
@@ -245,8 +315,17 @@ impl Request {
     #[inline(always)]
     pub fn finalize(self) -> Result<()> {
         let (shared, task) = self.parts();
-        let last_reference = shared.lock()?.finalize(task)?;
-        drop(last_reference);
-        Ok(())
+        if shared.short_step(
+            false,
+            #[inline(always)]
+            move |state| state.try_finalize(task),
+        ) {
+            return Ok(());
+        }
+        outlined(move || {
+            let last_reference = shared.lock()?.finalize(task)?;
+            drop(last_reference);
+            Ok(())
+        })
     }
 }

@@ -56,6 +56,11 @@ impl RecursiveMutex {
         Self(Some(mutex))
     }
 
+    #[inline]
+    pub(crate) fn is_disabled(&self) -> bool {
+        self.0.is_none()
+    }
+
     #[inline(always)]
     pub(crate) fn lock(&self) -> MutexGuard<'_> {
         #[cold]

@@ -18,7 +18,7 @@ pub enum Store {
 ///
 /// # Safety
 /// `src` must be readable and `dst` writable for `bytes` bytes, at any alignment. They are either
-/// equal or do not overlap.
+/// equal or do not overlap, unless they are no more than 64 bytes.
 #[inline(always)]
 pub unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, store: Store) {
     // SAFETY: the caller's promise; each `copy_ends` is given between one and two `T`s.
@@ -29,10 +29,11 @@ pub unsafe fn copy(dst: *mut u8, src: *const u8, bytes: usize, store: Store) {
                 Store::Cached => by_lines::<false>(dst, src, bytes),
                 Store::Streaming => StreamingCopy.copy(dst, src, bytes),
             }
-        } else if bytes > 32 {
-            copy_ends::<[u128; 2]>(dst, src, bytes);
         } else if bytes > 16 {
-            copy_ends::<u128>(dst, src, bytes);
+            match bytes > 32 {
+                true => copy_ends::<[u128; 2]>(dst, src, bytes),
+                false => copy_ends::<u128>(dst, src, bytes),
+            }
         } else if bytes >= 8 {
             copy_ends::<u64>(dst, src, bytes);
         } else if bytes >= 4 {

@@ -2,10 +2,10 @@
 
 use std::{fmt, sync::Arc};
 
-use plenum_components::{Datatype, Error, Op, Result, error};
+use plenum_components::{Datatype, Error, Op, Result, error, outlined};
 
 use crate::table::{self, Kernel};
-use crate::{blocks, copy::Store, custom::Combine};
+use crate::{blocks, copy::Store, custom::Combine, line::LINE};
 
 /// An operation on a type of element, ready to run. See [the crate](crate) for the arithmetic.
 #[derive(Clone)]
@@ -33,6 +33,12 @@ impl Reduction {
         }
     }
 
+    /// As [`Self::builtin`], once that has been called for `datatype`. It makes no message and no table.
+    #[inline(always)]
+    pub fn if_ready(datatype: Datatype, op: Op) -> Option<Self> {
+        Some(Self(Kind::Builtin { kernel: table::if_filled(datatype, op)?, divisor: 1 }))
+    }
+
     /// A user-defined reduction.
     pub fn custom(combine: Arc<dyn Combine>) -> Self {
         Self(Kind::Custom(combine))
@@ -52,6 +58,15 @@ impl Reduction {
     pub fn predefined(&self) -> Option<(Datatype, Op)> {
         match &self.0 {
             Kind::Builtin { kernel, .. } => Some((kernel.datatype, kernel.op)),
+            Kind::Custom(_) => None,
+        }
+    }
+
+    /// A copy that has nothing to drop, unless the reduction is user-defined.
+    #[inline(always)]
+    pub fn copy_if_predefined(&self) -> Option<Self> {
+        match self.0 {
+            Kind::Builtin { kernel, divisor } => Some(Self(Kind::Builtin { kernel, divisor })),
             Kind::Custom(_) => None,
         }
     }
@@ -96,8 +111,31 @@ impl Reduction {
         bytes: usize,
         store: Store,
     ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match *inputs {
+                [a, b] => self.reduce_two(dst, a, b, bytes, store),
+                _ => self.reduce_in_blocks(dst, inputs, bytes, store),
+            }
+        }
+    }
+
+    /// [`Self::reduce`] for the inputs `a` and `b`.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn reduce_two(
+        &self,
+        dst: *mut u8,
+        a: *const u8,
+        b: *const u8,
+        bytes: usize,
+        store: Store,
+    ) -> Result<()> {
         if let Kind::Builtin { kernel, divisor: 1 } = self.0
-            && let (Some(direct), &[a, b], Store::Cached) = (&kernel.direct, inputs, store)
+            && let Some(direct) = &kernel.direct
+            && (store == Store::Cached || bytes <= LINE)
             && bytes & (kernel.size - 1) == 0
         {
             // SAFETY: the caller's promise, for whole elements.
@@ -105,7 +143,7 @@ impl Reduction {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        unsafe { self.reduce_in_blocks(dst, inputs, bytes, store) }
+        outlined(move || unsafe { self.reduce_in_blocks(dst, &[a, b], bytes, store) })
     }
 
     #[inline(never)]

@@ -54,6 +54,12 @@ pub(crate) fn look_up(datatype: Datatype, op: Op) -> Option<&'static Kernel> {
     TABLE[datatype as usize].get().unwrap_or_else(|| fill_row(datatype))[op as usize].as_ref()
 }
 
+/// As [`look_up`], if that has filled the row.
+#[inline(always)]
+pub(crate) fn if_filled(datatype: Datatype, op: Op) -> Option<&'static Kernel> {
+    TABLE[datatype as usize].get()?[op as usize].as_ref()
+}
+
 #[cold]
 fn fill_row(datatype: Datatype) -> &'static Row {
     let row =

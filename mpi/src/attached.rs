@@ -54,7 +54,7 @@ struct Slot<T> {
 impl<T> Slots<T> {
     #[inline(always)]
     fn of(&self, handle: Handle) -> &Slot<T> {
-        &self.0[handle.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - SLOT_BITS)]
+        &self.0[((handle.0 as u32).wrapping_mul(0x9e37_79b9) >> (u32::BITS - SLOT_BITS)) as usize]
     }
 
     fn forget(&self, handle: Handle) {
@@ -87,7 +87,8 @@ impl<T: Attribute> Attached<T> {
     pub(crate) fn cached(&self, handle: Handle) -> Option<&T> {
         let slot = self.slots.of(handle);
         // SAFETY: the value was stored before the handle, and lives until the slot is emptied.
-        (slot.handle.load(Acquire) == handle.0).then(|| unsafe { &*slot.value.load(Relaxed) })
+        let value = || unsafe { ptr::NonNull::new_unchecked(slot.value.load(Relaxed)).as_ref() };
+        (slot.handle.load(Acquire) == handle.0).then(value)
     }
 
     /// The value of `handle`, if it has one. It is an error if the MPI does not know the handle.

@@ -104,8 +104,9 @@ impl Buffers {
     }
 }
 
+/// The `len` bytes at `start`, which must last until the MPI call returns.
 #[inline(always)]
-fn contiguous(start: usize, len: usize) -> Result<Buf<'static>, Reason> {
+pub(crate) fn contiguous(start: usize, len: usize) -> Result<Buf<'static>, Reason> {
     if start == 0 && len > 0 {
         return Err(Reason::Argument);
     }

@@ -87,6 +87,12 @@ impl Communicators {
         }
     }
 
+    /// The team of `comm`, if it has one and finding that takes no call to the MPI.
+    #[inline(always)]
+    pub(crate) fn cached_team(&self, comm: Handle) -> Option<&Team> {
+        self.known.cached(comm)?.team.get()?.as_ref().ok()
+    }
+
     #[cold]
     fn make_team(&self, comm: Handle) -> Result<&Team, Reason> {
         let known = self.get(comm)?;

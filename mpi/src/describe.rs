@@ -15,7 +15,7 @@ use plenum::{
 use crate::{
     abi::Handle,
     arguments::{Address, Array, Count, Handles},
-    buffers::Buffers,
+    buffers::{Buffers, contiguous},
     datatype::Type,
     layer::Layer,
     reason::Reason,
@@ -24,18 +24,28 @@ use crate::{
 pub(crate) type Described = Result<Collective<'static>, Reason>;
 
 /// What one rank knows while it reads the arguments of a call.
-pub(crate) struct Call<'a> {
+///
+/// On the short path it gives up, with any reason, where it would have to ask the MPI or to allocate.
+pub(crate) struct Call<'a, const IS_SHORT: bool = false> {
     layer: &'a Layer,
     rank: usize,
     size: usize,
+    /// The last datatype that was looked up. Most calls have only one.
+    last_type: Option<(Handle, &'a Type)>,
     pub(crate) buffers: Buffers,
     /// In a reduce-scatter in place: where the result is left, and where the program expects it.
     pub(crate) final_move: Option<[Buf<'static>; 2]>,
 }
 
+#[cold]
+#[inline]
+fn pass_on<T>(reason: Reason) -> Result<T, Reason> {
+    Err(reason)
+}
+
 /// The MPI functions, without their communicator.
 #[allow(clippy::too_many_arguments, reason = "they are MPI's")]
-impl Call<'_> {
+impl<const IS_SHORT: bool> Call<'_, IS_SHORT> {
     #[inline(always)]
     pub(crate) fn barrier(&mut self) -> Described {
         Ok(Collective::Barrier(Barrier))
@@ -288,6 +298,7 @@ impl Call<'_> {
         Ok(self.scattered(src, dst, input == recv, reduction))
     }
 
+    #[inline(always)]
     pub(crate) fn scan(
         &mut self,
         send: Address,
@@ -301,6 +312,7 @@ impl Call<'_> {
         Ok(Collective::Scan(Scan { src, dst, reduction, is_exclusive: false }))
     }
 
+    #[inline(always)]
     pub(crate) fn exscan(
         &mut self,
         send: Address,
@@ -322,13 +334,14 @@ impl Call<'_> {
 }
 
 /// The kinds of argument.
-impl<'a> Call<'a> {
+impl<'a, const IS_SHORT: bool> Call<'a, IS_SHORT> {
     #[inline(always)]
     pub(crate) fn new(layer: &'a Layer, team: &Team) -> Self {
         Self {
             layer,
             rank: team.rank(),
             size: team.size(),
+            last_type: None,
             buffers: Buffers::default(),
             final_move: None,
         }
@@ -341,23 +354,39 @@ impl<'a> Call<'a> {
 
     #[inline(always)]
     fn root(&self, root: c_int) -> Result<usize, Reason> {
-        Some(root as usize).filter(|&root| root < self.size).ok_or(Reason::Argument)
+        if (root as usize) < self.size { Ok(root as usize) } else { pass_on(Reason::Argument) }
     }
 
     #[inline(always)]
-    fn datatype(&self, datatype: Handle) -> Result<&'a Type, Reason> {
-        self.layer.types.get(self.layer.mpi.abi.cut(datatype))
+    fn datatype(&mut self, handle: Handle) -> Result<&'a Type, Reason> {
+        let Layer { types, mpi, .. } = self.layer;
+        let datatype = match self.last_type {
+            Some((last, datatype)) if last == handle => datatype,
+            _ if IS_SHORT => match types.cached(mpi.abi.cut(handle)) {
+                Some(datatype) => datatype,
+                None => return pass_on(Reason::Datatype),
+            },
+            _ => types.get(mpi.abi.cut(handle))?,
+        };
+        self.last_type = Some((handle, datatype));
+        Ok(datatype)
     }
 
     #[inline(always)]
-    fn reduction(&self, datatype: Handle, op: Handle) -> Result<Reduction, Reason> {
+    fn reduction(&mut self, datatype: Handle, op: Handle) -> Result<Reduction, Reason> {
         let abi = &self.layer.mpi.abi;
-        let index = abi
-            .operations
-            .iter()
-            .position(|&known| known == abi.cut(op))
-            .ok_or(Reason::Operation)?;
-        self.datatype(datatype)?.reductions.get(index).cloned().flatten().ok_or(Reason::Datatype)
+        let Some(index) = abi.operations.iter().position(|&known| known == abi.cut(op)) else {
+            return pass_on(Reason::Operation);
+        };
+        let reduction = self.datatype(datatype)?.reductions[index].as_ref();
+        match if IS_SHORT {
+            reduction.and_then(Reduction::copy_if_predefined)
+        } else {
+            reduction.cloned()
+        } {
+            Some(reduction) => Ok(reduction),
+            None => pass_on(Reason::Datatype),
+        }
     }
 
     /// `count` elements, from `offset` bytes after `buffer`. With none, MPIs differ in which datatypes they
@@ -370,10 +399,21 @@ impl<'a> Call<'a> {
         count: i64,
         datatype: Handle,
     ) -> Result<Buf<'static>, Reason> {
-        match count {
-            0 => Ok(Buf::EMPTY),
-            _ if count < 0 || self.is_in_place(buffer) => Err(Reason::Argument),
-            _ => self.buffers.add(buffer, offset, count as usize, self.datatype(datatype)?),
+        if count == 0 && !IS_SHORT {
+            return Ok(Buf::EMPTY);
+        }
+        if count <= 0 || self.is_in_place(buffer) {
+            return pass_on(Reason::Argument);
+        }
+        let datatype = self.datatype(datatype)?;
+        if !IS_SHORT {
+            return self.buffers.add(buffer, offset, count as usize, datatype);
+        }
+        match (datatype.plain_size, buffer.get().wrapping_add_signed(offset)) {
+            (Some(size), start @ 1..) if count <= c_int::MAX.into() => {
+                contiguous(start, count as usize * usize::from(size.get()))
+            }
+            _ => pass_on(Reason::Datatype),
         }
     }
 
@@ -396,7 +436,8 @@ impl<'a> Call<'a> {
         datatype: Handle,
     ) -> Result<Blocks<'static>, Reason> {
         let whole = self.whole(buffer, count.into().saturating_mul(self.size as i64), datatype)?;
-        Ok(Blocks::Even { whole, stride: whole.len() / self.size })
+        let size = if whole.is_empty() { 0 } else { self.datatype(datatype)?.layout.len() };
+        Ok(Blocks::Even { whole, stride: count.into() as usize * size })
     }
 
     /// Each rank's count of elements, at its displacement in elements.
@@ -468,13 +509,11 @@ impl<'a> Call<'a> {
         count: impl Count,
         datatype: Handle,
     ) -> Result<(Buf<'static>, Buf<'static>), Reason> {
+        let input = if self.is_in_place(send) { recv } else { send };
         let dst = self.whole(recv, count, datatype)?;
+        // Reading a staged buffer twice would give it two addresses.
         Ok((
-            if self.is_in_place(send) || send == recv {
-                dst
-            } else {
-                self.whole(send, count, datatype)?
-            },
+            if !IS_SHORT && input == recv { dst } else { self.whole(input, count, datatype)? },
             dst,
         ))
     }
@@ -489,9 +528,10 @@ impl<'a> Call<'a> {
     ) -> Result<(), Reason> {
         let Layer { mpi, alone, .. } = self.layer;
         let is_wrong = send == output.0
-            && output.1 > 0
-            && (self.is_in_place(send) || !mpi.accepts_alias(*alone, has_root, output));
-        if is_wrong { Err(Reason::Argument) } else { Ok(()) }
+            && (IS_SHORT
+                || output.1 > 0
+                    && (self.is_in_place(send) || !mpi.accepts_alias(*alone, has_root, output)));
+        if is_wrong { pass_on(Reason::Argument) } else { Ok(()) }
     }
 
     /// In place, Plenum leaves a rank's result in its own block, and MPI at the start of the buffer.

@@ -16,7 +16,7 @@ use crate::{
     loader::{Next, Symbol},
     memory,
     mpi::Mpi,
-    serve::serve,
+    serve::{serve, serve_short},
     summary::Function,
 };
 
@@ -47,9 +47,17 @@ macro_rules! export {
         const _: () = {
             #[unsafe(export_name = concat!("MPI_", $name))]
             extern "C" fn plain($($argument: $type),*) -> c_int {
-                match $next.in_profiler() {
-                    Some(profiler) => call_at!(profiler, $($argument: $type),*),
-                    None => implementation($($argument),*),
+                #[cold]
+                #[inline(never)]
+                extern "C" fn maybe_profiled($($argument: $type),*) -> c_int {
+                    match $next.in_profiler() {
+                        Some(profiler) => call_at!(profiler, $($argument: $type),*),
+                        None => implementation($($argument),*),
+                    }
+                }
+                match $next.is_known_to_have_no_profiler() {
+                    true => implementation($($argument),*),
+                    false => maybe_profiled($($argument),*),
                 }
             }
 
@@ -74,6 +82,17 @@ macro_rules! export {
     };
 }
 
+/// Serves a collective, on the short path if it can. Both paths read the arguments with the same method.
+/// The general one calls `in_mpi` itself, so that the short one has only one copy of them to keep.
+macro_rules! serve {
+    ($function:ident, $comm:ident, $describe:ident($($argument:ident),*)) => {
+        serve_short(Function::$function, $comm, #[inline(always)] move |call| call.$describe($($argument),*), &move |failure| {
+            let pass_on = || in_mpi($($argument,)* $comm);
+            serve(Function::$function, $comm, failure, &|call| call.$describe($($argument),*), &pass_on)
+        })
+    };
+}
+
 /// Exports collectives, in each of which `N` is a count: an `int`, or 64 bits in the large-count form.
 macro_rules! collectives {
     ($($name:literal, $function:ident: $describe:ident($($argument:ident: $type:ty),*);)*) => {$(
@@ -83,8 +102,8 @@ macro_rules! collectives {
             mod plain {
                 use super::*;
                 type N = c_int;
-                export!($name, NEXT, ($($argument: $type,)* comm: Handle), no_mpi(), |pass_on| {
-                    serve(Function::$function, comm, #[inline(always)] move |call| call.$describe($($argument),*), pass_on)
+                export!($name, NEXT, ($($argument: $type,)* comm: Handle), no_mpi(), |_pass_on| {
+                    serve!($function, comm, $describe($($argument),*))
                 });
             }
 
@@ -92,12 +111,12 @@ macro_rules! collectives {
                 use super::*;
                 type N = i64;
                 export!(concat!($name, "_c"), NEXT, ($($argument: $type,)* comm: Handle),
-                    narrowed(plain::NEXT.in_mpi(), $($argument,)* comm), |pass_on| {
+                    narrowed(plain::NEXT.in_mpi(), $($argument,)* comm), |_pass_on| {
                     // Without the layer, the program would have called the plain form, and a profiler seen it.
                     if NEXT.in_mpi().is_none() && plain::NEXT.in_profiler().is_some() {
                         return narrowed(plain::NEXT.in_profiler(), $($argument,)* comm);
                     }
-                    serve(Function::$function, comm, move |call| call.$describe($($argument),*), pass_on)
+                    serve!($function, comm, $describe($($argument),*))
                 });
 
                 /// Calls the `plain` form. mpi4py prefers a large-count function that it finds, even if its MPI
@@ -157,8 +176,8 @@ collectives! {
     "Exscan", Exscan: exscan(send: Address, recv: Address, count: N, datatype: Handle, op: Handle);
 }
 
-export!("Barrier", BARRIER, (comm: Handle), no_mpi(), |pass_on| {
-    serve(Function::Barrier, comm, |call| call.barrier(), pass_on)
+export!("Barrier", BARRIER, (comm: Handle), no_mpi(), |_pass_on| {
+    serve!(Barrier, comm, barrier())
 });
 
 export!("Init", INIT, (argc: usize, argv: usize), no_mpi(), |pass_on| init(pass_on));

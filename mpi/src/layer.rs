@@ -19,6 +19,8 @@ const MOST_ERROR_CODES: usize = 64;
 
 static LAYER: OnceLock<Layer> = OnceLock::new();
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
+/// Whether it has been installed without a summary, and has not ended.
+static IS_UNCOUNTED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) struct Layer {
     pub(crate) mpi: &'static Mpi,
@@ -40,6 +42,12 @@ impl Layer {
         LAYER.get().filter(|_| !HAS_ENDED.load(Relaxed))
     }
 
+    /// The layer, if it serves calls and does not count them.
+    #[inline(always)]
+    pub(crate) fn uncounted() -> Option<&'static Self> {
+        LAYER.get().filter(|_| IS_UNCOUNTED.load(Relaxed))
+    }
+
     pub(crate) fn install(
         mpi: &'static Mpi,
         [world, alone]: [Handle; 2],
@@ -48,6 +56,7 @@ impl Layer {
     ) {
         let (types, idle_receive) = (Types::new(mpi, alone), mpi.idle_receive(alone).into());
         let error_codes = Mutex::default();
+        IS_UNCOUNTED.store(summary.is_none(), Relaxed);
         LAYER.get_or_init(|| Self {
             mpi,
             world,
@@ -63,6 +72,7 @@ impl Layer {
     /// Sends all later calls straight to the MPI, and gives back what the layer has of the MPI's.
     pub(crate) fn uninstall(&self) {
         HAS_ENDED.store(true, Relaxed);
+        IS_UNCOUNTED.store(false, Relaxed);
         self.mpi.cancel(*self.idle_receive.lock().unwrap_or_else(PoisonError::into_inner));
         self.mpi.free_comm(self.alone);
         self.mpi.free_comm(self.world);

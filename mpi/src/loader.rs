@@ -4,7 +4,10 @@ use std::{
     ffi::{CStr, CString, c_int, c_void},
     mem::MaybeUninit,
     ptr,
-    sync::OnceLock,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 /// The address of a function or a variable.
@@ -91,6 +94,7 @@ pub(crate) struct Next {
     /// `PMPI_X`.
     name: &'static CStr,
     found: OnceLock<Found>,
+    has_no_profiler: AtomicBool,
 }
 
 struct Found {
@@ -102,7 +106,7 @@ impl Next {
     /// `name` ends in a zero byte.
     pub(crate) const fn new(name: &'static str) -> Self {
         let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("no C string") };
-        Self { name, found: OnceLock::new() }
+        Self { name, found: OnceLock::new(), has_no_profiler: AtomicBool::new(false) }
     }
 
     /// The MPI's `PMPI_X`.
@@ -118,6 +122,12 @@ impl Next {
         self.found().profiler
     }
 
+    /// Whether the symbols have been looked up already, and there is no profiler.
+    #[inline(always)]
+    pub(crate) fn is_known_to_have_no_profiler(&self) -> bool {
+        self.has_no_profiler.load(Relaxed)
+    }
+
     #[inline(always)]
     fn found(&self) -> &Found {
         self.found.get_or_init(|| {
@@ -126,7 +136,9 @@ impl Next {
             let in_stand_in = || object_with(plain_name)?.find(plain_name);
             let plain = next.find(plain_name).or_else(|| (!has_mpi()).then(in_stand_in)?);
             let object = |symbol: Option<Symbol>| symbol.map(|symbol| object_of(symbol.get()));
-            Found { own, profiler: plain.filter(|_| object(plain) != object(own)) }
+            let profiler = plain.filter(|_| object(plain) != object(own));
+            self.has_no_profiler.store(profiler.is_none(), Relaxed);
+            Found { own, profiler }
         })
     }
 }

@@ -2,6 +2,8 @@
 
 /// All ranks of a valid call have the same one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray)]
+// As wide as the fields that it shares a `Result` with, which would otherwise be copied in pieces.
+#[repr(usize)]
 pub(crate) enum Reason {
     #[strum(to_string = "the layer stands aside")]
     StandsAside,

@@ -2,15 +2,20 @@
 
 use std::{
     ffi::c_int,
+    mem::ManuallyDrop,
     sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
 
-use plenum::{Error, ErrorKind, Op, Team, raw::Staging};
-use plenum_components::with_default_floats;
+use plenum::{
+    Error, ErrorKind, Op, Team,
+    raw::{self, Collective, Flaw, Staging},
+};
+use plenum_components::{outlined, with_default_floats};
 
 use crate::{
     abi::{Abi, Handle},
+    buffers::contiguous,
     check::Footprint,
     describe::{Call, Described},
     layer::Layer,
@@ -23,57 +28,112 @@ const POLLS_PER_MPI_PROGRESS: u32 = 16;
 /// How many differences a rank describes for each function. The summary counts all.
 const DIFFERENCES_SHOWN: u64 = 3;
 
-/// Serves the call that `describe` reads, or leaves it to `pass_on`. Gives MPI's return code.
+/// Runs the call that `describe` reads on the short path, if all its handles have been seen before, its buffers
+/// are plain arrays, and the core takes it. `rest` gets any other call, and one that has failed there with its
+/// error. Gives MPI's return code.
 #[inline(always)]
+pub(crate) fn serve_short(
+    function: Function,
+    comm: Handle,
+    describe: impl FnOnce(&mut Call<true>) -> Described,
+    rest: &dyn Fn(Option<Error>) -> c_int,
+) -> c_int {
+    use Function::*;
+    // A call with a count for each rank would own a list of blocks.
+    if !matches!(function, Gatherv | Scatterv | Allgatherv | Alltoallv | Alltoallw | ReduceScatter)
+        && let Some(layer) = Layer::uncounted()
+        && let Some(team) = layer.communicators.cached_team(layer.mpi.abi.cut(comm))
+        // Neither owns anything here, and with nothing to drop their fields can stay in registers.
+        && let mut call = ManuallyDrop::new(Call::new(layer, team))
+        && let Ok(collective) = describe(&mut call).map(ManuallyDrop::new)
+        && call.final_move.is_none()
+        && let Some(outcome) = team.try_run(&collective, keep_mpi_going(layer))
+    {
+        return match outcome {
+            Ok(()) => 0,
+            Err(error) => outlined(move || rest(Some(error))),
+        };
+    }
+    outlined(move || rest(None))
+}
+
+/// Serves the call that `describe` reads, or leaves it to `pass_on`. If it has run on the short path, this only
+/// deals with its `failure`. Gives MPI's return code.
 pub(crate) fn serve(
     function: Function,
     comm: Handle,
-    describe: impl Fn(&mut Call) -> Described + Copy,
-    pass_on: impl Fn() -> c_int + Copy,
+    failure: Option<Error>,
+    describe: &dyn Fn(&mut Call) -> Described,
+    pass_on: &dyn Fn() -> c_int,
 ) -> c_int {
     let Some(layer) = Layer::get() else { return pass_on() };
     let comm = layer.mpi.abi.cut(comm);
     if let Some(summary) = &layer.summary {
-        let (describe, pass_on) = (describe, pass_on);
-        return Counted { layer, summary, function, comm, describe: &describe, pass_on: &pass_on }
-            .run();
+        return Counted { layer, summary, function, comm, describe, pass_on }.run();
     }
-    match layer.communicators.team(comm).and_then(
-        #[inline(always)]
-        |team| run(layer, function, comm, team, describe),
-    ) {
-        Ok(code) => code,
-        Err(_) => pass_on(),
-    }
+    let served = match failure {
+        Some(error) => fail(layer, function, comm, error),
+        None => (layer.communicators.team(comm))
+            .and_then(|team| run(layer, function, comm, team, describe)),
+    };
+    served.unwrap_or_else(|_| pass_on())
 }
 
-#[inline(always)]
 fn run(
     layer: &Layer,
     function: Function,
     comm: Handle,
     team: &Team,
-    describe: impl Fn(&mut Call) -> Described,
+    describe: &dyn Fn(&mut Call) -> Described,
 ) -> Result<c_int, Reason> {
-    let (mut call, mut polls) = (Call::new(layer, team), 0u32);
+    let mut call = Call::new(layer, team);
     let collective = describe(&mut call)?;
-    let waiting = || {
-        polls = polls.wrapping_add(1);
-        if polls.is_multiple_of(POLLS_PER_MPI_PROGRESS) {
-            layer.progress_mpi();
-        }
-    };
-    let outcome = team.run(
-        #[inline(always)]
-        || Ok(collective),
-        call.buffers.staging(),
-        waiting,
-    );
+    let mut outcome = team.run(collective, call.buffers.staging(), keep_mpi_going(layer));
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Invalid) {
+        outcome = run_on_copied_input(layer, team, describe).unwrap_or(outcome);
+    }
     match outcome
         .and_then(|()| call.final_move.map_or(Ok(()), |[from, to]| call.buffers.copy(to, from)))
     {
         Ok(()) => Ok(0),
         Err(error) => fail(layer, function, comm, error),
+    }
+}
+
+/// Runs a reduction that was rejected, and so not numbered, because its input and output overlap in part.
+/// The standard forbids that, but MPIs run it.
+#[cold]
+fn run_on_copied_input(
+    layer: &Layer,
+    team: &Team,
+    describe: &dyn Fn(&mut Call) -> Described,
+) -> Option<plenum::Result<()>> {
+    let mut call = Call::new(layer, team);
+    let mut collective = describe(&mut call).ok()?;
+    (collective.signature(team.rank(), team.size()) == Err(Flaw::Overlap)).then_some(())?;
+    let inputs = match &mut collective {
+        Collective::Allreduce(raw::Allreduce { src, .. })
+        | Collective::Reduce(raw::Reduce { src, .. })
+        | Collective::Scan(raw::Scan { src, .. }) => std::slice::from_mut(src),
+        Collective::ReduceScatter(args) => args.src.regions(),
+        _ => return None,
+    };
+    let copies = Vec::from_iter(inputs.iter().map(|&input| call.buffers.read(input)));
+    for (input, copy) in inputs.iter_mut().zip(&copies) {
+        *input = contiguous(copy.as_ptr().expose_provenance(), copy.len()).ok()?;
+    }
+    Some(team.run(collective, call.buffers.staging(), keep_mpi_going(layer)))
+}
+
+/// What a waiting rank does between two polls.
+#[inline(always)]
+fn keep_mpi_going(layer: &Layer) -> impl FnMut() {
+    let mut polls = 0u32;
+    move || {
+        polls = polls.wrapping_add(1);
+        if polls.is_multiple_of(POLLS_PER_MPI_PROGRESS) {
+            layer.progress_mpi();
+        }
     }
 }
 
@@ -113,7 +173,6 @@ fn timed<T>(action: impl FnOnce() -> T) -> (T, Duration) {
 }
 
 impl Counted<'_> {
-    #[inline(never)]
     fn run(&self) -> c_int {
         let began = Instant::now();
         let served =

@@ -9,7 +9,10 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use plenum_components::link::{Header, Patience};
+use plenum_components::{
+    cold_path,
+    link::{Header, Patience},
+};
 use plenum_kernels::{self as kernels, LINE, Store, prefetch};
 
 use crate::primitive::{AtomicU32, UnsafeCell};
@@ -119,8 +122,10 @@ pub(crate) struct Channel {
     ours: Fifo,
     theirs: Fifo,
     written: u32,
-    /// The peer's `consumed`, when last seen.
-    acknowledged: u32,
+    /// The slot of message number `written`.
+    to_write: &'static Slot,
+    /// The first message that has no slot, by the peer's `consumed` when last seen.
+    limit: u32,
     read: u32,
     /// Slots are acknowledged a quarter at a time, which spares most reads a store to another page.
     ack_mask: u32,
@@ -137,7 +142,8 @@ impl Channel {
             ours,
             theirs,
             written: 0,
-            acknowledged: 0,
+            to_write: ours.slot(0),
+            limit: ours.mask + 1,
             read: 0,
             ack_mask: theirs.mask / 4,
             returned: 0,
@@ -146,10 +152,13 @@ impl Channel {
 
     #[inline(always)]
     pub(crate) fn has_room(&mut self) -> bool {
-        if self.written.wrapping_sub(self.acknowledged) > self.ours.mask {
-            self.acknowledged = self.theirs.control.ack.consumed.load(Acquire);
+        if self.written != self.limit {
+            return true;
         }
-        self.written.wrapping_sub(self.acknowledged) <= self.ours.mask
+        cold_path();
+        self.limit =
+            self.theirs.control.ack.consumed.load(Acquire).wrapping_add(self.ours.mask + 1);
+        self.written != self.limit
     }
 
     /// Writes the next slot, for which there must be room.
@@ -161,14 +170,9 @@ impl Channel {
     /// Begins the next slot, for which there must be room.
     #[inline(always)]
     pub(crate) fn begin<'a>(&'a mut self, header: &'a Header, inline: &'a [u8]) -> SlotWriter<'a> {
-        assert!(self.written.wrapping_sub(self.acknowledged) <= self.ours.mask);
+        assert!(self.written != self.limit);
         assert!(inline.len() <= INLINE);
-        SlotWriter { channel: self, header, inline, has_body: false }
-    }
-
-    #[inline(always)]
-    fn to_write(&self) -> &'static Slot {
-        self.ours.slot(self.written)
+        SlotWriter { number: self.written, channel: self, header, inline, has_body: false }
     }
 
     /// Whether the peer has written the next slot.
@@ -245,11 +249,36 @@ impl Channel {
         if !wanted(&header, &body.inline) {
             return None;
         }
+        self.count_read(read);
+        Some((header, &body.inline))
+    }
+
+    /// As [`Self::read`] with no patience, for a message with exactly `header` whose payload is in its slot.
+    #[inline(always)]
+    pub(crate) fn take(&mut self, header: &Header) -> Option<&[u8; INLINE]> {
+        let (slot, read) = (self.to_read(), self.read);
+        if slot.flag.load(Acquire) == sequence(read) | header.len
+            // SAFETY: as in `read`.
+            && let body = slot.body.with(|body| unsafe { &*body })
+            && body.call == header.call
+            && body.kind_and_bytes == header.kind_and_bytes
+            && body.type_and_root == header.type_and_root
+            && body.step == header.step
+        {
+            self.count_read(read);
+            return Some(&body.inline);
+        }
+        cold_path();
+        None
+    }
+
+    /// Moves on from message number `read`, and now and then acknowledges those before it.
+    #[inline(always)]
+    fn count_read(&mut self, read: u32) {
+        self.read = read.wrapping_add(1);
         if read & self.ack_mask == 0 {
             self.ours.control.ack.consumed.store(read, Release);
         }
-        self.read = read.wrapping_add(1);
-        Some((header, &body.inline))
     }
 
     /// How many messages have been read, modulo 2^32.
@@ -290,6 +319,7 @@ impl Channel {
 #[must_use]
 pub(crate) struct SlotWriter<'a> {
     channel: &'a mut Channel,
+    number: u32,
     header: &'a Header,
     inline: &'a [u8],
     has_body: bool,
@@ -305,21 +335,27 @@ impl SlotWriter<'_> {
     #[inline(always)]
     pub(crate) fn finish(mut self) {
         self.publish(self.header.len);
-        self.channel.written = self.channel.written.wrapping_add(1);
-        let theirs = &self.channel.theirs;
-        if let bit @ 1.. = theirs.control.ring_with.load(Relaxed) {
-            theirs.doorbell.fetch_or(bit, Release);
+        let channel = self.channel;
+        channel.written = self.number.wrapping_add(1);
+        channel.to_write = channel.ours.slot(channel.written);
+        let next = std::ptr::from_ref(channel.to_write).cast::<u8>();
+        if let bit @ 1.. = channel.theirs.control.ring_with.load(Relaxed) {
+            channel.theirs.doorbell.fetch_or(bit, Release);
         }
         // The next message is likely as long. With its lines taken from the reader now, it need not wait.
-        let next = std::ptr::from_ref(self.channel.to_write());
-        prefetch::for_writing(next.cast(), HEAD + self.inline.len());
+        prefetch::for_writing(next, LINE);
+        let mut at = LINE;
+        while at < HEAD + self.inline.len() {
+            prefetch::for_writing(next.wrapping_add(at), LINE);
+            at += LINE;
+        }
     }
 
     /// Stores the flag. The body is written just before the first one, and no earlier, so that the line
     /// is taken from a polling reader once for both.
     #[inline(always)]
     fn publish(&mut self, len: u32) {
-        let (slot, header, inline) = (self.channel.to_write(), self.header, self.inline);
+        let (slot, header, inline) = (self.channel.to_write, self.header, self.inline);
         if !std::mem::replace(&mut self.has_body, true) {
             slot.body.with_mut(|body| {
                 // SAFETY: the peer has consumed this slot's previous message, and waits for a flag.
@@ -332,7 +368,7 @@ impl SlotWriter<'_> {
                     (header.kind_and_bytes, header.type_and_root);
             });
         }
-        slot.flag.store(sequence(self.channel.written) | len, Release);
+        slot.flag.store(sequence(self.number) | len, Release);
     }
 }
 

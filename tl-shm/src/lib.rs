@@ -5,10 +5,11 @@
 //!
 //! # The path of an 8-byte message
 //!
-//! 1. `Shm::send` (`link.rs`) finds the receiver's `LocalPeer`, and its `Channel`: one FIFO each way.
+//! 1. The sender has the receiver's `Channel`, one FIFO each way, as a `DirectChannel` (`direct.rs`). Without
+//!    that, `Shm::send` (`link.rs`) finds it.
 //! 2. `Channel::write` (`fifo.rs`) stores the payload and header in the next slot, in the sender's
 //!    arena, and then the slot's *sequence flag*, with release ordering. All are in one cache line.
-//! 3. The receiver's `Shm::expect` calls `Channel::read`, which spins on that flag: one cache miss
+//! 3. The receiver looks at that flag, and if it is early, `Shm::expect` spins on it: one cache miss
 //!    brings the whole message. If the header is the expected one, it gives the payload in place.
 //!    Any other message stays in the FIFO for `Shm::poll`.
 //! 4. Every fourth read tells the sender, in the receiver's own arena, which slots it may reuse.
@@ -36,6 +37,7 @@ mod address;
 mod arena;
 mod chunks;
 mod descriptor;
+mod direct;
 mod fifo;
 mod geometry;
 pub mod heap;
@@ -51,5 +53,6 @@ mod rendezvous;
 pub mod segment;
 mod send_pool;
 
+pub use direct::{DirectChannel, TINY};
 pub use geometry::{MAX_PAYLOAD, MAX_PEERS};
 pub use link::Shm;

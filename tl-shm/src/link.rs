@@ -1,7 +1,7 @@
 //! The `Link` itself: finds the peer, and chooses whether a payload goes in a slot, a ping-pong buffer
 //! or a chunk, or stays where it is.
 
-use std::{fs::File, os::fd::AsRawFd, sync::Arc};
+use std::{any::Any, fs::File, os::fd::AsRawFd, sync::Arc};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
@@ -17,6 +17,7 @@ use crate::active::ActivePeers;
 use crate::address::{Address, LABEL};
 use crate::arena::Arena;
 use crate::descriptor::{Buffer, Descriptor};
+use crate::direct::{DirectChannel, TINY};
 use crate::fifo::INLINE;
 use crate::geometry::Geometry;
 use crate::peer::LocalPeer;
@@ -24,9 +25,6 @@ use crate::remote::{self, Access, Windows};
 use crate::rendezvous::Rendezvous;
 use crate::segment::{self, Name};
 use crate::send_pool::{SendPool, USUAL_FRAGMENT};
-
-/// Up to this size, `send` and `expect` have a fast path with no calls, and so no registers to save.
-const TINY: usize = 64;
 
 /// Shared memory between the contexts of one host.
 pub struct Shm {
@@ -143,6 +141,11 @@ impl Shm {
         })
     }
 
+    /// The channel to `peer`, if that is connected.
+    pub fn direct_channel(&self, peer: Peer) -> Option<DirectChannel> {
+        Some(self.peers.get(usize::from(*self.indices.get(peer)?))?.channel.direct())
+    }
+
     #[inline]
     fn index(&self, peer: Peer) -> usize {
         self.indices[peer].into()
@@ -173,18 +176,7 @@ impl Shm {
         chunks.has_free()
     }
 
-    /// Sends a message in the slot alone, if it is tiny and there is room.
-    #[inline(always)]
-    fn send_tiny(&mut self, index: usize, message: &Outgoing<'_>) -> bool {
-        let channel = &mut self.peers[index].channel;
-        let fits = message.payload.len() <= TINY && channel.has_room();
-        if fits {
-            channel.write(message.header, message.payload);
-        }
-        fits
-    }
-
-    /// The general case of `send_zcopy`, whose contract it has.
+    /// `send_zcopy`, whose contract it has, for a payload that is long enough to lend.
     #[inline(never)]
     unsafe fn lend_or_send(&mut self, index: usize, message: &Outgoing<'_>) -> Result<Sent> {
         let peer = &mut self.peers[index];
@@ -216,8 +208,8 @@ impl Shm {
         None
     }
 
-    /// The general case of `send`.
-    #[inline(never)]
+    /// Sends a copy of the payload.
+    #[inline]
     fn send_any(&mut self, index: usize, message: &Outgoing<'_>) -> Result<Sent> {
         let channel = &mut self.peers[index].channel;
         if !channel.has_room() {
@@ -329,8 +321,8 @@ impl Link for Shm {
 
     unsafe fn send_zcopy(&mut self, message: Outgoing<'_>) -> Result<Sent> {
         let index = self.index(message.to);
-        if self.send_tiny(index, &message) {
-            return Ok(Sent::Done);
+        if message.payload.len() < crate::heap::LEAST_BLOCK {
+            return self.send_any(index, &message);
         }
         // SAFETY: the caller's promise.
         unsafe { self.lend_or_send(index, &message) }
@@ -431,6 +423,10 @@ impl Link for Shm {
 
     fn check_view(&mut self, handle: u64) -> Result<()> {
         self.rendezvous.still_stands(&self.peers, offered(handle))
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
     }
 
     fn kernel_copy(&self) -> KernelCopy {

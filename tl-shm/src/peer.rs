@@ -8,6 +8,7 @@ use plenum_kernels::{self as kernels, Store, prefetch};
 use crate::arena::{Arena, PeerArea};
 use crate::chunks::{ChunkRef, Chunks, Credits, RESERVE};
 use crate::descriptor::{Buffer, Descriptor, stagger};
+use crate::direct::OwnedChannel;
 use crate::fifo::{Channel, Fifo, INLINE};
 use crate::geometry::MAX_PAYLOAD;
 use crate::ping_pong::{PingPong, PingPongs};
@@ -16,7 +17,7 @@ use crate::segment;
 
 pub(crate) struct LocalPeer {
     /// It points into the arenas, so it is declared and dropped before `buffers`.
-    pub(crate) channel: Channel,
+    pub(crate) channel: OwnedChannel,
     pub(crate) activity: Activity,
     /// The messages that had been read at the last [`Self::has_been_silent`].
     read_before: u32,
@@ -69,7 +70,7 @@ impl LocalPeer {
         };
         let (identity, (credits, ping_pongs)) = (theirs.identity, Default::default());
         Ok(Self {
-            channel,
+            channel: OwnedChannel::new(channel),
             activity: Activity::Inactive,
             read_before: 0,
             identity,

@@ -11,22 +11,22 @@ use crate::{
 /// One round; `(p-1) n` bytes. Best for short vectors, and for two ranks.
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, args: &'a Allreduce<'a>) -> Started<'a> {
-    let (Allreduce { src, dst, reduction }, len) = (args, args.src.len());
+    let len = args.src.len();
     // A fragment is reduced one step after it is sent, when the peers' are likely to be here.
     let lag = 1;
     group.pipeline(
         len,
         [len],
-        Some(reduction),
+        Some(&args.reduction),
         lag,
         #[inline(always)]
         move |sending, receiving| {
             steps! {
                 if let Some(fragment) = (sending.fragment(len)) {
-                    group.send_fragment(group.others(), fragment, fragment.of(*src))
+                    group.send_fragment(group.others(), fragment, fragment.of(args.src))
                 }
                 if let Some(fragment) = (receiving.fragment(len)) {
-                    flat::reduce(group, reduction, fragment, *src, group.output(*dst, len))
+                    flat::reduce(group, &args.reduction, fragment, args.src, group.output(args.dst, len))
                 }
             }
         },

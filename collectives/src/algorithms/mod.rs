@@ -27,7 +27,7 @@ mod scan;
 mod slices;
 mod tree;
 
-use plenum_components::Kind;
+use plenum_components::{Kind, outlined};
 
 use crate::{
     Algorithm, Collective,
@@ -54,7 +54,7 @@ macro_rules! algorithms {
             about: $about,
             hierarchical: matches!(stringify!($module).as_bytes(), b"hierarchy"),
             start: |call, comm, tuning, phase, collective| {
-                let group = Group { call, topology: &comm.topology, tuning, phase };
+                let group = Group::new(call, &comm.topology, tuning, phase);
                 let Collective::$variant(args) = collective else { unreachable!("selection goes by kind") };
                 Startable::start(group, #[inline(always)] move |group| invoke!($module::$function, group, comm, args))
             },
@@ -166,15 +166,12 @@ trait Startable<'a>: Sized {
 impl<'a> Startable<'a> for Started<'a> {
     #[inline(always)]
     fn start(group: Group<'a>, algorithm: impl FnOnce(Group<'a>) -> Self) -> Self {
-        #[inline(never)]
-        fn any_size<'a>(
-            group: Group<'a>,
-            algorithm: impl FnOnce(Group<'a>) -> Started<'a>,
-        ) -> Started<'a> {
-            algorithm(group)
+        // Two ranks on shared memory get a copy of the code from which the compiler drops the loops over
+        // ranks, and the look-ups of the peer.
+        match group.as_pair() {
+            Some(pair) => algorithm(pair),
+            None => outlined(move || algorithm(group)),
         }
-        // Two ranks get a copy of the code from which the compiler drops the loops over ranks.
-        if group.size() == 2 { algorithm(group) } else { any_size(group, algorithm) }
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{cell::RefCell, mem};
 
+use plenum_components::{cold_path, outlined};
+
 use super::Buf;
 
 /// One region for each rank of a team.
@@ -32,7 +34,10 @@ impl<'a> Blocks<'a> {
     pub fn get(&self, rank: usize) -> Buf<'a> {
         match self {
             Self::Even { whole, stride } => whole.slice(rank * stride, *stride),
-            Self::Varied(list) => list.0[rank],
+            Self::Varied(list) => {
+                cold_path();
+                list.0[rank]
+            }
         }
     }
 
@@ -43,10 +48,11 @@ impl<'a> Blocks<'a> {
     }
 
     /// Bytes in the longest of the `count` blocks.
+    #[inline]
     pub(crate) fn longest(&self, count: usize) -> usize {
         match self {
             Self::Even { stride, .. } => *stride,
-            Self::Varied(_) => self.lens(count).max().unwrap_or(0),
+            Self::Varied(_) => outlined(move || self.lens(count).max().unwrap_or(0)),
         }
     }
 
@@ -72,9 +78,9 @@ impl<'a> Blocks<'a> {
     pub fn total(&self) -> usize {
         match self {
             Self::Even { whole, .. } => whole.len(),
-            Self::Varied(list) => {
+            Self::Varied(list) => outlined(move || {
                 list.0.iter().fold(0, |sum, block| block.len().saturating_add(sum))
-            }
+            }),
         }
     }
 

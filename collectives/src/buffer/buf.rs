@@ -5,6 +5,7 @@ use std::{marker::PhantomData, ops::Range};
 use arrayvec::ArrayVec;
 use plenum_components::{Result, device::Region};
 use plenum_kernels::{Reduction, Store};
+use plenum_tl_shm::TINY;
 
 /// The most inputs that one pass of a reduction reads.
 pub const MAX_INPUTS: usize = 16;
@@ -58,6 +59,16 @@ impl<'a> Buf<'a> {
         assert!(len <= Self::MAX_LEN);
         let start = start.cast_mut();
         if len == 0 { Self::EMPTY } else { Self { start, bits: len, borrow: PhantomData } }
+    }
+
+    /// `bytes` as a region, which must only be read.
+    #[inline(always)]
+    pub(crate) fn of_input(bytes: &'a [u8]) -> Self {
+        Self {
+            start: bytes.as_ptr().cast_mut(),
+            bits: bytes.len() & Self::MAX_LEN,
+            borrow: PhantomData,
+        }
     }
 
     /// The address of the first byte.
@@ -132,11 +143,11 @@ impl<'a> Buf<'a> {
     pub(crate) fn copy_from(self, src: Buf<'_>) {
         assert!(self.len() == src.len());
         if self.start == src.start {
-        } else if self.overlaps(src) {
+        } else if self.len() > TINY && self.overlaps(src) {
             // SAFETY: both are valid for this length by the contract of `new`.
             unsafe { std::ptr::copy(src.start, self.start, self.len()) }
         } else {
-            // SAFETY: as above, and they are disjoint.
+            // SAFETY: as above, and they are disjoint or short enough for it not to matter.
             unsafe { plenum_kernels::copy(self.start, src.start, self.len(), self.store()) }
         }
     }
@@ -144,8 +155,21 @@ impl<'a> Buf<'a> {
     /// Copies `src`, of the same length, into this region.
     #[inline(always)]
     pub(crate) fn copy_from_slice(self, src: &[u8]) {
-        // SAFETY: it is only read, and only while it is borrowed.
-        self.copy_from(unsafe { Buf::new(src.as_ptr(), src.len()) });
+        self.copy_from(Buf::of_input(src));
+    }
+
+    /// [`Self::reduce`] for two inputs, which are swapped unless they are `in_order`.
+    #[inline(always)]
+    pub(crate) fn reduce_two(
+        self,
+        reduction: &Reduction,
+        [a, b]: [Buf<'_>; 2],
+        in_order: bool,
+    ) -> Result<()> {
+        assert!(a.len() == b.len() && b.len() == self.len());
+        let (first, second) = if in_order { (a.start, b.start) } else { (b.start, a.start) };
+        // SAFETY: as in `reduce`.
+        unsafe { reduction.reduce_two(self.start, first, second, b.len(), self.store()) }
     }
 
     /// Reduces up to [`MAX_INPUTS`] `inputs`, in order, into this region, which may be one of them.

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     buffer::{Allocation, Buf},
-    topology::Topology,
+    topology::{Endpoint, Topology},
 };
 
 /// The ranks that run one algorithm for one call, as one of them sees it. Its methods are the sends and
@@ -27,6 +27,8 @@ pub struct Group<'a> {
     pub(crate) tuning: &'a Tuning,
     /// A send matches only a receive of the same phase.
     pub(crate) phase: u64,
+    /// The other rank of two, if it is known to have a channel on the plan's link.
+    pub(super) other: Option<&'a Endpoint>,
 }
 
 /// The parameters that an algorithm runs with. Apart from the links' numbers, all ranks have the same.
@@ -58,6 +60,32 @@ pub(crate) struct Tuning {
 }
 
 impl<'a> Group<'a> {
+    #[inline(always)]
+    pub(crate) fn new(
+        call: &'a CallState,
+        topology: &'a Topology,
+        tuning: &'a Tuning,
+        phase: u64,
+    ) -> Self {
+        Self { call, topology, tuning, phase, other: None }
+    }
+
+    /// The same group with its peer looked up once and for all, if it is two ranks on shared memory.
+    #[inline(always)]
+    pub(crate) fn as_pair(self) -> Option<Self> {
+        let is_pair = self.size() == 2 && self.rank() < 2;
+        let other = is_pair.then(|| self.on_shared_memory(self.rank() ^ 1))??;
+        Some(Self { other: Some(other), ..self })
+    }
+
+    /// The endpoint of `rank`, if the call runs on shared memory alone.
+    #[inline(always)]
+    pub(super) fn on_shared_memory(self, rank: usize) -> Option<&'a Endpoint> {
+        let look_up = || self.topology.endpoints.get(rank).map(|endpoint| &**endpoint);
+        self.other
+            .or_else(|| look_up().filter(|endpoint| endpoint.has_channel_on(self.tuning.link)))
+    }
+
     /// This process's rank.
     pub fn rank(self) -> usize {
         self.topology.rank
@@ -72,8 +100,11 @@ impl<'a> Group<'a> {
     #[inline(always)]
     pub(crate) fn others(self) -> impl Iterator<Item = usize> + Clone + use<> {
         let (rank, size) = (self.rank(), self.size());
-        (1..size)
-            .map(move |ahead| if rank + ahead < size { rank + ahead } else { rank + ahead - size })
+        (1..size).map(move |ahead| match rank + ahead {
+            _ if size == 2 => rank ^ 1,
+            next if next < size => next,
+            next => next - size,
+        })
     }
 
     /// The same ranks, in a phase of their own. Two ranks that make several transfers in one direction

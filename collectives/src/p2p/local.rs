@@ -1,7 +1,7 @@
 //! Copies and reductions within one rank. Those that touch staged memory go to the call's [`Staging`].
 
 use arrayvec::ArrayVec;
-use plenum_components::Result;
+use plenum_components::{Result, outlined};
 use plenum_kernels::Reduction;
 
 use super::call::{CallState, Staging};
@@ -21,7 +21,7 @@ impl CallState {
     #[inline(always)]
     pub(crate) fn copy(&self, dst: Buf<'_>, src: Buf<'_>) -> Result<()> {
         if is_staged(dst) | is_staged(src) {
-            return self.staging().copy(dst, src);
+            return outlined(move || self.staging().copy(dst, src));
         }
         dst.copy_from(src);
         Ok(())
@@ -40,6 +40,22 @@ impl CallState {
             return self.staging().reduce(dst, reduction, &inputs);
         }
         dst.reduce(reduction, inputs)
+    }
+
+    /// Reduces this rank's input and one that it has received into `dst`, with `own` first if `is_first`.
+    #[inline(always)]
+    pub(super) fn reduce_two(
+        &self,
+        dst: Buf<'_>,
+        reduction: &Reduction,
+        [own, theirs]: [Buf<'_>; 2],
+        is_first: bool,
+    ) -> Result<()> {
+        if is_staged(dst) | is_staged(own) {
+            let inputs = move || if is_first { [own, theirs] } else { [theirs, own] };
+            return outlined(move || self.staging().reduce(dst, reduction, &inputs()));
+        }
+        dst.reduce_two(reduction, [own, theirs], is_first)
     }
 
     /// Runs `collective` on a team of one, where it is a copy or a reduction of one input.

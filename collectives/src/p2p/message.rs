@@ -8,9 +8,10 @@ use std::{
 };
 
 use plenum_components::{
-    Result,
+    Result, cold_path,
     link::{Audience, Header, SingleCopy},
 };
+use plenum_tl_shm::TINY;
 
 use super::{
     call::{CallState, Fault, Outcome},
@@ -19,7 +20,7 @@ use super::{
     matching::{Key, Location, Received, Route},
     started::Started,
 };
-use crate::{Buf, Signature};
+use crate::{Buf, Signature, topology::Endpoint};
 
 #[derive(Clone, Copy)]
 enum Content {
@@ -68,7 +69,52 @@ impl<'a> Group<'a> {
         self.header(fragment, Content::Data, fragment.len())
     }
 
-    /// Sends a fragment's data from host memory. Says whether the link had room.
+    /// The endpoint of `rank`, for a tiny fragment of a call on shared memory alone.
+    ///
+    /// Its channel may be used. No link closes while a call runs, and the matcher, which alone borrows
+    /// links, runs no algorithm meanwhile.
+    #[inline(always)]
+    fn direct(self, rank: usize, len: usize) -> Option<&'a Endpoint> {
+        if len <= TINY
+            && let Some(endpoint) = self.on_shared_memory(rank)
+        {
+            return Some(endpoint);
+        }
+        cold_path();
+        None
+    }
+
+    /// Sends a fragment's data from host memory without a call to its link, if it is tiny and there is room.
+    #[inline(always)]
+    pub(super) fn send_tiny(self, to: usize, fragment: Fragment, payload: Buf<'_>) -> bool {
+        if let Some(endpoint) = self.direct(to, payload.len())
+            && let header = self.header(fragment, Content::Data, payload.len())
+            // SAFETY: see `direct`.
+            && unsafe { endpoint.channel().try_send(&header, payload.bytes()) }
+        {
+            endpoint.sent.add(1);
+            return true;
+        }
+        false
+    }
+
+    /// Lets `read` have a fragment's data without a call to its link, if it is tiny and the next to have come.
+    #[inline(always)]
+    pub(super) fn recv_tiny<T>(
+        self,
+        from: usize,
+        fragment: Fragment,
+        read: impl FnOnce(Buf<'_>) -> T,
+    ) -> Option<T> {
+        let endpoint = self.direct(from, fragment.len())?;
+        // SAFETY: see `direct`, and `read` neither keeps the payload nor receives.
+        let payload =
+            unsafe { endpoint.channel().try_recv(&self.data_header(fragment), fragment.len()) }?;
+        endpoint.received.add(1);
+        Some(read(Buf::of_input(payload)))
+    }
+
+    /// Gives a link a fragment's data in host memory. Says whether the link had room.
     #[inline(always)]
     pub(super) fn try_send(
         self,

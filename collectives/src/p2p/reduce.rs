@@ -5,6 +5,7 @@
 //! and every run, gets the same bits.
 
 use arrayvec::ArrayVec;
+use plenum_components::outlined;
 use plenum_kernels::Reduction;
 
 use super::{
@@ -58,28 +59,53 @@ impl<'a> Group<'a> {
         own: Buf<'a>,
         dst: Buf<'a>,
     ) -> Started<'a> {
-        let (call, count, len) = (self.call, ranks.clone().count(), fragment.len());
         let operands = Operands { reduction, fragment, own, dst };
+        if let Some((peer, is_first)) = self.only_peer(ranks.clone())
+            && self.call.matcher.has_no_loans()
+            && let Some(result) = self.recv_tiny(
+                peer,
+                fragment,
+                #[inline(always)]
+                move |theirs| self.call.reduce_two(dst, reduction, [own, theirs], is_first),
+            )
+        {
+            return Started::ended(self.call, result)
+                .then(move || self.send_credit(peer, fragment));
+        }
+        outlined(move || self.recv_reduce_by_link(ranks, operands))
+    }
+
+    /// If `ranks` are two, the other one, and whether this rank comes first.
+    #[inline(always)]
+    fn only_peer(self, mut ranks: impl Iterator<Item = usize>) -> Option<(usize, bool)> {
+        let (first, second) = (ranks.next()?, ranks.next()?);
+        let is_first = first == self.rank();
+        ranks.next().is_none().then_some((if is_first { second } else { first }, is_first))
+    }
+
+    /// The general case of [`Self::recv_reduce`].
+    #[inline(always)]
+    fn recv_reduce_by_link(
+        self,
+        ranks: impl Iterator<Item = usize> + Clone + 'a,
+        operands: Operands<'a>,
+    ) -> Started<'a> {
+        let Operands { reduction, fragment, own, dst } = operands;
+        let (call, count, len) = (self.call, ranks.clone().count(), fragment.len());
         let nth = |index| ranks.clone().nth(index).expect("it is below the count");
 
         // The one input from a peer is reduced as it arrives.
-        if count == 2 {
-            let is_first = nth(0) == self.rank();
-            let peer = if is_first { nth(1) } else { nth(0) };
-            if call.is_writable(dst)
-                && let Some(result) = self.try_recv(
-                    peer,
-                    fragment,
-                    Buf::EMPTY,
-                    #[inline(always)]
-                    |theirs| {
-                        let inputs = if is_first { [own, theirs] } else { [theirs, own] };
-                        call.reduce(dst, reduction, inputs.iter().copied())
-                    },
-                )
-            {
-                return Started::ended(call, result).then(move || self.send_credit(peer, fragment));
-            }
+        if let Some((peer, is_first)) = self.only_peer(ranks.clone())
+            && call.is_writable(dst)
+            && let Some(result) = self.try_recv(
+                peer,
+                fragment,
+                Buf::EMPTY,
+                #[inline(always)]
+                |theirs| call.reduce_two(dst, reduction, [own, theirs], is_first),
+            )
+        {
+            return Started::ended(call, result).then(move || self.send_credit(peer, fragment));
         }
         let is_short = len <= WORTH_COPYING && fragment.grants().is_none();
         if !is_short || !(3..=MAX_INPUTS).contains(&count) {
@@ -97,6 +123,7 @@ impl<'a> Group<'a> {
         for rank in ranks.clone().take(last) {
             let copy = copy_of(copied);
             if copied != own_index
+                && !self.recv_tiny_into(rank, fragment, copy)
                 && self.try_recv(rank, fragment, copy, |data| copy.copy_from(data)).is_none()
             {
                 break;

@@ -6,7 +6,7 @@
 
 use std::sync::Once;
 
-use plenum_components::Kind;
+use plenum_components::{Kind, outlined};
 use plenum_config::logging;
 
 use super::{
@@ -39,11 +39,16 @@ impl<'a> Group<'a> {
     /// Receives `fragment` of `block`, all of which comes from `from`, and which may be roomy.
     #[inline(always)]
     pub(crate) fn recv_block(self, from: usize, fragment: Fragment, block: Buf<'a>) -> Started<'a> {
-        let exact = self.recv_fragment(from, fragment, fragment.of(block));
-        if exact.is_done() || !self.may_be_roomy() {
-            return exact;
+        if self.recv_tiny_into(from, fragment, fragment.of(block)) {
+            return self.send_credit(from, fragment);
         }
-        self.later(move || self.recv_roomy(exact, from, fragment, block))
+        outlined(move || {
+            let exact = self.recv_by_link(from, fragment, fragment.of(block));
+            if exact.is_done() || !self.may_be_roomy() {
+                return exact;
+            }
+            self.later(move || self.recv_roomy(exact, from, fragment, block))
+        })
     }
 
     /// In a gather, only the direct algorithm receives in the call's own phase.

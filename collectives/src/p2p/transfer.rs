@@ -1,6 +1,6 @@
 //! Sends, receives and local copies, of one fragment or of a whole buffer.
 
-use plenum_components::link::Audience;
+use plenum_components::{link::Audience, outlined};
 use plenum_kernels::Store;
 
 use super::{fragments::Fragment, group::Group, local::is_staged, started::Started};
@@ -18,7 +18,29 @@ impl<'a> Group<'a> {
     ) -> Started<'a> {
         let mut ranks = ranks.into_iter();
         let is_one = ranks.size_hint().1 == Some(1);
-        let mut audience = if is_one { Audience::One } else { Audience::First };
+        while let Some(to) = ranks.next() {
+            if fragment.needs_credit()
+                || is_staged(payload)
+                || !self.send_tiny(to, fragment, payload)
+            {
+                let audience = if is_one { Audience::One } else { Audience::First };
+                return outlined(move || {
+                    self.send_by_link([to].into_iter().chain(ranks), fragment, payload, audience)
+                });
+            }
+        }
+        Started::DONE
+    }
+
+    /// The general case of [`Self::send_fragment`]. The `audience` is that of the first send.
+    #[inline(always)]
+    fn send_by_link(
+        self,
+        mut ranks: impl Iterator<Item = usize> + 'a,
+        fragment: Fragment,
+        payload: Buf<'a>,
+        mut audience: Audience,
+    ) -> Started<'a> {
         if is_staged(payload) {
             return self.later(move || self.send_staged(ranks, fragment, payload, audience));
         }
@@ -50,6 +72,30 @@ impl<'a> Group<'a> {
         fragment: Fragment,
         dst: Buf<'a>,
     ) -> Started<'a> {
+        if self.recv_tiny_into(from, fragment, dst) {
+            return self.send_credit(from, fragment);
+        }
+        outlined(move || self.recv_by_link(from, fragment, dst))
+    }
+
+    /// Receives `fragment` into `dst`, if it is tiny and has come.
+    #[inline(always)]
+    pub(super) fn recv_tiny_into(self, from: usize, fragment: Fragment, dst: Buf<'a>) -> bool {
+        !is_staged(dst)
+            && self.call.matcher.has_no_loans()
+            && self
+                .recv_tiny(
+                    from,
+                    fragment,
+                    #[inline(always)]
+                    |data| dst.copy_from(data),
+                )
+                .is_some()
+    }
+
+    /// The general case of [`Self::recv_fragment`].
+    #[inline(always)]
+    pub(super) fn recv_by_link(self, from: usize, fragment: Fragment, dst: Buf<'a>) -> Started<'a> {
         if is_staged(dst) {
             return self.later(move || self.recv_staged(from, fragment, dst));
         }
@@ -57,7 +103,16 @@ impl<'a> Group<'a> {
         let is_writable = self.call.is_writable(dst);
         // A link writes its `room` through the cache, which a streamed output must bypass.
         let room = if dst.store() == Store::Cached { dst } else { Buf::EMPTY };
-        if is_writable && self.try_recv(from, fragment, room, |data| dst.copy_from(data)).is_some()
+        if is_writable
+            && self
+                .try_recv(
+                    from,
+                    fragment,
+                    room,
+                    #[inline(always)]
+                    move |data| dst.copy_from(data),
+                )
+                .is_some()
         {
             return self.send_credit(from, fragment);
         }

@@ -120,7 +120,7 @@ impl Selector {
         };
         let mut score_maps = self.score_maps.borrow_mut();
         let score_map = score_maps.entry(facts).or_insert_with_key(|facts| self.score_map(facts));
-        let topology = Topology { peers, rank, on_this_host };
+        let topology = Topology { peers, rank, on_this_host, endpoints: Box::default() };
         Communicator { topology, score_map: score_map.clone(), hierarchy }
     }
 

@@ -1,8 +1,12 @@
 //! Which processes take part in a collective, and where they run.
 
+mod endpoint;
 mod rank_map;
 mod ranks;
 
+use std::rc::Rc;
+
+pub(crate) use endpoint::Endpoint;
 pub(crate) use rank_map::RankMap;
 pub use ranks::Ranks;
 
@@ -49,6 +53,8 @@ pub(crate) struct Topology {
     pub(crate) rank: usize,
     /// The ranks on this process's host, in ascending order.
     pub(crate) on_this_host: Ranks,
+    /// The endpoint of each rank, if all are on this host. Otherwise it is empty.
+    pub(crate) endpoints: Box<[Rc<Endpoint>]>,
 }
 
 impl Topology {

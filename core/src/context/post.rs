@@ -1,79 +1,137 @@
 //! The caller's steps in a request's life: init, post and finalize.
 //!
-//! This is the short path. It is all inlined, so that a caller that knows its collective and its
-//! options pays for the checks of those alone.
+//! A call takes the *short path* if it is alone in a context that neither traces nor counts calls, and its
+//! team has not failed. It then never counts as in flight unless it has to wait. That path is all inlined, so
+//! that a caller that knows its collective and its options pays for the checks of those alone.
 
 #![forbid(unsafe_code)]
 
-use std::{ptr::NonNull, task::Poll};
+use std::{mem::ManuallyDrop, ptr::NonNull};
 
-use plenum_collectives::{Collective, p2p::Task};
-use plenum_components::{device::Stream, error, link::Patience, memory};
+use plenum_collectives::{Collective, Signature, p2p::Task};
+use plenum_components::{cold_path, device::Stream, error, link::Patience, memory};
 use plenum_config::Level;
 
 use super::state::ContextState;
 use crate::{
     Error, Result, gpu,
     options::{Options, Status},
-    request::{Handle, Lifecycle},
-    team::{KeepAlive, TeamId},
+    request::{Handle, Lifecycle, RequestState},
+    team::{KeepAlive, TeamId, TeamState},
 };
 
 impl ContextState {
-    /// Makes a request, whose handle points to `context`.
     #[inline(always)]
+    pub(super) fn allows_short_path(&self) -> bool {
+        self.is_plain && self.requests.in_flight == 0
+    }
+
+    /// As [`Self::init`] for a call with no options but `blocking`, on the short path. The collective owns no
+    /// memory, and has passed its check with `signature`. Where anything is unusual, nothing is done.
+    #[inline(always)]
+    pub(crate) fn try_init(
+        &mut self,
+        id: TeamId,
+        collective: ManuallyDrop<Collective<'static>>,
+        signature: Signature,
+        blocking: bool,
+    ) -> Option<NonNull<Handle>> {
+        if self.is_plain
+            && !gpu::is_present()
+            && let Some(request) = self.requests.first_free()
+            && let Some(parts) = request.run.idle_parts()
+            && let team = &mut self.teams[id]
+            && let Some(plan) = team.comm.plan_if_any(signature)
+        {
+            parts.set_collective(collective);
+            parts.set_plan(&team.comm, Some(plan));
+            let options = Options { blocking, ..Options::BLOCKING };
+            let (call_id, then_barrier) = team.numbering.next(team.key, signature, 0, &options);
+            (parts.call.id, parts.call.seed, parts.call.signature) =
+                (call_id.id, call_id.seed, signature);
+            request.assign(id, team, then_barrier, &options);
+            let (handle, next) = (NonNull::from(&*request.handle), request.next_free);
+            self.requests.take_first_free(next);
+            return Some(handle);
+        }
+        cold_path();
+        None
+    }
+
+    /// Makes a request, whose handle points to `context`.
     pub(crate) fn init(
         &mut self,
         context: *const (),
-        team: TeamId,
-        describe: impl FnOnce() -> Result<Collective<'static>>,
+        id: TeamId,
+        collective: Collective<'static>,
         options: &Options,
     ) -> Result<NonNull<Handle>> {
         self.check_open()?;
-        let task = self.requests.next_free(&self.matcher, context)?;
-        let request = &mut self.requests[task];
-        request.init(team, &mut self.teams[team], &mut self.recorder, describe, options)?;
-        let handle = NonNull::from(&*request.handle);
-        self.requests.take_next_free();
+        let team = &mut self.teams[id];
+        let request = self.requests.first_free_or_new(&self.matcher, context)?;
+        request.init(id, team, &mut self.recorder, collective, options)?;
+        let (handle, next) = (NonNull::from(&*request.handle), request.next_free);
+        let task = self.requests.take_first_free(next);
         if gpu::is_present() {
-            gpu::attach(&self.gpu, &mut self.requests[task], &mut self.teams[team], self.trace);
+            gpu::attach(&self.gpu, &mut self.requests[task], team, self.trace);
         }
         self.trace(task, "", Level::Info);
         Ok(handle)
     }
 
+    /// Posts a request on the short path, unless that is closed to it. Says whether it has ended at once.
     #[inline(always)]
+    pub(crate) fn try_post(&mut self, task: Task) -> Option<bool> {
+        if self.allows_short_path()
+            && let Some(request) = self.requests.get_mut(task)
+            && request.suits_short_path()
+            && let team @ TeamState { orphaned: None, failure: None, .. } =
+                &self.teams[request.team]
+        {
+            if request.lifecycle != Lifecycle::Initialized {
+                request.renumber(team);
+            }
+            let has_ended = request.start(team, &mut self.recorder, self.progress.patience);
+            match has_ended {
+                true => request.publish(Status::OK),
+                false => self.continue_in_flight(task),
+            }
+            return Some(has_ended);
+        }
+        cold_path();
+        None
+    }
+
+    /// Goes on with a call that has not ended on the short path.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn continue_in_flight(&mut self, task: Task) {
+        self.count_in_flight(task);
+        let poll = self.requests[task].run.poll();
+        self.after_first_poll(task, poll);
+    }
+
+    /// Posts any request.
     pub(crate) fn post(&mut self, task: Task) -> Result<()> {
         self.check_open()?;
-        let is_alone = self.requests.in_flight == 0;
         let request = &mut self.requests[task];
         if request.lifecycle != Lifecycle::Initialized {
-            request.restart(&self.teams)?;
+            request.check_restart()?;
+            request.renumber(&self.teams[request.team]);
         }
-        let team = &self.teams[request.team];
-        team.check_alive()?;
-        if self.observes_posts || !is_alone || request.is_local() || team.failure.is_some() {
-            self.start_in_flight(task);
-            return Ok(());
-        }
-        // Most short calls end here, and never count as in flight.
-        match request.start(team, &mut self.recorder, self.progress.patience) {
-            Poll::Ready(Ok(())) => request.end(Status::OK, &mut self.recorder, &mut self.callbacks),
-            poll => {
-                self.count_in_flight(task);
-                self.after_first_poll(task, poll);
-            }
-        }
+        self.teams[request.team].check_alive()?;
+        self.start_in_flight(task);
         Ok(())
     }
 
-    /// Starts a call that is not alone, is traced or counted, needs no peer, or is on a failed team.
-    #[inline(never)]
     fn start_in_flight(&mut self, task: Task) {
         let is_alone = self.requests.in_flight == 0;
         let patience = if is_alone { self.progress.patience } else { Patience::default() };
-        let has_room =
-            memory::check(0).and_then(|()| self.requests.set_memory_aside(&self.matcher));
+        // Only calls that pile up can use much memory.
+        let has_room = match is_alone {
+            true => Ok(()),
+            false => memory::check(0).and_then(|()| self.requests.set_memory_aside(&self.matcher)),
+        };
         self.count_in_flight(task);
         if self.observes_posts {
             self.trace(task, "post ", Level::Debug);
@@ -89,7 +147,8 @@ impl ContextState {
             let outcome = parts.call.run_alone(&parts.collective);
             self.conclude(task, outcome.map_err(Into::into));
         } else {
-            let poll = request.start(team, &mut self.recorder, patience);
+            request.start(team, &mut self.recorder, patience);
+            let poll = request.run.poll();
             self.after_first_poll(task, poll);
         }
     }
@@ -128,20 +187,38 @@ impl ContextState {
         failure.flatten().unwrap_or_else(|| error!(Invalid, "the request has not been posted"))
     }
 
+    /// Frees a request, if it has succeeded and leaves nothing to drop or to trace. Says whether it has.
+    #[inline(always)]
+    pub(crate) fn try_finalize(&mut self, task: Task) -> bool {
+        if self.is_plain
+            && let Some(request @ RequestState { owns_memory: false, .. }) = self.requests.get(task)
+            && request.lifecycle == Lifecycle::Succeeded
+            && let team @ TeamState { orphaned: None, .. } = &mut self.teams[request.team]
+        {
+            self.requests.free(task);
+            team.requests -= 1;
+            return true;
+        }
+        cold_path();
+        false
+    }
+
     /// Frees a request. If it was the last of a dropped team, gives that team's reference to the
     /// context, which must be dropped outside the lock.
-    #[inline(always)]
     pub(crate) fn finalize(&mut self, task: Task) -> Result<Option<KeepAlive>> {
         self.requests[task].check_finalize()?;
         self.trace(task, "finalize ", Level::Debug);
-        let id = self.requests.free(task);
+        let request = &mut self.requests[task];
+        let id = request.team;
+        request.drop_collective();
+        self.requests.free(task);
         let team = &mut self.teams[id];
         team.requests -= 1;
         Ok(if team.requests == 0 && team.orphaned.is_some() { self.teams.remove(id) } else { None })
     }
 
     /// Prints a line of `UCC_COLL_TRACE`: on rank 0 from `level` on, and on all from the next level.
-    #[inline(always)]
+    #[inline]
     fn trace(&self, task: Task, event: &str, level: Level) {
         if self.trace >= level {
             let request = &self.requests[task];

@@ -4,7 +4,7 @@
 use std::cell::{RefCell, RefMut};
 
 use derive_more::{Deref, DerefMut};
-use plenum_components::error;
+use plenum_components::{cold_path, error, outlined};
 use plenum_config::StandardDescriptors;
 
 use super::state::ContextState;
@@ -77,6 +77,38 @@ impl Shared {
         }
     }
 
+    /// Runs a `step` of the short path under the lock. Where [`Self::lock`] would fail, it gives `declined`.
+    #[inline(always)]
+    pub(crate) fn short_step<T>(
+        &self,
+        declined: T,
+        step: impl FnOnce(&mut ContextState) -> T,
+    ) -> T {
+        // Without a mutex the step gets a copy of its own, in which no register is saved for those calls.
+        if self.mutex.is_disabled() {
+            if !self.is_inherited()
+                && let Ok(mut state) = self.state.try_borrow_mut()
+            {
+                return step(&mut state);
+            }
+            cold_path();
+            return declined;
+        }
+        outlined(move || {
+            self.lock().map_or(
+                declined,
+                #[inline(always)]
+                |mut state| step(&mut state),
+            )
+        })
+    }
+
+    /// Notes whether `progress` has work.
+    #[inline(always)]
+    pub(crate) fn note_work(&self, state: &ContextState) {
+        self.idle.set_busy(state.is_busy());
+    }
+
     #[inline(always)]
     fn try_lock(&self) -> Option<Guard<'_>> {
         let mutex = if self.is_inherited() { None } else { self.mutex.try_lock() }?;
@@ -86,11 +118,10 @@ impl Shared {
     /// Unlocks, and notes whether `progress` has work.
     #[inline(always)]
     pub(crate) fn unlock(&self, state: Guard<'_>) {
-        self.idle.set_busy(state.is_busy());
+        self.note_work(&state);
     }
 
     /// Unlocks, and runs the callback of a request that has just ended, if there is one.
-    #[inline(always)]
     pub(crate) fn unlock_after_post(&self, mut state: Guard<'_>) {
         let due = state.callbacks.pop_back();
         self.unlock(state);

@@ -47,6 +47,8 @@ pub(crate) struct ContextState {
     pub(super) trace: Level,
     /// Whether posts are traced, or counted for the summary.
     pub(super) observes_posts: bool,
+    /// Whether it is open, and neither traces nor counts calls. Only then may one take the short path.
+    pub(super) is_plain: bool,
     closed: bool,
     /// Kept while a plug-in is in use, since UCX and GPU drivers open files at any time.
     reserved: Option<StandardDescriptors>,
@@ -70,6 +72,7 @@ impl ContextState {
             has_fitted: false,
             trace: settings.coll_trace,
             observes_posts: settings.coll_trace >= Level::Debug,
+            is_plain: settings.coll_trace < Level::Info,
             closed: false,
             reserved: None,
         }
@@ -84,6 +87,7 @@ impl ContextState {
         let group = self.group_of(membership);
         self.summary = group.settings().summary.then(|| Box::new(Summary::new(size, note)));
         self.observes_posts |= self.summary.is_some();
+        self.is_plain &= self.summary.is_none();
         if group.settings().caller().serves_mpi_program() && !group.settings().strict_counts {
             self.matcher.allow_roomy();
         }
@@ -95,7 +99,9 @@ impl ContextState {
             self.reserved = Some(StandardDescriptors::reserve());
         }
         let group = match membership.config {
-            Some(config) => Rc::new(ProcessGroup::new(&membership.peers, config)),
+            Some(config) => {
+                Rc::new(ProcessGroup::new(&membership.peers, config, self.matcher.clone()))
+            }
             None => self.group.clone().expect("members of one context share its group"),
         };
         self.matcher.limit_memory(group.memory());
@@ -385,7 +391,7 @@ impl ContextState {
         if !self.closed {
             self.run_watchdog(Duration::ZERO, false);
             self.finish_summary();
-            self.closed = true;
+            (self.closed, self.is_plain) = (true, false);
             self.recorder.close();
             self.gpu.close();
             self.matcher.close();

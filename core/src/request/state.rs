@@ -4,7 +4,7 @@
 
 use std::{
     collections::VecDeque,
-    mem::{ManuallyDrop, forget, replace},
+    mem::ManuallyDrop,
     rc::Rc,
     sync::atomic::{AtomicI32, Ordering},
     task::Poll,
@@ -12,7 +12,7 @@ use std::{
 };
 
 use plenum_collectives::{
-    Collective, Fitted, PUT, Plan, Signature,
+    Barrier, Collective, Fitted, PUT, Plan, Signature,
     p2p::{CallState, Outcome, Task},
 };
 use plenum_components::{
@@ -72,8 +72,10 @@ pub(crate) struct RequestState {
     pub(crate) run: Run,
     pub(crate) lifecycle: Lifecycle,
     pub(crate) team: TeamId,
-    /// Whether dropping its collective frees anything.
-    owns_memory: bool,
+    /// While it is free, the next request that is.
+    pub(crate) next_free: Task,
+    /// Whether dropping its collective frees anything. That of a free request does not.
+    pub(crate) owns_memory: bool,
     /// Whether a barrier follows it, so that no member gets too far ahead of the others.
     then_barrier: bool,
     /// Whether a restart may need such a barrier.
@@ -84,18 +86,19 @@ pub(crate) struct RequestState {
     pub(crate) timeout: Option<Duration>,
     callback: Option<Callback>,
     /// Its entry in the flight recorder.
-    record: u64,
+    pub(crate) record: u64,
     pub(crate) handle: Rc<Handle>,
 }
 
 impl RequestState {
-    pub(super) fn new(call: CallState, context: *const ()) -> Self {
+    pub(super) fn new(call: CallState, context: *const (), next_free: Task) -> Self {
         let status = AtomicI32::new(Status::INITIALIZED.0);
         Self {
             handle: Rc::new(Handle { status, task: call.task, context }),
             run: Run::new(call),
             lifecycle: Lifecycle::Free,
             team: 0,
+            next_free,
             owns_memory: false,
             then_barrier: false,
             may_run_ahead: false,
@@ -109,34 +112,44 @@ impl RequestState {
     }
 
     /// Fills a free request: checks the collective, selects its plan and gives it its number.
-    #[inline(always)]
     pub(crate) fn init(
         &mut self,
         team_id: TeamId,
         team: &mut TeamState,
         recorder: &mut FlightRecorder,
-        describe: impl FnOnce() -> Result<Collective<'static>>,
+        collective: Collective<'static>,
         options: &Options,
     ) -> Result<()> {
         let (parts, rank, size) = (self.run.stop(), team.comm.rank(), team.comm.size());
-        // With no destructor to run on an early return, it can stay in registers until it is stored.
-        let collective = ManuallyDrop::new(describe()?);
         let (checked, root) = (collective.check(rank, size), collective.root().unwrap_or(0));
         self.owns_memory = collective.owns_memory();
-        // A free request owns no memory, so there is nothing to drop, here or in `plan_and_number`.
-        forget(replace(&mut parts.collective, ManuallyDrop::into_inner(collective)));
+        parts.set_collective(ManuallyDrop::new(collective));
         let planned = match checked {
             Ok(signature) => plan_and_number(parts, team, recorder, signature, root, options),
             Err(error) => fit_own_share(parts, team, recorder, error, *options),
         };
-        self.then_barrier = planned.inspect_err(|_| parts.free_collective())?;
-        self.may_run_ahead = options.persistent && may_run_ahead(parts.call.signature, options);
+        let then_barrier = planned.inspect_err(|_| self.drop_collective())?;
+        self.assign(team_id, team, then_barrier, options);
+        Ok(())
+    }
+
+    /// Makes a request that has its collective, plan and number one of `team`'s.
+    #[inline(always)]
+    pub(crate) fn assign(
+        &mut self,
+        team_id: TeamId,
+        team: &mut TeamState,
+        then_barrier: bool,
+        options: &Options,
+    ) {
+        team.requests += 1;
+        self.then_barrier = then_barrier;
+        self.may_run_ahead = options.persistent && may_run_ahead(self.call().signature, options);
         (self.lifecycle, self.team) = (Lifecycle::Initialized, team_id);
         (self.persistent, self.blocking) = (options.persistent, options.blocking);
         (self.timeout, self.callback) = (options.timeout, options.callback);
         self.in_active_set = options.active_set.is_some();
         self.handle.publish(Status::INITIALIZED);
-        Ok(())
     }
 
     pub(crate) fn call(&self) -> &CallState {
@@ -153,17 +166,22 @@ impl RequestState {
         self.run.parts().plan.is_none()
     }
 
-    /// Records the call, and takes it as far as it goes with that much `patience`.
+    /// Records the call, and starts it with that much `patience`. Says whether it has ended well at once.
     #[inline(always)]
     pub(crate) fn start(
         &mut self,
         team: &TeamState,
         recorder: &mut FlightRecorder,
         patience: Patience,
-    ) -> Poll<Outcome> {
+    ) -> bool {
         self.call().patience.set(if self.blocking { patience } else { Patience::default() });
-        self.record = recorder.begin(self.id(), self.call().signature, team.key, team.label);
-        self.run.start(self.then_barrier)
+        let record = recorder.begin(self.id(), self.call().signature, team.key, team.label);
+        let has_ended = self.run.start(self.then_barrier);
+        match has_ended {
+            true => record.end(true),
+            false => self.record = record.order,
+        }
+        has_ended
     }
 
     /// If the running call only gives more room than a message with `theirs` shows is sent, starts it
@@ -179,7 +197,8 @@ impl RequestState {
         let fitted = collective.fit_to_sender(comm.as_ref()?, call.signature, theirs)?;
         (call.signature, *plan) = (fitted.signature, Some(fitted.plan?));
         recorder.amend(self.record, fitted.signature);
-        Some(self.run.start(self.then_barrier))
+        self.run.start(self.then_barrier);
+        Some(self.run.poll())
     }
 
     /// Its plan, if it may be fitted to a sender. A GPU request may not: it has voted on its size.
@@ -210,16 +229,30 @@ impl RequestState {
         due: &mut VecDeque<(Callback, Status)>,
     ) {
         recorder.end(std::mem::take(&mut self.record), status == Status::OK);
-        self.lifecycle =
-            if status == Status::OK { Lifecycle::Succeeded } else { Lifecycle::Failed };
         if let Some(callback) = self.callback {
             due.push_back((callback, status));
         }
+        self.publish(status);
+    }
+
+    /// Shows the caller how the call has ended.
+    #[inline(always)]
+    pub(crate) fn publish(&mut self, status: Status) {
+        self.lifecycle =
+            if status == Status::OK { Lifecycle::Succeeded } else { Lifecycle::Failed };
         self.handle.publish(status);
     }
 
+    /// Whether it may be posted now, needs a peer, and has no callback.
+    #[inline(always)]
+    pub(crate) fn suits_short_path(&self) -> bool {
+        let is_due = self.lifecycle == Lifecycle::Initialized
+            || (self.lifecycle == Lifecycle::Succeeded && self.persistent);
+        is_due && self.callback.is_none() && !self.is_local()
+    }
+
     /// For a request that has been posted before: whether it may be posted again.
-    fn check_restart(&self) -> Result<()> {
+    pub(crate) fn check_restart(&self) -> Result<()> {
         let reason = match self.lifecycle {
             Lifecycle::Succeeded if self.persistent => return Ok(()),
             Lifecycle::Succeeded => "has run and is not persistent",
@@ -233,14 +266,12 @@ impl RequestState {
     }
 
     /// Gives a persistent request the id of its next run.
-    #[cold]
-    pub(crate) fn restart(&mut self, teams: &Teams) -> Result<()> {
-        self.check_restart()?;
-        let id = self.id().restarted(teams[self.team].key);
+    #[inline(always)]
+    pub(crate) fn renumber(&mut self, team: &TeamState) {
+        let id = self.id().restarted(team.key);
         self.then_barrier = self.may_run_ahead && id.ends_in_barrier();
         let call = &mut self.run.stop().call;
         (call.id, call.seed) = (id.id, id.seed);
-        Ok(())
     }
 
     /// Shows the request as in progress, but does not start it.
@@ -264,7 +295,6 @@ impl RequestState {
         Ok(())
     }
 
-    #[inline(always)]
     pub(crate) fn check_finalize(&self) -> Result<()> {
         match self.lifecycle {
             Lifecycle::AwaitingTrigger { .. } | Lifecycle::Running | Lifecycle::Failing => {
@@ -275,14 +305,11 @@ impl RequestState {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn clear(&mut self) {
-        let parts = self.run.stop();
-        if self.owns_memory {
-            parts.free_collective();
+    /// Frees whatever its collective owns.
+    pub(crate) fn drop_collective(&mut self) {
+        if std::mem::take(&mut self.owns_memory) {
+            self.run.stop().collective = Collective::Barrier(Barrier);
         }
-        (parts.comm, parts.plan) = (None, None);
-        self.lifecycle = Lifecycle::Free;
     }
 
     /// The names of its transport and algorithm.
@@ -342,15 +369,13 @@ fn number_refused(
         && team.group.settings().caller().falls_back_alone()
         && team.comm.score_map().ranges(kind).iter().any(|range| range.plan().is_some())
     {
-        let record =
-            recorder.begin(team.numbering.take_number(team.key), signature, team.key, team.label);
-        recorder.end(record, true);
+        let id = team.numbering.take_number(team.key);
+        recorder.begin(id, signature, team.key, team.label).end(true);
     }
     refusal
 }
 
 /// Selects the plan of a valid call and gives it its number. Says whether it must end in a barrier.
-#[inline(always)]
 fn plan_and_number(
     parts: &mut Parts,
     team: &mut TeamState,
@@ -375,14 +400,11 @@ fn plan_and_number(
     };
 
     // Nothing can refuse the call from here on, so it may take its number.
-    forget(replace(&mut parts.plan, plan.cloned()));
-    // The kind is known where the short calls are compiled, so they drop this test.
-    if kind == Kind::Alltoallv && matches!(parts.collective, Collective::Put(_)) {
+    parts.set_plan(comm, plan);
+    if let Collective::Put(_) = parts.collective {
         parts.plan = plan.map(|plan| plan.with_algorithm(PUT));
     }
-    forget(parts.comm.replace(comm.clone()));
     parts.call.signature = signature;
-    team.requests += 1;
     if plan.is_none() {
         return Ok(false);
     }

@@ -11,33 +11,55 @@ use plenum_collectives::p2p::{CallState, Matcher, Task};
 use plenum_components::{error, memory};
 
 use super::state::{Lifecycle, RequestState};
-use crate::{Result, team::TeamId};
+use crate::Result;
 
 /// The most requests that a context can have at once.
 pub const MAX_REQUESTS: usize = 1 << 20;
 
-#[derive(Default)]
+/// Ends the list of free requests.
+const NONE: Task = Task::MAX;
+
 pub(crate) struct Requests {
     states: Vec<RequestState>,
-    free: Vec<Task>,
+    /// The head of the list of free requests, in which the last to be finalized comes first.
+    first_free: Task,
     /// How many have been posted and are left to `progress`.
     pub(crate) in_flight: usize,
 }
 
+impl Default for Requests {
+    fn default() -> Self {
+        Self { states: Vec::new(), first_free: NONE, in_flight: 0 }
+    }
+}
+
 impl Requests {
-    /// The request that init should fill. It stays free, in case init fails, until it is taken.
+    /// The request that the next call should fill, if there is one. It stays free until it is taken.
     #[inline(always)]
-    pub(crate) fn next_free(&mut self, matcher: &Rc<Matcher>, context: *const ()) -> Result<Task> {
-        self.free.last().copied().map_or_else(|| self.grow(matcher, context), Ok)
+    pub(crate) fn first_free(&mut self) -> Option<&mut RequestState> {
+        self.get_mut(self.first_free)
     }
 
+    /// As [`Self::first_free`], but makes one if need be.
+    pub(crate) fn first_free_or_new(
+        &mut self,
+        matcher: &Rc<Matcher>,
+        context: *const (),
+    ) -> Result<&mut RequestState> {
+        if (self.first_free as usize) < self.states.len() {
+            return Ok(&mut self.states[self.first_free as usize]);
+        }
+        self.grow(matcher, context)
+    }
+
+    /// Takes the first free request, whose successor is `next`.
     #[inline(always)]
-    pub(crate) fn take_next_free(&mut self) {
-        self.free.pop();
+    pub(crate) fn take_first_free(&mut self, next: Task) -> Task {
+        std::mem::replace(&mut self.first_free, next)
     }
 
     #[cold]
-    fn grow(&mut self, matcher: &Rc<Matcher>, context: *const ()) -> Result<Task> {
+    fn grow(&mut self, matcher: &Rc<Matcher>, context: *const ()) -> Result<&mut RequestState> {
         if self.states.len() == MAX_REQUESTS {
             return Err(error!(
                 NoResource,
@@ -46,13 +68,13 @@ impl Requests {
         }
         memory::check(0)?;
         self.set_memory_aside(matcher)?;
-        // With room for every request to be free, finalize never allocates.
-        (self.states.try_reserve(1).and_then(|()| self.free.try_reserve(self.states.len() + 1)))
+        self.states
+            .try_reserve(1)
             .map_err(|_| error!(NoMemory, "out of memory for another request"))?;
         let task = self.states.len() as Task;
-        self.free.push(task);
-        self.states.push(RequestState::new(CallState::new(matcher.clone(), task), context));
-        Ok(task)
+        self.states.push(RequestState::new(CallState::new(matcher.clone(), task), context, NONE));
+        self.first_free = task;
+        Ok(&mut self[task])
     }
 
     /// Sees to it that the tables with an entry for each request or queued message could double in size,
@@ -63,15 +85,15 @@ impl Requests {
         memory::set_aside((self.states.len() + matcher.queued()) * BYTES_FOR_EACH)
     }
 
-    /// Frees a request, and gives its team.
+    /// Frees a request whose collective owns no memory.
     #[inline(always)]
-    pub(crate) fn free(&mut self, task: Task) -> TeamId {
+    pub(crate) fn free(&mut self, task: Task) {
         let request = &mut self.states[task as usize];
-        request.clear();
-        self.free.push(task);
-        request.team
+        request.next_free = std::mem::replace(&mut self.first_free, task);
+        request.lifecycle = Lifecycle::Free;
     }
 
+    #[inline]
     pub(crate) fn get(&self, task: Task) -> Option<&RequestState> {
         self.states.get(task as usize)
     }

@@ -7,6 +7,7 @@ use std::{
 
 use plenum_collectives::{
     Communicator, Locality, Ranks,
+    p2p::Matcher,
     select::{Selector, TransportInfo},
 };
 use plenum_components::{device::table::Imported, link::Peer};
@@ -56,16 +57,18 @@ impl AgreedConfig {
 /// A set of wired-up processes, from which teams are made.
 pub(crate) struct ProcessGroup {
     selector: Selector,
+    matcher: Rc<Matcher>,
     localities: FxHashMap<Peer, Locality>,
     /// Teams of the same members share a communicator, so that a duplicate costs next to nothing.
     comms: RefCell<FxHashMap<Ranks, Weak<Communicator>>>,
 }
 
 impl ProcessGroup {
-    pub(crate) fn new(members: &[Peer], config: AgreedConfig) -> Self {
+    pub(crate) fn new(members: &[Peer], config: AgreedConfig, matcher: Rc<Matcher>) -> Self {
         let AgreedConfig { settings, transports, devices, localities } = config;
         Self {
             selector: Selector::new(settings, transports, devices, &localities),
+            matcher,
             localities: members.iter().copied().zip(localities).collect(),
             comms: RefCell::default(),
         }
@@ -96,8 +99,10 @@ impl ProcessGroup {
         if comms.len() == comms.capacity() {
             comms.retain(|_, comm| comm.strong_count() > 0);
         }
-        let comm =
-            Rc::new(self.selector.communicator(members.clone(), rank, &|peer| self.locality(peer)));
+        let mut comm =
+            self.selector.communicator(members.clone(), rank, &|peer| self.locality(peer));
+        comm.use_endpoints_of(&self.matcher);
+        let comm = Rc::new(comm);
         comms.insert(members, Rc::downgrade(&comm));
         comm
     }

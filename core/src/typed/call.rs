@@ -14,6 +14,7 @@ use slab::Slab;
 use super::region::Region;
 use crate::{
     Error, Result, Team,
+    context::Attempt,
     raw::{Collective, Options, Request, Status},
 };
 
@@ -62,6 +63,12 @@ impl<'a, T: Pod> Call<'a, T> {
     /// Runs the collective, and returns once this member's part in it is done.
     #[inline]
     pub fn run(mut self) -> Result<()> {
+        if let (Ok((collective, _)), None, None) =
+            (&self.described, self.options.tag, self.options.timeout)
+            && let Some(outcome) = try_run(self.team, collective)
+        {
+            return outcome;
+        }
         self.options.blocking = true;
         self.post()?.0.wait()
     }
@@ -81,6 +88,16 @@ impl<'a, T: Pod> Call<'a, T> {
             Posted(ManuallyDrop::new(unsafe { self.team.init(collective, &self.options) }?));
         posted.post()?;
         Ok((posted, output))
+    }
+}
+
+/// Runs `collective` on the short path, unless that is declined.
+fn try_run(team: &Team, collective: &Collective<'_>) -> Option<Result<()>> {
+    // SAFETY: the `Posted` is finished or dropped before this returns.
+    match unsafe { team.attempt(collective) } {
+        Attempt::Declined => None,
+        Attempt::Succeeded => Some(Ok(())),
+        Attempt::Posted(request) => Some(Posted(ManuallyDrop::new(request)).wait()),
     }
 }
 

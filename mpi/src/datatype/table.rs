@@ -1,5 +1,7 @@
 //! What the layer knows of each datatype that a call has used.
 
+use std::num::NonZeroU16;
+
 use plenum::raw::Reduction;
 
 use super::{
@@ -19,8 +21,10 @@ pub(crate) struct Type {
     pub(crate) extent: isize,
     /// Whether any number of its elements are contiguous, in order, and start at their buffer.
     pub(crate) is_plain: bool,
+    /// The bytes of an element, if it is plain and they are so few that no `int` of them can overflow.
+    pub(crate) plain_size: Option<NonZeroU16>,
     /// In the order of [`OPERATIONS`]. A derived datatype has none.
-    pub(crate) reductions: Vec<Option<Reduction>>,
+    pub(crate) reductions: [Option<Reduction>; OPERATIONS.len()],
 }
 
 impl Attribute for Type {
@@ -41,7 +45,13 @@ impl Types {
 
     #[inline(always)]
     pub(crate) fn get(&self, datatype: Handle) -> Result<&Type, Reason> {
-        self.known.cached(datatype).map_or_else(|| self.look_up(datatype), Ok)
+        self.cached(datatype).map_or_else(|| self.look_up(datatype), Ok)
+    }
+
+    /// What is known of `datatype`, if that takes no call to the MPI.
+    #[inline(always)]
+    pub(crate) fn cached(&self, datatype: Handle) -> Option<&Type> {
+        self.known.cached(datatype)
     }
 
     pub(crate) fn note_if_predefined(&self, datatype: Handle) {
@@ -68,10 +78,17 @@ impl Types {
         }
         let Decoded { layout, extent, combiner } = decode(mpi, datatype);
         let name = (combiner == Combiner::Named).then(|| mpi.type_name(datatype));
-        let reductions =
-            name.map(|name| OPERATIONS.map(|op| reduction(&name, layout.len(), op)).into());
+        let reductions = name.map(|name| OPERATIONS.map(|op| reduction(&name, layout.len(), op)));
         let is_plain = layout.as_run() == Some(0) && extent == layout.len() as isize;
-        let new = Type { layout, extent, is_plain, reductions: reductions.unwrap_or_default() };
+        let plain_size =
+            layout.len().try_into().ok().and_then(NonZeroU16::new).filter(|_| is_plain);
+        let new = Type {
+            layout,
+            extent,
+            is_plain,
+            plain_size,
+            reductions: reductions.unwrap_or_default(),
+        };
         Ok(self.known.attach(datatype, new))
     }
 }

@@ -9,6 +9,7 @@ mod collectives;
 mod diagnosis;
 mod job;
 mod languages;
+mod short_path;
 mod single_copy;
 mod start_up;
 mod summary;

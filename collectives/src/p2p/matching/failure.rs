@@ -54,7 +54,7 @@ impl Matcher {
     /// Closes the links. No call may be running.
     pub fn close(&self) {
         self.discard(|_| true);
-        self.state.borrow_mut().links.clear();
+        self.state.borrow_mut().drop_links();
     }
 
     /// The error that a failed link has left for `task`.
@@ -93,7 +93,7 @@ impl State {
     }
 
     fn close_failed_link(&mut self, link: LinkId, error: Error) {
-        self.links[link] = Box::new(Closed(error));
+        self.replace_link(link, Box::new(Closed(error)));
         let loans = self.queues.loans.all().filter(|(route, _)| route.link == link);
         for (_, ticket) in loans.collect::<Vec<_>>() {
             self.queues.loans.end(ticket, &Ok(()));

@@ -45,14 +45,14 @@ impl Matcher {
 
     /// How many messages of calls have gone to `peer`, modulo 2^32.
     pub fn sent_to(&self, peer: Peer) -> u32 {
-        self.state.borrow().peers[peer].sent
+        self.state.borrow().peers[peer].sent.get()
     }
 
     /// How many messages of calls have come from `peer`, modulo 2^32.
     pub fn received_from(&self, peer: Peer) -> u32 {
-        let traffic = self.state.borrow().peers[peer];
-        let unexpected = self.unexpected().into_iter().filter(|it| it.0 == traffic.identity);
-        traffic.received.wrapping_add(unexpected.count() as u32)
+        let endpoint = &self.state.borrow().peers[peer];
+        let unexpected = self.unexpected().into_iter().filter(|it| it.0 == endpoint.identity);
+        endpoint.received.get().wrapping_add(unexpected.count() as u32)
     }
 }
 

@@ -15,6 +15,7 @@ use plenum_components::{
     },
 };
 use plenum_kernels::Store;
+use plenum_tl_shm::Shm;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -26,6 +27,7 @@ use super::{
 use crate::{
     Signature,
     buffer::{Allocation, Buf, Pool},
+    topology::Endpoint,
 };
 
 /// The most events taken from one link in one go, so that a flood cannot keep `progress` from returning.
@@ -46,7 +48,7 @@ pub struct Matcher {
 
 pub(super) struct State {
     pub(super) links: Vec<Box<dyn Link>>,
-    pub(super) peers: Vec<Traffic>,
+    pub(super) peers: Vec<Rc<Endpoint>>,
     by_identity: FxHashMap<u64, Peer>,
     pub(super) queues: Queues,
     pub(super) blocked: Blocked,
@@ -56,15 +58,6 @@ pub(super) struct State {
     pub(super) failures_handled: usize,
     /// How many of those have been closed.
     pub(super) failures_closed: usize,
-}
-
-/// The messages of calls exchanged with one peer, modulo 2^32. By comparing counts with the peer,
-/// diagnosis can tell a message that was never sent from one that is on its way.
-#[derive(Clone, Copy)]
-pub(super) struct Traffic {
-    pub(super) identity: u64,
-    pub(super) sent: u32,
-    pub(super) received: u32,
 }
 
 impl Matcher {
@@ -113,8 +106,20 @@ impl Matcher {
     pub fn add_peer(&self, identity: u64) -> Peer {
         let State { peers, by_identity, .. } = &mut *self.state.borrow_mut();
         by_identity.insert(identity, peers.len());
-        peers.push(Traffic { identity, sent: 0, received: 0 });
+        peers.push(Rc::new(Endpoint::new(identity)));
         peers.len() - 1
+    }
+
+    /// The endpoint of `peer`, with the channel to it if shared memory has one.
+    pub(crate) fn endpoint(&self, peer: Peer) -> Rc<Endpoint> {
+        let State { links, peers, .. } = &*self.state.borrow();
+        for (id, link) in links.iter().enumerate() {
+            let shm = link.as_any().and_then(|link| link.downcast_ref::<Shm>());
+            if let Some(channel) = shm.and_then(|shm| shm.direct_channel(peer)) {
+                peers[peer].set_channel(id, channel);
+            }
+        }
+        peers[peer].clone()
     }
 
     /// Calls one of the links directly, for wire-up and diagnosis.
@@ -175,8 +180,7 @@ impl Matcher {
                 return Ok(false);
             }
         }
-        let traffic = &mut state.peers[route.peer];
-        traffic.sent = traffic.sent.wrapping_add(1);
+        state.peers[route.peer].sent.add(1);
         Ok(true)
     }
 
@@ -192,17 +196,16 @@ impl Matcher {
         read: impl FnOnce(Buf<'_>) -> T,
     ) -> Option<T> {
         let State { links, peers, queues, .. } = &mut *self.state.borrow_mut();
-        let traffic = &mut peers[route.peer];
-        let header = Header { sender: traffic.identity, ..header };
+        let endpoint = &peers[route.peer];
+        let header = Header { sender: endpoint.identity, ..header };
         if !queues.entries.is_empty() && queues.has_entry(&header) {
             return None;
         }
         // SAFETY: it is an output of a running call, to which nothing else refers meanwhile.
         let room = unsafe { std::slice::from_raw_parts_mut(room.start(), room.len()) };
         let payload = links[route.link].expect(route.peer, &header, room, patience)?;
-        traffic.received = traffic.received.wrapping_add(1);
-        // SAFETY: it is only read, and `read` cannot keep it.
-        Some(read(unsafe { Buf::new(payload.as_ptr(), payload.len()) }))
+        endpoint.received.add(1);
+        Some(read(Buf::of_input(payload)))
     }
 
     /// Receives the message `key`, polling for it while `patience` lasts. Failing that, it posts the
@@ -251,8 +254,7 @@ impl Matcher {
             queues.entries.insert(key, Entry::Posted { route, into });
             return Ok(None);
         };
-        let traffic = &mut peers[route.peer];
-        traffic.received = traffic.received.wrapping_add(1);
+        peers[route.peer].received.add(1);
         Ok(Some(received))
     }
 
@@ -270,7 +272,7 @@ impl Matcher {
     #[cold]
     pub(crate) fn put_back(&self, peer: Peer, key: Key, received: Received) {
         let state = &mut *self.state.borrow_mut();
-        state.peers[peer].received = state.peers[peer].received.wrapping_sub(1);
+        state.peers[peer].received.add(-1);
         state.queues.entries.insert(key, Entry::Unexpected(received));
     }
 
@@ -310,7 +312,8 @@ impl Matcher {
     }
 
     /// Whether it is known that no call has a loan or a failed transfer, as on shared memory.
-    pub(crate) fn has_no_loans(&self) -> bool {
+    #[inline]
+    pub fn has_no_loans(&self) -> bool {
         !self.may_have_loans.get()
     }
 
@@ -396,14 +399,34 @@ impl Matcher {
     }
 }
 
+/// Communicators may keep their endpoints for longer.
+impl Drop for Matcher {
+    fn drop(&mut self) {
+        self.state.get_mut().drop_links();
+    }
+}
+
 impl State {
+    /// Closes `link`, and puts `stand_in` in its place.
+    pub(super) fn replace_link(&mut self, link: LinkId, stand_in: Box<dyn Link>) {
+        self.peers.iter().for_each(|endpoint| endpoint.forget_channel(link));
+        self.links[link] = stand_in;
+    }
+
+    pub(super) fn drop_links(&mut self) {
+        for link in 0..self.links.len() {
+            self.peers.iter().for_each(|endpoint| endpoint.forget_channel(link));
+        }
+        self.links.clear();
+    }
+
     /// Releases a message that no call will take, and counts it so that the sender's count still agrees.
     pub(super) fn drop_message(&mut self, key: Key, received: &Received) {
         if let Some((link, handle)) = received.handle() {
             self.links[link].release(handle);
         }
         if let Some(&peer) = self.by_identity.get(&key.sender) {
-            self.peers[peer].received = self.peers[peer].received.wrapping_add(1);
+            self.peers[peer].received.add(1);
         }
     }
 
