@@ -27,8 +27,30 @@ const LONG_RUN: usize = 256;
 /// The staged buffers of one call.
 #[derive(Default)]
 pub(crate) struct Buffers {
-    /// Each one's made-up address, in ascending order, and where its bytes really are.
-    staged: Vec<(usize, Layout)>,
+    /// In the order of their addresses.
+    staged: Vec<Staged>,
+}
+
+struct Staged {
+    /// Its made-up address.
+    address: usize,
+    /// Where its bytes really are.
+    layout: Layout,
+    base: isize,
+}
+
+/// The bytes of a `layout` that is at `base`, from `start` on in its packed form.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    layout: &'a Layout,
+    base: isize,
+    start: usize,
+}
+
+impl Part<'_> {
+    fn after(self, bytes: usize) -> Self {
+        Self { start: self.start + bytes, ..self }
+    }
 }
 
 impl Buffers {
@@ -64,43 +86,47 @@ impl Buffers {
         count: usize,
         datatype: &Type,
     ) -> Result<Buf<'static>, Reason> {
-        let layout =
-            datatype.layout.clone().repeated(count, datatype.extent).shifted(start as isize);
+        let layout = datatype.layout.clone().repeated(count, datatype.extent);
         let len = layout.len();
-        if let Some(start) = layout.as_run() {
-            return contiguous(start as usize, len);
+        if let Some(offset) = layout.as_run() {
+            return contiguous(start.wrapping_add_signed(offset), len);
         }
-        let address = self.staged.last().map_or(MADE_UP, |(address, last)| address + last.len());
-        self.staged.push((address, layout));
+        let address = self.staged.last().map_or(MADE_UP, |last| last.address + last.layout.len());
+        self.staged.push(Staged { address, layout, base: start as isize });
         // SAFETY: only `Staging` touches a staged buffer.
         Ok(unsafe { Buf::new(ptr::without_provenance(address), len) }.in_memory(MemoryKind::Staged))
     }
 
-    /// The layout that holds `buf`, and where in its packed form that starts.
-    fn locate(&self, buf: Buf<'_>) -> (Layout, usize) {
-        let start = buf.start().addr();
+    /// Where the bytes of `buf` really are.
+    fn locate(&self, buf: Buf<'_>) -> Part<'_> {
+        static PLAIN: Layout = Layout::run(Buf::MAX_LEN);
         if !buf.is_in(MemoryKind::Staged) {
-            return (Layout::run(buf.len()).shifted(buf.start().expose_provenance() as isize), 0);
+            return Part {
+                layout: &PLAIN,
+                base: buf.start().expose_provenance() as isize,
+                start: 0,
+            };
         }
-        let (address, layout) =
-            &self.staged[self.staged.partition_point(|(at, _)| *at <= start) - 1];
-        (layout.clone(), start - address)
+        let address = buf.start().addr();
+        let staged =
+            &self.staged[self.staged.partition_point(|staged| staged.address <= address) - 1];
+        Part { layout: &staged.layout, base: staged.base, start: address - staged.address }
     }
 
     /// The packed bytes of `src`.
     pub(crate) fn read(&self, src: Buf<'_>) -> Vec<u8> {
-        let (mut bytes, (layout, start)) = (vec![0; src.len()], self.locate(src));
+        let mut bytes = vec![0; src.len()];
         // SAFETY: the vector is as long as `src`, which is a buffer of the call.
-        unsafe { transfer::<true>(&layout, start, bytes.as_mut_ptr(), bytes.len()) };
+        unsafe { transfer::<true>(self.locate(src), bytes.as_mut_ptr(), bytes.len()) };
         bytes
     }
 
     /// Unpacks `bytes` to `dst`, an output of the call that is as long.
     pub(crate) fn write(&self, dst: Buf<'_>, bytes: &[u8]) {
         assert_eq!(dst.len(), bytes.len());
-        let (layout, start) = self.locate(dst);
+
         // SAFETY: the bytes are only read.
-        unsafe { transfer::<false>(&layout, start, bytes.as_ptr().cast_mut(), bytes.len()) };
+        unsafe { transfer::<false>(self.locate(dst), bytes.as_ptr().cast_mut(), bytes.len()) };
     }
 }
 
@@ -120,22 +146,22 @@ impl Staging for Buffers {
         if dst.is_empty() || dst.start() == src.start() {
             return Ok(());
         }
-        let ((to, mut at), (from, start), len) = (self.locate(dst), self.locate(src), src.len());
+        let (to, from, len) = (self.locate(dst), self.locate(src), src.len());
         assert_eq!(dst.len(), len);
-        if !dst.is_in(MemoryKind::Staged) {
-            // SAFETY: both are buffers of the call or of the library, and equally long.
-            unsafe { transfer::<true>(&from, start, dst.start(), len) };
-        } else if from.as_run().is_some() || from.mean_run() >= LONG_RUN {
-            from.visit(0, start, len, &mut |runs| {
-                for run in starts(runs) {
-                    // SAFETY: as above, for one run of the source.
-                    unsafe { transfer::<false>(&to, at, run, runs.len) };
-                    at += runs.len;
+        // SAFETY: both are buffers of the call or of the library, and equally long.
+        unsafe {
+            match (to.layout.mean_run(), from.layout.mean_run()) {
+                (..LONG_RUN, ..LONG_RUN) => {
+                    let mut bounce = Vec::<u8>::with_capacity(BOUNCE.min(len));
+                    for offset in (0..len).step_by(BOUNCE) {
+                        let part = BOUNCE.min(len - offset);
+                        transfer::<true>(from.after(offset), bounce.as_mut_ptr(), part);
+                        transfer::<false>(to.after(offset), bounce.as_mut_ptr(), part);
+                    }
                 }
-            });
-        } else {
-            for offset in (0..len).step_by(BOUNCE) {
-                self.write(dst.slice(offset, BOUNCE), &self.read(src.slice(offset, BOUNCE)));
+                // Each run of the side with the longer ones stands for a packed buffer.
+                (longer, shorter) if longer >= shorter => by_runs::<true>(from, to, len),
+                _ => by_runs::<false>(to, from, len),
             }
         }
         Ok(())
@@ -167,17 +193,23 @@ fn starts(runs: Runs) -> impl Iterator<Item = *mut u8> {
     (0..runs.count as isize).map(move |index| first.wrapping_offset(index * runs.stride))
 }
 
-/// Copies `len` bytes between `packed` and where `layout` has them from `start` on: to `packed` if `PACKS`.
+/// As [`transfer`], with each run of `other` in turn as the packed bytes.
+unsafe fn by_runs<const PACKS: bool>(mut part: Part, other: Part, len: usize) {
+    other.layout.visit(other.base, other.start, len, &mut |runs| {
+        for run in starts(runs) {
+            // SAFETY: the caller's promise.
+            unsafe { transfer::<PACKS>(part, run, runs.len) };
+            part = part.after(runs.len);
+        }
+    });
+}
+
+/// Copies `len` bytes between `part` and `packed`: to `packed` if `PACKS`.
 ///
 /// # Safety
 /// The source is readable, and the destination writable.
-unsafe fn transfer<const PACKS: bool>(
-    layout: &Layout,
-    start: usize,
-    mut packed: *mut u8,
-    len: usize,
-) {
-    layout.visit(0, start, len, &mut |runs| {
+unsafe fn transfer<const PACKS: bool>(part: Part, mut packed: *mut u8, len: usize) {
+    part.layout.visit(part.base, part.start, len, &mut |runs| {
         macro_rules! copy_runs {
             ($len:expr) => {
                 for run in starts(runs) {
@@ -194,6 +226,7 @@ unsafe fn transfer<const PACKS: bool>(
             4 => copy_runs!(4),
             8 => copy_runs!(8),
             16 => copy_runs!(16),
+            32 => copy_runs!(32),
             len => copy_runs!(len),
         }
     });

@@ -64,7 +64,14 @@ impl Group<'_> {
         fragment: Fragment,
         dst: Buf<'_>,
     ) -> Outcome {
-        let (call, mut message) = (self.call, self.recv_message(from, fragment, None).await?);
+        let call = self.call;
+        if call.is_writable(dst)
+            && let Some(copied) = self.try_recv(from, fragment, Buf::EMPTY, |payload| call.copy(dst, payload))
+        {
+            copied?;
+            return self.send_credit(from, fragment).await;
+        }
+        let mut message = self.recv_message(from, fragment, None).await?;
         if let Location::Remote { link, .. } = message.received.location
             && call.is_writable(dst)
             && call.may_lend(link, dst.len())
