@@ -69,53 +69,76 @@ pub(crate) fn whole_lines(dst: *mut u8, bytes: usize) -> Range<usize> {
 }
 
 /// Copies the whole, aligned lines of `dst` one at a time, and its two ends with ordinary stores.
+///
+/// The C library's copy would use `rep movsb`, which on some processors takes twice as long or more when
+/// another core has the lines, or when the two ends are aligned unalike.
 #[inline(never)]
 unsafe fn by_lines<const STREAMING: bool>(dst: *mut u8, src: *const u8, bytes: usize) {
     let Range { start: head, end: tail } = whole_lines(dst, bytes);
-    // SAFETY: head, lines and tail divide the caller's range.
+    // SAFETY: head, lines and tail divide the caller's range, and the CPU has what is used.
     unsafe {
         copy(dst, src, head, Store::Cached);
-        let mut at = head;
-        while at < tail {
-            prefetch::ahead(src, at, bytes);
-            copy_line::<STREAMING>(dst.add(at), src.add(at));
-            at += LINE;
+        let (to, from) = (dst.add(head), src.add(head));
+        #[cfg(target_arch = "x86_64")]
+        match std::arch::is_x86_feature_detected!("avx") {
+            true => x86::with_avx::<STREAMING>(to, from, tail - head),
+            false => x86::with_sse::<STREAMING>(to, from, tail - head),
         }
+        #[cfg(not(target_arch = "x86_64"))]
+        ptr::copy(from, to, tail - head);
         copy(dst.add(tail), src.add(tail), bytes - tail, Store::Cached);
     }
 }
 
-/// Copies one line to an aligned `dst`. It is assembly because the bytes may be uninitialised.
-#[inline(always)]
-unsafe fn copy_line<const STREAMING: bool>(dst: *mut u8, src: *const u8) {
-    #[cfg(target_arch = "x86_64")]
-    macro_rules! with {
-        ($store:literal) => {
-            std::arch::asm!(
-                "movups {a}, [{src}]",
-                "movups {b}, [{src} + 16]",
-                "movups {c}, [{src} + 32]",
-                "movups {d}, [{src} + 48]",
-                concat!($store, " [{dst}], {a}"),
-                concat!($store, " [{dst} + 16], {b}"),
-                concat!($store, " [{dst} + 32], {c}"),
-                concat!($store, " [{dst} + 48], {d}"),
-                src = in(reg) src, dst = in(reg) dst,
-                a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, d = out(xmm_reg) _,
-                options(nostack, preserves_flags),
-            )
+/// Loops over whole lines of an aligned `dst`. They are assembly because the bytes may be uninitialised.
+#[cfg(target_arch = "x86_64")]
+mod x86 {
+    use std::arch::asm;
+
+    use crate::{line::LINE, prefetch};
+
+    /// Copies `$bytes` in vectors of `$width`, with an instruction to load, to store and to stream.
+    macro_rules! copy_lines {
+        ($dst:ident, $src:ident, $bytes:ident, $class:ident, $width:literal, $load:literal, $store:literal, $stream:literal) => {
+            for line in (0..$bytes).step_by(LINE) {
+                prefetch::ahead($src, line, $bytes);
+                if !STREAMING {
+                    prefetch::ahead_for_writing($dst, line, $bytes);
+                }
+                for at in (0..LINE / $width).map(|vector| line + vector * $width) {
+                    // SAFETY: the caller's promise.
+                    unsafe {
+                        let (to, from) = ($dst.add(at), $src.add(at));
+                        if STREAMING {
+                            asm!(concat!($load, " {v}, [{}]"), concat!($stream, " [{}], {v}"),
+                                in(reg) from, in(reg) to, v = out($class) _, options(nostack, preserves_flags));
+                        } else {
+                            asm!(concat!($load, " {v}, [{}]"), concat!($store, " [{}], {v}"),
+                                in(reg) from, in(reg) to, v = out($class) _, options(nostack, preserves_flags));
+                        }
+                    }
+                }
+            }
         };
     }
-    // SAFETY: the caller's promise.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        if STREAMING {
-            with!("movntps")
-        } else {
-            with!("movaps")
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        ptr::copy(src, dst, LINE);
+
+    pub(super) unsafe fn with_sse<const STREAMING: bool>(
+        dst: *mut u8,
+        src: *const u8,
+        bytes: usize,
+    ) {
+        copy_lines!(dst, src, bytes, xmm_reg, 16, "movups", "movaps", "movntps");
+    }
+
+    #[target_feature(enable = "avx")]
+    pub(super) unsafe fn with_avx<const STREAMING: bool>(
+        dst: *mut u8,
+        src: *const u8,
+        bytes: usize,
+    ) {
+        copy_lines!(dst, src, bytes, ymm_reg, 32, "vmovups", "vmovaps", "vmovntps");
+        // Otherwise the caller's SSE code would be slow.
+        std::arch::x86_64::_mm256_zeroupper();
     }
 }
 

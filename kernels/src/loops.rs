@@ -195,6 +195,7 @@ unsafe fn in_steps<O: Step, const STEP: usize, const VECTOR: usize>(
         while STEP == LINE && at + prefetch::AHEAD < end {
             prefetch::ahead(a, at, end);
             prefetch::ahead(b, at, end);
+            prefetch::ahead_for_writing(dst, at, end);
             one_step::<O, VECTOR>(dst.add(at), a.add(at), b.add(at), step);
             at += step;
         }

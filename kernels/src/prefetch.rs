@@ -27,6 +27,14 @@ pub(crate) fn ahead(start: *const u8, at: usize, bytes: usize) {
     }
 }
 
+/// As [`ahead`], for bytes that are about to be written.
+#[inline(always)]
+pub(crate) fn ahead_for_writing(start: *const u8, at: usize, bytes: usize) {
+    if at + AHEAD < bytes {
+        for_writing(start.wrapping_add(at + AHEAD), 1);
+    }
+}
+
 #[inline(always)]
 fn lines(start: *const u8, bytes: usize) -> impl Iterator<Item = *const u8> {
     (0..bytes.div_ceil(LINE)).map(move |line| start.wrapping_add(line * LINE))

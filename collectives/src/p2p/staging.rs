@@ -66,7 +66,8 @@ impl Group<'_> {
     ) -> Outcome {
         let call = self.call;
         if call.is_writable(dst)
-            && let Some(copied) = self.try_recv(from, fragment, Buf::EMPTY, |payload| call.copy(dst, payload))
+            && let Some(copied) =
+                self.try_recv(from, fragment, Buf::EMPTY, |payload| call.copy(dst, payload))
         {
             copied?;
             return self.send_credit(from, fragment).await;
