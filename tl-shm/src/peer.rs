@@ -139,8 +139,8 @@ impl LocalPeer {
                 // SAFETY: it lies in an arena, and only a later call lets anybody write it.
                 Payload::Borrowed(unsafe { slice::from_raw_parts(start, len) })
             }
-            // SAFETY: nobody writes there until it is released.
             (Some(start), _) => {
+                // SAFETY: nobody writes there until it is released.
                 Payload::Held(unsafe { Held::new(start, hold(descriptor, header, inline)) })
             }
         };
