@@ -25,7 +25,8 @@ pub(crate) type Described = Result<Collective<'static>, Reason>;
 
 /// What one rank knows while it reads the arguments of a call.
 ///
-/// On the short path it gives up, with any reason, where it would have to ask the MPI or to allocate.
+/// On the short path it gives up, with any reason, where it would have to ask the MPI, to allocate, or to
+/// make a final move.
 pub(crate) struct Call<'a, const IS_SHORT: bool = false> {
     layer: &'a Layer,
     rank: usize,
@@ -294,6 +295,9 @@ impl<const IS_SHORT: bool> Call<'_, IS_SHORT> {
     ) -> Described {
         let (reduction, input) =
             (self.reduction(datatype, op)?, if self.is_in_place(send) { recv } else { send });
+        if IS_SHORT && input == recv {
+            return pass_on(Reason::Argument);
+        }
         let (src, dst) = (self.even(input, count, datatype)?, self.whole(recv, count, datatype)?);
         Ok(self.scattered(src, dst, input == recv, reduction))
     }

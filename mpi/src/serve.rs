@@ -46,7 +46,6 @@ pub(crate) fn serve_short(
         // Neither owns anything here, and with nothing to drop their fields can stay in registers.
         && let mut call = ManuallyDrop::new(Call::new(layer, team))
         && let Ok(collective) = describe(&mut call).map(ManuallyDrop::new)
-        && call.final_move.is_none()
         && let Some(outcome) = team.try_run(&collective, keep_mpi_going(layer))
     {
         return match outcome {

@@ -12,7 +12,7 @@ use crate::{
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, args: &'a Allgather<'a>) -> Started<'a> {
     let (Allgather { src, dst }, total) = (args, args.dst.total());
-    let (longest, lens) = (dst.longest(group.size()), dst.lens(group.size()));
+    let (longest, lens) = (dst.longest(), dst.lens(group.size()));
     group.pipeline(longest, lens, None, 1, #[inline(always)] move |sending, receiving| steps! {
         if let Some(fragment) = (sending.fragment(src.len())) {
             group.send_fragment(group.others(), fragment, fragment.of(*src));

@@ -15,7 +15,7 @@ use crate::{
 #[inline(always)]
 pub(super) fn pairwise<'a>(group: Group<'a>, args: &'a Alltoall<'a>) -> Started<'a> {
     let (size, window) = (group.size(), window(group, args));
-    let longest = args.src.longest(size).max(args.dst.longest(size));
+    let longest = args.src.longest().max(args.dst.longest());
     // Two ranks have only one swap to make, whatever the window.
     if size <= window.max(2) {
         return swap(group, args, longest, 0..size);

@@ -12,7 +12,7 @@ use crate::{
 #[inline(always)]
 pub(super) fn direct<'a>(group: Group<'a>, args: &'a ReduceScatter<'a>) -> Started<'a> {
     let (ReduceScatter { src, dst, reduction }, len) = (args, args.dst.len());
-    let (longest, lens) = (src.longest(group.size()), src.lens(group.size()));
+    let (longest, lens) = (src.longest(), src.lens(group.size()));
     group.pipeline(longest, lens, Some(reduction), 1, #[inline(always)] move |sending, receiving| steps! {
         flat::scatter(group, sending, src);
         if let Some(fragment) = (receiving.fragment(len)) {

@@ -21,7 +21,7 @@ pub(super) async fn allreduce(group: Group<'_>, args: &Allreduce<'_>) -> Outcome
     let src = Blocks::split(args.src, group.size(), unit);
     let dst = Blocks::split(args.dst, group.size(), unit);
     let (input, subtotal) = (|block| src.get(block), |_, block| dst.get(block));
-    let (longest, result) = (src.longest(group.size()), dst.get(group.rank()));
+    let (longest, result) = (src.longest(), dst.get(group.rank()));
     reduce_ring(group.phase(0), &args.reduction, longest, input, subtotal, result).await?;
     gather_ring(group.phase(1), &dst).await
 }
@@ -31,7 +31,7 @@ pub(super) async fn allreduce(group: Group<'_>, args: &Allreduce<'_>) -> Outcome
 /// `p-1` rounds for each column; `(p-1) b` bytes; two columns of scratch.
 pub(super) async fn reduce_scatter(group: Group<'_>, args: &ReduceScatter<'_>) -> Outcome {
     let unit = args.reduction.element_size();
-    let columns = Slices::new(args.src.longest(group.size()), group.tuning.scratch / 2, unit);
+    let columns = Slices::new(args.src.longest(), group.tuning.scratch / 2, unit);
     let scratch = [group.scratch(columns.width)?, group.scratch(columns.width)?];
     for column in columns.iter() {
         let input = |block| column.of(args.src.get(block));
@@ -103,7 +103,7 @@ async fn reduce_ring<'a>(
 /// Fills all `blocks`, of which each rank starts with its own.
 async fn gather_ring(group: Group<'_>, blocks: &Blocks<'_>) -> Outcome {
     let (previous, next) = (behind(group, 1), behind(group, group.size() - 1));
-    let longest = blocks.longest(group.size());
+    let longest = blocks.longest();
     for round in 1..group.size() {
         pace(group, round, longest).await?;
         let outgoing = Side::new(next, blocks.get(behind(group, round - 1)));

@@ -28,7 +28,7 @@ impl Slices {
     /// Columns such that one of each of the `count` `blocks` fits in `limit` bytes together.
     pub(super) fn columns(blocks: &Blocks, count: usize, limit: usize, unit: usize) -> Self {
         let share = if blocks.total() <= limit { limit } else { limit / count };
-        Self::new(blocks.longest(count), share, unit)
+        Self::new(blocks.longest(), share, unit)
     }
 
     pub(super) fn count(self) -> usize {

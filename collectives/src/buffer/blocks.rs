@@ -2,12 +2,12 @@
 
 use std::{cell::RefCell, mem};
 
-use plenum_components::{cold_path, outlined};
+use plenum_components::cold_path;
 
 use super::Buf;
 
 /// One region for each rank of a team.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub enum Blocks<'a> {
     /// `whole`, cut every `stride` bytes. The last blocks may be short or empty.
     Even {
@@ -18,6 +18,17 @@ pub enum Blocks<'a> {
     },
     /// Blocks of any size, anywhere: the `v` collectives.
     Varied(BlockList<'a>),
+}
+
+/// It is not derived, so that even blocks can stay in registers.
+impl Clone for Blocks<'_> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        match *self {
+            Self::Even { whole, stride } => Self::Even { whole, stride },
+            Self::Varied(ref list) => Self::Varied(BlockList(list.0.as_slice().into())),
+        }
+    }
 }
 
 impl<'a> Blocks<'a> {
@@ -47,12 +58,12 @@ impl<'a> Blocks<'a> {
         (0..count).map(|rank| self.get(rank).len())
     }
 
-    /// Bytes in the longest of the `count` blocks.
+    /// Bytes in the longest block.
     #[inline]
-    pub(crate) fn longest(&self, count: usize) -> usize {
+    pub(crate) fn longest(&self) -> usize {
         match self {
             Self::Even { stride, .. } => *stride,
-            Self::Varied(_) => outlined(move || self.lens(count).max().unwrap_or(0)),
+            Self::Varied(list) => longest_of(&list.0),
         }
     }
 
@@ -78,9 +89,7 @@ impl<'a> Blocks<'a> {
     pub fn total(&self) -> usize {
         match self {
             Self::Even { whole, .. } => whole.len(),
-            Self::Varied(list) => outlined(move || {
-                list.0.iter().fold(0, |sum, block| block.len().saturating_add(sum))
-            }),
+            Self::Varied(list) => total_of(&list.0),
         }
     }
 
@@ -95,6 +104,19 @@ impl<'a> Blocks<'a> {
     pub(crate) fn is_varied(&self) -> bool {
         matches!(self, Self::Varied(_))
     }
+}
+
+// These two are out of line, so that calls with even blocks need no registers for their loops.
+#[cold]
+#[inline(never)]
+fn longest_of(blocks: &[Buf<'_>]) -> usize {
+    blocks.iter().map(|block| block.len()).max().unwrap_or(0)
+}
+
+#[cold]
+#[inline(never)]
+fn total_of(blocks: &[Buf<'_>]) -> usize {
+    blocks.iter().fold(0, |sum, block| block.len().saturating_add(sum))
 }
 
 /// A list of regions whose storage is recycled, so that the `v` collectives allocate nothing.

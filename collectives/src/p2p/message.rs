@@ -84,10 +84,11 @@ impl<'a> Group<'a> {
         None
     }
 
-    /// Sends a fragment's data from host memory without a call to its link, if it is tiny and there is room.
+    /// Sends a fragment's data from host memory without a call to its link, if it is tiny and need not wait.
     #[inline(always)]
     pub(super) fn send_tiny(self, to: usize, fragment: Fragment, payload: Buf<'_>) -> bool {
         if let Some(endpoint) = self.direct(to, payload.len())
+            && !fragment.needs_credit()
             && let header = self.header(fragment, Content::Data, payload.len())
             // SAFETY: see `direct`.
             && unsafe { endpoint.channel().try_send(&header, payload.bytes()) }

@@ -17,13 +17,12 @@ impl<'a> Group<'a> {
         payload: Buf<'a>,
     ) -> Started<'a> {
         let mut ranks = ranks.into_iter();
-        let is_one = ranks.size_hint().1 == Some(1);
+        let audience = if ranks.size_hint().1 == Some(1) { Audience::One } else { Audience::First };
+        if is_staged(payload) {
+            return self.later(move || self.send_staged(ranks, fragment, payload, audience));
+        }
         while let Some(to) = ranks.next() {
-            if fragment.needs_credit()
-                || is_staged(payload)
-                || !self.send_tiny(to, fragment, payload)
-            {
-                let audience = if is_one { Audience::One } else { Audience::First };
+            if !self.send_tiny(to, fragment, payload) {
                 return outlined(move || {
                     self.send_by_link([to].into_iter().chain(ranks), fragment, payload, audience)
                 });
@@ -32,7 +31,7 @@ impl<'a> Group<'a> {
         Started::DONE
     }
 
-    /// The general case of [`Self::send_fragment`]. The `audience` is that of the first send.
+    /// The general case of [`Self::send_fragment`] from host memory. The `audience` is that of the first send.
     #[inline(always)]
     fn send_by_link(
         self,
@@ -41,9 +40,6 @@ impl<'a> Group<'a> {
         payload: Buf<'a>,
         mut audience: Audience,
     ) -> Started<'a> {
-        if is_staged(payload) {
-            return self.later(move || self.send_staged(ranks, fragment, payload, audience));
-        }
         while let Some(to) = ranks.next() {
             // After an error too, the future tries again, and then reports it.
             if fragment.needs_credit()
