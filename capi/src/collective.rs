@@ -220,8 +220,10 @@ impl Arguments<'_> {
 
     fn init_as(self, kind: Kind, options: &Options) -> Result<Request> {
         self.team.workarounds.check_kind(kind)?;
+        let common = if plenum_gpu::is_present() { None } else { self.common_collective(kind) };
+        let collective = common.map_or_else(|| self.collective(kind), Ok)?;
         // SAFETY: the header lets the callback run on whichever thread makes progress.
-        unsafe { self.team.core.init(self.collective(kind)?, options) }
+        unsafe { self.team.core.init(collective, options) }
     }
 
     /// Tries a rejected call again with a repaired count, if there is one.
@@ -241,7 +243,8 @@ impl Arguments<'_> {
         })
     }
 
-    /// As [`Self::collective`], for the common arguments of the common collectives. It makes no call.
+    /// As [`Self::collective`], for the common arguments of the common collectives in a process with no GPU.
+    /// It makes no call.
     #[inline(always)]
     fn common_collective(self, kind: Kind) -> Option<Collective<'static>> {
         let Self { args, team, .. } = self;

@@ -79,7 +79,8 @@ impl ContextState {
         Ok(handle)
     }
 
-    /// Posts a request on the short path, unless that is closed to it. Says whether it has ended at once.
+    /// Posts a request with no callback on the short path, unless that is closed to it. Says
+    /// whether it has ended at once.
     #[inline(always)]
     pub(crate) fn try_post(&mut self, task: Task) -> Option<bool> {
         if self.allows_short_path()
@@ -114,24 +115,30 @@ impl ContextState {
     /// Posts any request.
     pub(crate) fn post(&mut self, task: Task) -> Result<()> {
         self.check_open()?;
+        let may_be_short = self.allows_short_path();
         let request = &mut self.requests[task];
         if request.lifecycle != Lifecycle::Initialized {
             request.check_restart()?;
             request.renumber(&self.teams[request.team]);
         }
-        self.teams[request.team].check_alive()?;
-        self.start_in_flight(task);
+        let team = &self.teams[request.team];
+        team.check_alive()?;
+        if !may_be_short || request.is_local() || team.failure.is_some() {
+            self.start_in_flight(task);
+        } else if request.start(team, &mut self.recorder, self.progress.patience) {
+            request.end(Status::OK, &mut self.recorder, &mut self.callbacks);
+        } else {
+            self.continue_in_flight(task);
+        }
         Ok(())
     }
 
+    /// Starts a call that is not alone, is traced or counted, needs no peer, or is on a failed team.
     fn start_in_flight(&mut self, task: Task) {
         let is_alone = self.requests.in_flight == 0;
         let patience = if is_alone { self.progress.patience } else { Patience::default() };
-        // Only calls that pile up can use much memory.
-        let has_room = match is_alone {
-            true => Ok(()),
-            false => memory::check(0).and_then(|()| self.requests.set_memory_aside(&self.matcher)),
-        };
+        let has_room =
+            memory::check(0).and_then(|()| self.requests.set_memory_aside(&self.matcher));
         self.count_in_flight(task);
         if self.observes_posts {
             self.trace(task, "post ", Level::Debug);
