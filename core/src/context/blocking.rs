@@ -6,7 +6,7 @@
 use std::{mem::transmute, ptr::NonNull};
 
 use plenum_collectives::{Collective, Signature, p2p::Started};
-use plenum_components::cold_path;
+use plenum_components::{cold_path, outlined};
 
 use super::state::ContextState;
 use crate::{
@@ -15,6 +15,10 @@ use crate::{
     request::Handle,
     team::{TeamId, TeamState},
 };
+
+/// One call in so many ends with a poll. A program whose calls all end at once would otherwise never run the
+/// watchdog, which alone finds a stray message.
+const CALLS_PER_PROGRESS: u64 = 1024;
 
 /// What has become of a blocking call that was offered the short path.
 pub(crate) enum Attempt<R> {
@@ -62,6 +66,9 @@ impl ContextState {
             };
             if work.is_done() && self.matcher.has_no_loans() {
                 record.end(true);
+                if record.order.is_multiple_of(CALLS_PER_PROGRESS) {
+                    outlined(|| self.progress());
+                }
                 return Attempt::Succeeded;
             }
             // SAFETY: the caller's promise.
