@@ -180,8 +180,8 @@ fn handle_forks() {
         }
     }
     static REGISTER: Once = Once::new();
-    // SAFETY: the child's handler runs on its only thread, with the table locked.
     REGISTER.call_once(|| {
+        // SAFETY: the child's handler runs on its only thread, with the table locked.
         _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) }
     });
 }

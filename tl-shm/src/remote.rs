@@ -136,8 +136,8 @@ pub(crate) fn probe() -> KernelCopy {
             |_| Some(Instant::now()).filter(|_| copy()).map(|start| start.elapsed().as_nanos());
         (0..4).map(timed).min().flatten()
     };
-    // SAFETY: both parts of the vector are that long.
     let by_kernel = |len| {
+        // SAFETY: both parts of the vector are that long.
         least_nanos(&|| unsafe {
             kernel_copy(pid, from.expose_provenance() as u64, to, len, false)
         })
