@@ -8,7 +8,7 @@ use std::{
     ptr,
     sync::{
         Mutex,
-        atomic::{AtomicPtr, AtomicUsize, Ordering::*},
+        atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
     },
 };
 
@@ -25,11 +25,6 @@ const CLAIMED: usize = usize::MAX - 1;
 /// A value for a communicator or a datatype.
 pub(crate) trait Attribute: Sized + Send + Sync + 'static {
     const IS_FOR_DATATYPES: bool;
-
-    /// The value for a handle that the MPI is making from `original`, which has this one.
-    fn copied(&self, _original: Handle) -> Option<Self> {
-        None
-    }
 }
 
 /// The values of one attribute. A reference to one lasts until its handle is freed, which a program may not
@@ -49,6 +44,21 @@ struct Slots<T>([Slot<T>; 1 << SLOT_BITS]);
 struct Slot<T> {
     handle: AtomicUsize,
     value: AtomicPtr<T>,
+    /// Whether the value is only here, and is no attribute.
+    is_owner: AtomicBool,
+}
+
+impl<T> Slot<T> {
+    /// Gives the slot to `handle`, if it is free.
+    fn claim(&self, handle: Handle, value: *mut T, is_owner: bool) -> bool {
+        let is_free = self.handle.compare_exchange(EMPTY, CLAIMED, Acquire, Relaxed).is_ok();
+        if is_free {
+            self.value.store(value, Relaxed);
+            self.is_owner.store(is_owner, Relaxed);
+            self.handle.store(handle.0, Release);
+        }
+        is_free
+    }
 }
 
 impl<T> Slots<T> {
@@ -64,7 +74,8 @@ impl<T> Slots<T> {
 
 impl<T: Attribute> Attached<T> {
     pub(crate) fn new(mpi: &'static Mpi) -> Self {
-        let empty = |_| Slot { handle: EMPTY.into(), value: AtomicPtr::default() };
+        let empty =
+            |_| Slot { handle: EMPTY.into(), value: AtomicPtr::default(), is_owner: false.into() };
         let slots: Box<[Slot<T>; 1 << SLOT_BITS]> = Vec::from_iter((0..1 << SLOT_BITS).map(empty))
             .try_into()
             .ok()
@@ -75,8 +86,8 @@ impl<T: Attribute> Attached<T> {
         // SAFETY: the callbacks get the slots as their extra state.
         unsafe {
             match T::IS_FOR_DATATYPES {
-                true => call!(mpi.Type_create_keyval(copy::<T>, delete::<T>, &mut key, state)),
-                false => call!(mpi.Comm_create_keyval(copy::<T>, delete::<T>, &mut key, state)),
+                true => call!(mpi.Type_create_keyval(no_copy, delete::<T>, &mut key, state)),
+                false => call!(mpi.Comm_create_keyval(no_copy, delete::<T>, &mut key, state)),
             }
         }
         Self { mpi, key, slots, attaching: Mutex::new(()) }
@@ -93,6 +104,9 @@ impl<T: Attribute> Attached<T> {
 
     /// The value of `handle`, if it has one. It is an error if the MPI does not know the handle.
     pub(crate) fn get(&self, handle: Handle) -> Result<Option<&T>, c_int> {
+        if let Some(value) = self.cached(handle) {
+            return Ok(Some(value));
+        }
         let (mut value, mut is_set, functions) = (ptr::null_mut(), 0, &self.mpi.functions);
         let get =
             if T::IS_FOR_DATATYPES { functions.Type_get_attr } else { functions.Comm_get_attr };
@@ -102,11 +116,7 @@ impl<T: Attribute> Attached<T> {
             0 => {}
             code => return Err(code),
         }
-        let slot = self.slots.of(handle);
-        if slot.handle.compare_exchange(EMPTY, CLAIMED, Acquire, Relaxed).is_ok() {
-            slot.value.store(value.cast(), Relaxed);
-            slot.handle.store(handle.0, Release);
-        }
+        self.slots.of(handle).claim(handle, value.cast(), false);
         // SAFETY: every value of this attribute is a boxed `T`.
         Ok(Some(unsafe { &*value.cast() }))
     }
@@ -128,30 +138,40 @@ impl<T: Attribute> Attached<T> {
         }
     }
 
-    /// Takes `handle` out of the table. It keeps its value.
+    /// As [`Self::attach`], for a new handle that is sure to be [forgotten](Self::forget) before it is freed.
+    /// If the table has room, that spares the MPI the work of an attribute.
+    pub(crate) fn keep(&self, handle: Handle, value: T) {
+        let value = Box::into_raw(Box::new(value));
+        if !self.slots.of(handle).claim(handle, value, true) {
+            // SAFETY: nobody else has it.
+            self.attach(handle, *unsafe { Box::from_raw(value) });
+        }
+    }
+
+    /// Takes `handle`, which is being freed, out of the table. An attribute lasts until the MPI deletes it.
     pub(crate) fn forget(&self, handle: Handle) {
+        let slot = self.slots.of(handle);
+        let is_owner = slot.handle.load(Acquire) == handle.0 && slot.is_owner.load(Relaxed);
+        let value = slot.value.load(Relaxed);
         self.slots.forget(handle);
+        if is_owner {
+            // SAFETY: `keep` boxed it, and no call uses a handle that is being freed.
+            drop(unsafe { Box::from_raw(value) });
+        }
     }
 }
 
-fn cut(handle: Handle) -> Handle {
-    Mpi::get().map_or(handle, |mpi| mpi.abi.cut(handle))
-}
-
-unsafe extern "C" fn copy<T: Attribute>(
-    original: Handle,
+/// Open MPI copies attributes in `MPI_Comm_create_group` too, to other members and on only some ranks.
+unsafe extern "C" fn no_copy(
+    _: Handle,
     _: c_int,
     _: usize,
-    value: *mut c_void,
-    copy: *mut *mut c_void,
+    _: *mut c_void,
+    _: *mut *mut c_void,
     is_copied: *mut c_int,
 ) -> c_int {
-    // SAFETY: the MPI gives a value of this attribute, and the places for the answer.
-    unsafe {
-        let new = (*value.cast::<T>()).copied(cut(original));
-        *is_copied = new.is_some().into();
-        *copy = new.map_or(ptr::null_mut(), |new| Box::into_raw(Box::new(new)).cast());
-    }
+    // SAFETY: the MPI gives the place for the answer.
+    unsafe { is_copied.write(0) };
     0
 }
 
@@ -161,9 +181,10 @@ unsafe extern "C" fn delete<T>(
     value: *mut c_void,
     slots: usize,
 ) -> c_int {
+    let handle = Mpi::get().map_or(handle, |mpi| mpi.abi.cut(handle));
     // SAFETY: the MPI gives the extra state of this attribute, and a value that nobody uses any more.
     unsafe {
-        (*ptr::with_exposed_provenance::<Slots<T>>(slots)).forget(cut(handle));
+        (*ptr::with_exposed_provenance::<Slots<T>>(slots)).forget(handle);
         drop(Box::from_raw(value.cast::<T>()));
     }
     0

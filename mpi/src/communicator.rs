@@ -26,8 +26,6 @@ use crate::{
 thread_local! {
     /// The communicator that this thread is freeing.
     static BEING_FREED: Cell<Option<Handle>> = const { Cell::new(None) };
- /// The communicator that this thread is duplicating.
- static BEING_DUPLICATED: Cell<Option<Handle>> = const { Cell::new(None) };
 }
 
 pub(crate) struct Communicator {
@@ -39,26 +37,21 @@ pub(crate) struct Communicator {
     pub(crate) checked_calls: AtomicU64,
     /// MPICH runs a freed communicator's delete callbacks only once its requests have ended.
     is_freed: AtomicBool,
+    /// Whether it duplicates one that has a team, and has no name. Its own team is then quicker to make.
+    is_plain_copy: AtomicBool,
     /// Made at its first collective.
     team: OnceLock<Result<Team, Reason>>,
 }
 
 impl Communicator {
     fn new(members: Result<Arc<[usize]>, Reason>, id: u64) -> Self {
-        let (duplicates, checked_calls, is_freed, team) = Default::default();
-        Self { members, id, duplicates, checked_calls, is_freed, team }
+        let (duplicates, checked_calls, is_freed, is_plain_copy, team) = Default::default();
+        Self { members, id, duplicates, checked_calls, is_freed, is_plain_copy, team }
     }
 }
 
 impl Attribute for Communicator {
     const IS_FOR_DATATYPES: bool = false;
-
-    /// Open MPI also copies attributes in `MPI_Comm_create_group`, to other members and on only some ranks.
-    fn copied(&self, original: Handle) -> Option<Self> {
-        (BEING_DUPLICATED.get() == Some(original)).then(|| BEING_DUPLICATED.take())?;
-        let number = self.duplicates.fetch_add(1, Relaxed);
-        Some(Self::new(self.members.clone(), mix(mix(self.id, 1), number)))
-    }
 }
 
 pub(crate) struct Communicators {
@@ -101,6 +94,9 @@ impl Communicators {
             let context = context.ok_or(Reason::StandsAside)?;
             let make = || {
                 let team = context.team_with_new_id(&members, known.id)?;
+                if known.is_plain_copy.load(Relaxed) {
+                    return Ok(Some(team));
+                }
                 team.set_name(&self.mpi.comm_name(comm))?;
                 Ok(can_gain(&team)?.then_some(team))
             };
@@ -160,17 +156,24 @@ impl Communicators {
             .then(|| self.known.get(comm).ok())??
     }
 
-    /// Runs `duplicate`, which duplicates `comm`.
-    pub(crate) fn while_duplicating<T>(comm: Handle, duplicate: impl FnOnce() -> T) -> T {
-        let outer = BEING_DUPLICATED.replace(Some(comm));
-        let result = duplicate();
-        BEING_DUPLICATED.set(outer);
-        result
+    /// Notes that all members have just made `copy` from `original`. `sees_free` says whether the layer is sure
+    /// to be told when it is freed.
+    pub(crate) fn note_duplicate(&self, original: Handle, copy: Handle, sees_free: bool) {
+        let Some(parent) = self.if_known(original) else { return };
+        let number = parent.duplicates.fetch_add(1, Relaxed);
+        let child = Communicator::new(parent.members.clone(), mix(mix(parent.id, 1), number));
+        child.is_plain_copy.store(matches!(parent.team.get(), Some(Ok(_))), Relaxed);
+        match sees_free && self.mpi.abi.frees_at_once {
+            true => self.known.keep(copy, child),
+            false => _ = self.known.attach(copy, child),
+        }
     }
 
-    /// Tells the team of `comm`, if it has one, the name that the program has just given it.
+    /// Tells the team of `comm` the name that the program has just given it.
     pub(crate) fn rename(&self, comm: Handle) {
-        if let Some(Ok(team)) = self.if_known(comm).and_then(|known| known.team.get()) {
+        let Some(known) = self.if_known(comm) else { return };
+        known.is_plain_copy.store(false, Relaxed);
+        if let Some(Ok(team)) = known.team.get() {
             _ = team.set_name(&self.mpi.comm_name(comm));
         }
     }

@@ -10,7 +10,6 @@ use std::{
 use crate::{
     abi::{Abi, Handle},
     arguments::{Address, Array, Handles, Narrow},
-    communicator::Communicators,
     layer::Layer,
     lifetime,
     loader::{Next, Symbol},
@@ -192,15 +191,27 @@ fn init(pass_on: impl FnOnce() -> c_int) -> c_int {
     code
 }
 
-export!("Comm_dup", COMM_DUP, (comm: Handle, copy: usize), no_mpi(), |pass_on| duplicate(comm, pass_on));
-export!("Comm_dup_with_info", COMM_DUP_WITH_INFO, (comm: Handle, info: Handle, copy: usize), no_mpi(),
-    |pass_on| duplicate(comm, pass_on));
+export!("Comm_dup", COMM_DUP, (comm: Handle, copy: Handles), no_mpi(), |pass_on| duplicate(comm, copy, pass_on));
+export!("Comm_dup_with_info", COMM_DUP_WITH_INFO, (comm: Handle, info: Handle, copy: Handles), no_mpi(),
+    |pass_on| duplicate(comm, copy, pass_on));
 
-fn duplicate(comm: Handle, pass_on: impl FnOnce() -> c_int) -> c_int {
-    match Layer::get() {
-        Some(layer) => Communicators::while_duplicating(layer.mpi.abi.cut(comm), pass_on),
-        None => pass_on(),
+fn duplicate(comm: Handle, copy: Handles, pass_on: impl FnOnce() -> c_int) -> c_int {
+    let code = pass_on();
+    if let Some((layer, copy)) = (code == 0).then(|| with_layer(copy)).flatten()
+        && copy != layer.mpi.abi.comm_null
+    {
+        // A profiler may go straight to the MPI.
+        let sees_free =
+            [&COMM_FREE, &COMM_DISCONNECT].iter().all(|next| next.in_profiler().is_none());
+        layer.communicators.note_duplicate(layer.mpi.abi.cut(comm), copy, sees_free);
     }
+    code
+}
+
+/// The layer, and the handle at `place`.
+fn with_layer(place: Handles) -> Option<(&'static Layer, Handle)> {
+    let layer = Layer::get()?;
+    Some((layer, place.read(&layer.mpi.abi, 1).ok()?.next()?))
 }
 
 export!("Type_set_name", TYPE_SET_NAME, (datatype: Handle, name: *const c_char), no_mpi(), |pass_on| {
@@ -215,7 +226,7 @@ export!("Comm_free", COMM_FREE, (comm: Handles), no_mpi(), |pass_on| free(comm, 
 export!("Comm_disconnect", COMM_DISCONNECT, (comm: Handles), no_mpi(), |pass_on| free(comm, pass_on));
 
 fn free(comm: Handles, pass_on: impl FnOnce() -> c_int) -> c_int {
-    match Layer::get().and_then(|layer| Some((layer, comm.read(&layer.mpi.abi, 1).ok()?.next()?))) {
+    match with_layer(comm) {
         Some((layer, comm)) => layer.communicators.while_freeing(comm, pass_on),
         None => pass_on(),
     }

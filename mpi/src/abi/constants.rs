@@ -68,6 +68,8 @@ pub(super) const TRADITIONAL_COMBINERS: &[Combiner] = {
 pub(crate) struct Abi {
     /// The bits of a word that hold a handle.
     pub(crate) handle_mask: usize,
+    /// Whether `MPI_Comm_free` runs a communicator's delete callbacks even if requests are pending on it.
+    pub(crate) frees_at_once: bool,
     pub(crate) comm_world: Handle,
     pub(crate) comm_self: Handle,
     pub(crate) comm_null: Handle,

@@ -4,6 +4,7 @@ use super::constants::{Abi, Handle, TRADITIONAL_COMBINERS, handles};
 
 pub(super) const ABI: Abi = Abi {
     handle_mask: u32::MAX as usize,
+    frees_at_once: false,
     comm_world: Handle(0x4400_0000),
     comm_self: Handle(0x4400_0001),
     comm_null: Handle(0x0400_0000),

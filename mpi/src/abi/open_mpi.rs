@@ -13,6 +13,7 @@ pub(super) fn abi() -> Option<Abi> {
         OPERATIONS.iter().map(|op| handle(&format!("mpi_op_{op}"))).collect();
     Some(Abi {
         handle_mask: usize::MAX,
+        frees_at_once: true,
         comm_world: handle("mpi_comm_world")?,
         comm_self: handle("mpi_comm_self")?,
         comm_null: handle("mpi_comm_null")?,

@@ -4,6 +4,7 @@ use super::constants::{Abi, Combiner::*, Handle, handles};
 
 pub(super) const ABI: Abi = Abi {
     handle_mask: usize::MAX,
+    frees_at_once: false,
     comm_world: Handle(0x101),
     comm_self: Handle(0x102),
     comm_null: Handle(0x100),
