@@ -363,4 +363,10 @@ pub trait Link: Send {
 
     /// Breaks off all transfers with `peer`, so that every buffer lent for them is soon returned.
     fn abort(&mut self, _peer: Peer) {}
+
+    /// As [`Self::abort`], but may spare the transfers with other tickets.
+    #[doc(hidden)]
+    fn abort_transfer(&mut self, peer: Peer, _ticket: Ticket) {
+        self.abort(peer)
+    }
 }

@@ -7,7 +7,7 @@ use std::{
     cell::RefCell,
     collections::BTreeMap,
     ffi::CStr,
-    fs::File,
+    fs::{self, File},
     os::fd::AsRawFd,
     ptr::{self, NonNull},
     sync::{
@@ -85,6 +85,9 @@ impl Block {
             (LEAST_BLOCK..memory as usize).contains(&len).then(|| len.next_multiple_of(GRAIN))?;
         handle_forks();
         let _reserved = StandardDescriptors::reserve();
+        // Under strict overcommit, the first touch of a page that the system cannot spare would be a SIGBUS.
+        let overcommit = fs::read_to_string("/proc/sys/vm/overcommit_memory").ok()?;
+        (overcommit.trim() != "2").then_some(())?;
         let Heap { file, file_len, blocks, taken } = &mut *heap();
         (blocks.len() < MOST_BLOCKS).then_some(())?;
         let first_fit = |end, (&start, &its_len): (&usize, &usize)| {

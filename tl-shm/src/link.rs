@@ -1,7 +1,7 @@
 //! The `Link` itself: finds the peer, and chooses whether a payload goes in a slot, a ping-pong buffer
 //! or a chunk, or stays where it is.
 
-use std::{any::Any, fs::File, os::fd::AsRawFd, sync::Arc};
+use std::{any::Any, fs::File, os::fd::AsRawFd, sync::Arc, time::Instant};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
@@ -185,7 +185,9 @@ impl Shm {
             .channel
             .has_room()
             .then(|| unsafe { self.rendezvous.lend(&self.arena, peer, index, message) });
-        lent.flatten().map_or_else(|| self.send_any(index, message), Ok)
+        let Some(sent) = lent.flatten() else { return self.send_any(index, message) };
+        self.pool.forget_last();
+        Ok(sent)
     }
 
     /// Moves the offers on, and sends again what a receiver could not read.
@@ -200,6 +202,7 @@ impl Shm {
         for (position, lent) in self.rendezvous.refused(&self.arena) {
             // What the kernel has refused once, it would refuse again.
             self.peers[lent.index].access.by_kernel = false;
+            self.peers[lent.index].refused_at = Some(Instant::now());
             match self.send_any(lent.index, &lent.message()) {
                 Ok(Sent::Full) => {}
                 result => return Some(self.rendezvous.end_loan(position, result.map(drop))),
@@ -435,7 +438,11 @@ impl Link for Shm {
 
     fn abort(&mut self, peer: Peer) {
         let index = self.index(peer);
-        self.rendezvous.abort(&self.arena, &self.peers, index);
+        self.rendezvous.abort(&self.arena, &self.peers, |with, _| with == index);
+    }
+
+    fn abort_transfer(&mut self, _: Peer, ticket: Ticket) {
+        self.rendezvous.abort(&self.arena, &self.peers, |_, its| its == ticket);
     }
 
     fn is_gone(&mut self, peer: Peer) -> bool {

@@ -109,9 +109,13 @@ impl Offer {
     }
 
     /// For the receiver, after [`Self::end_help`]: ends the offer as `Done` or `Refused`, and says whether
-    /// it still stood.
+    /// it still stood. One that was withdrawn is `Done`, so that the sender can use it again.
     pub(crate) fn close(&self, end: Stage) -> bool {
-        self.change(Stage::Open, end) || self.change(Stage::Written, end)
+        let stood = self.change(Stage::Open, end) || self.change(Stage::Written, end);
+        if !stood {
+            self.change(Stage::Withdrawn, Stage::Done);
+        }
+        stood
     }
 
     /// For the sender. Says whether the receiver had closed it, and so will not touch it again.

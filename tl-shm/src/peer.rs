@@ -1,6 +1,6 @@
 //! What a context keeps for each peer on its host, and how it receives that peer's messages.
 
-use std::{fs::File, io, ops::Range, slice, sync::Arc};
+use std::{fs::File, io, ops::Range, slice, sync::Arc, time::Instant};
 
 use plenum_components::link::{Header, Held, Outgoing, Patience, Payload};
 use plenum_kernels::{self as kernels, Store, prefetch};
@@ -29,6 +29,8 @@ pub(crate) struct LocalPeer {
     /// The file of its arena, if that is named. Its lock shows whether the peer lives.
     pub(crate) named: Option<File>,
     pub(crate) access: Access,
+    /// When it refused an offer, if that was lately.
+    pub(crate) refused_at: Option<Instant>,
 }
 
 /// Whether every poll looks at a peer.
@@ -79,6 +81,7 @@ impl LocalPeer {
             buffers: Buffers { own, theirs, outgoing, incoming, ping_pongs, borrowed: 0 },
             named: None,
             access,
+            refused_at: None,
         })
     }
 

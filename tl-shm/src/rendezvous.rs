@@ -1,6 +1,6 @@
 //! Both ends of the payloads that a link has offered or been offered: see `offer.rs` for the protocol.
 
-use std::{slice, sync::Arc};
+use std::{slice, sync::Arc, time::Duration};
 
 use bytemuck::{Pod, Zeroable};
 use plenum_components::{
@@ -22,6 +22,9 @@ use crate::{
 
 /// How often a receiver looks whether the sender has finished its half, before it turns to other work.
 const LOOKS: usize = 200;
+/// How long a peer that has refused an offer gets no other. Its windows may all be in use, and a refusal
+/// costs more than a copy.
+const PAUSE: Duration = Duration::from_millis(50);
 
 /// What a slot holds for an offer.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -79,6 +82,8 @@ struct Fetch {
 pub(crate) struct Rendezvous {
     /// A bit for each offer that is open, or that was withdrawn while its receiver could still write to it.
     in_use: u64,
+    /// The second kind alone.
+    withdrawn: u64,
     lent: Vec<Lent>,
     offered: Slab<Offered>,
     fetches: Vec<Fetch>,
@@ -130,12 +135,17 @@ impl Rendezvous {
         index: usize,
         message: &Outgoing<'_>,
     ) -> Option<Sent> {
+        if self.in_use == u64::MAX {
+            self.reclaim(own);
+        }
+        peer.refused_at.take_if(|at| at.elapsed() > PAUSE);
         let (payload, allowed, offer) =
             (message.payload, message.single_copy, self.in_use.trailing_ones() as usize);
         (payload.len() >= LEAST_BLOCK
             && payload.len() <= own.geometry.chunk_size()
-            && offer < OFFERS)
-            .then_some(())?;
+            && offer < OFFERS
+            && peer.refused_at.is_none())
+        .then_some(())?;
         let source = Place {
             flag: allowed.sender_writes.into(),
             ..heap::place_of(payload.as_ptr(), payload.len())
@@ -152,6 +162,17 @@ impl Rendezvous {
         self.lent.push(Lent { offer, index, to, header, payload: payload.as_ptr(), ticket });
         (self.in_use, self.is_busy) = (self.in_use | 1 << offer, true);
         Some(Sent::Lent)
+    }
+
+    /// Frees the withdrawn offers that their receivers have since closed.
+    #[cold]
+    fn reclaim(&mut self, own: &Arena) {
+        for offer in 0..OFFERS {
+            if self.withdrawn & 1 << offer != 0 && own.offer(offer).stage() == Stage::Done {
+                self.withdrawn &= !(1 << offer);
+                self.in_use &= !(1 << offer);
+            }
+        }
     }
 
     /// Notes offer number `offer` of the peer at `index`, and gives its handle. `inline` is its slot's payload.
@@ -310,14 +331,22 @@ impl Rendezvous {
         (Event::Returned(fetch.ticket, Ok(())), handle)
     }
 
-    /// Breaks off all transfers with the peer at `index`.
-    pub(crate) fn abort(&mut self, own: &Arena, peers: &[LocalPeer], index: usize) {
+    /// Breaks off the transfers that `picks` by their peer's index and their ticket.
+    pub(crate) fn abort(
+        &mut self,
+        own: &Arena,
+        peers: &[LocalPeer],
+        picks: impl Fn(usize, Ticket) -> bool,
+    ) {
         let broken_off = || Err(error!(Transport, "the transfer was broken off"));
-        for lent in self.lent.extract_if(.., |lent| lent.index == index) {
-            self.in_use &= !(u64::from(own.offer(lent.offer).withdraw()) << lent.offer);
+        for lent in self.lent.extract_if(.., |lent| picks(lent.index, lent.ticket)) {
+            match own.offer(lent.offer).withdraw() {
+                true => self.in_use &= !(1 << lent.offer),
+                false => self.withdrawn |= 1 << lent.offer,
+            }
             self.ended.push((lent.ticket, broken_off()));
         }
-        for fetch in self.fetches.extract_if(.., |fetch| fetch.offered.index == index) {
+        for fetch in self.fetches.extract_if(.., |fetch| picks(fetch.offered.index, fetch.ticket)) {
             if !fetch.is_refused {
                 let offer = fetch.offered.offer(peers);
                 if offer.end_help().is_none() {

@@ -135,6 +135,30 @@ fn a_payload_that_was_withdrawn_is_not_taken_for_the_message() {
 }
 
 #[test]
+fn breaking_off_one_transfer_spares_the_others() {
+    let ([mut sender, mut receiver], payload) = (pair(), pattern(3));
+    assert_eq!(lend(&mut sender, 0, &payload, BY_KERNEL), Sent::Lent);
+    sender.abort_transfer(1, TICKET + 1);
+    assert!(returned(&mut sender).is_none());
+    let (handle, mut into) = (offered(&mut receiver), vec![0; LEN]);
+    assert_eq!(fetch(&mut receiver, handle, &mut into).unwrap(), Sent::Done);
+    assert!(into == payload);
+    await_return(&mut sender);
+}
+
+#[test]
+fn withdrawn_offers_are_used_again_once_their_receiver_has_dropped_them() {
+    let ([mut sender, mut receiver], payload) = (pair(), pattern(4));
+    for step in 0..200 {
+        assert_eq!(lend(&mut sender, step, &payload, BY_KERNEL), Sent::Lent, "step {step}");
+        sender.abort_transfer(1, TICKET);
+        assert!(returned(&mut sender).unwrap().is_err());
+        let handle = offered(&mut receiver);
+        receiver.release(handle);
+    }
+}
+
+#[test]
 fn a_block_is_zeroed_when_its_place_is_used_again() {
     for _ in 0..3 {
         let mut blocks = [64 << 10, 3 << 20, 100_000].map(|len| Block::new(len).unwrap());

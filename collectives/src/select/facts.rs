@@ -22,7 +22,7 @@ pub struct TransportInfo {
     pub one_host: bool,
     /// Where it gains by having the kernel copy, on all ranks.
     pub kernel_copy: KernelCopy,
-    /// Whether every failure ends the job. Only then may ranks write each other's buffers, since a rank that
+    /// Whether a failure may end the job. Only then may ranks write each other's buffers, since a rank that
     /// has stopped may resume its write at any time.
     pub peers_may_write: bool,
 }

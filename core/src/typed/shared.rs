@@ -9,7 +9,8 @@ use plenum_tl_shm::heap::Block;
 /// save a copy. It serves any call, whether or not the other ranks use one too.
 ///
 /// One under 32 KiB is ordinary memory, as is any for which there is no shared memory. A forked child's writes
-/// never reach its parent, but until it writes a page, it sees what the parent writes there.
+/// never reach its parent, but until it writes a page, it sees what the parent writes there. Once the parent
+/// has dropped the buffer, such a page is undefined.
 ///
 /// ```
 /// # plenum::launch::threads(2, &Default::default(), |team| {

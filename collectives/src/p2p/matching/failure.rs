@@ -23,9 +23,9 @@ impl Matcher {
     /// Breaks off the transfers that keep `task`'s buffers lent.
     pub fn abort_transfers(&self, task: Task) {
         let state = &mut *self.state.borrow_mut();
-        for route in state.queues.loans.routes_of(task).collect::<Vec<_>>() {
+        for (route, ticket) in state.queues.loans.of(task).collect::<Vec<_>>() {
             if state.queues.failure_of(route.link).is_none() {
-                state.links[route.link].abort(route.peer);
+                state.links[route.link].abort_transfer(route.peer, ticket);
             }
         }
     }

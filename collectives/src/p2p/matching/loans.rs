@@ -97,8 +97,8 @@ impl Loans {
         loans.any(|loan| within.is_none_or(|buf| buf.overlaps_addresses(&loan.addresses)))
     }
 
-    pub(super) fn routes_of(&self, task: Task) -> impl Iterator<Item = Route> {
-        self.by_task.get(&task).into_iter().flatten().map(|loan| loan.route)
+    pub(super) fn of(&self, task: Task) -> impl Iterator<Item = (Route, Ticket)> {
+        self.by_task.get(&task).into_iter().flatten().map(|loan| (loan.route, loan.ticket))
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = (Route, Ticket)> {
