@@ -157,6 +157,10 @@ impl ContextState {
         self.teams[team].why_broken = None;
         self.name_team(team, "");
         // Once the team is gone, a stray message for it could not be told from one for a future team.
+        // A link may still have it, if later messages were taken out of turn.
+        if !self.is_busy() {
+            self.progress();
+        }
         self.check_unexpected();
         if self.teams[team].requests == 0 {
             self.teams.remove(team);
